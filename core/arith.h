@@ -1,0 +1,50 @@
+/* Integer arithmetic on sizes. */
+#ifndef CVY_CORE_ARITH_H
+#define CVY_CORE_ARITH_H
+
+#include <stdint.h>
+
+#define CVY_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+static inline int64_t cvy_min(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t cvy_max(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline int64_t cvy_clamp(int64_t value, int64_t low, int64_t high)
+{
+    return cvy_max(low, cvy_min(value, high));
+}
+
+/* Both take a of either sign and b > 0. */
+static inline int64_t cvy_floor_div(int64_t a, int64_t b)
+{
+    return a / b - (a % b < 0);
+}
+
+static inline int64_t cvy_ceil_div(int64_t a, int64_t b)
+{
+    return a / b + (a % b > 0);
+}
+
+static inline int64_t cvy_round_up(int64_t a, int64_t multiple)
+{
+    return cvy_ceil_div(a, multiple) * multiple;
+}
+
+static inline int64_t cvy_gcd(int64_t a, int64_t b)
+{
+    while (b != 0) {
+        const int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+#endif

@@ -1,0 +1,90 @@
+/* The table of keys. */
+#include "core/keys.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "core/shape.h"
+
+static const char *const ops[] = {"conv", "transposed", "maxpool", "avgpool", NULL};
+static const char *const flags[] = {"0", "1", NULL};
+static const char *const pad_modes[] = {"zeros", "reflect", "replicate", "circular", NULL};
+static const char *const acts[] = {"none", "relu",    "relu6", "leaky_relu", "gelu",
+                                   "silu", "sigmoid", "tanh",  NULL};
+static const char *const dtypes[] = {"f32", "f16", "bf16", NULL};
+static const char *const layouts[] = {"", "nchw", "nhwc", NULL};
+static const char *const w_layouts[] = {"oihw", "ohwi", "hwio", NULL};
+static const char *const maths[] = {"fp32", "direct", "tf32", NULL};
+
+_Static_assert(sizeof(convoy_op) == sizeof(int32_t), "choices are stored as 32-bit indices");
+
+enum {
+    CONV = 1 << CONVOY_OP_CONV,
+    TRANSPOSED = 1 << CONVOY_OP_TRANSPOSED,
+    AVGPOOL = 1 << CONVOY_OP_AVGPOOL,
+    POOLINGS = 1 << CONVOY_OP_MAXPOOL | AVGPOOL,
+    FILTERS = CONV | TRANSPOSED,
+    ALL = FILTERS | POOLINGS
+};
+
+#define KEY(field, type, where)                                                                    \
+    .name = #field, .kind = CVY_KEY_##type, .offset = offsetof(convoy_problem, field),             \
+    .ops = (where)
+
+const cvy_key cvy_keys[] = {
+    {KEY(name, NAME, ALL), .label = true},
+    {KEY(op, CHOICE, ALL), .words = ops},
+    {KEY(x, DIMS, ALL), .most = CVY_MAX_ELEMENTS},
+    {KEY(w, DIMS, FILTERS), .least = 1, .most = CVY_MAX_WINDOW},
+    {KEY(kernel, AXES, POOLINGS), .least = 1, .most = CVY_MAX_WINDOW},
+    {KEY(stride, AXES, ALL), .usual = 1, .least = 1, .most = CVY_MAX_WINDOW},
+    {KEY(pad, AXES, ALL), .most = CVY_MAX_WINDOW},
+    {KEY(pad_end, AXES, ALL), .most = CVY_MAX_WINDOW},
+    {KEY(pad_mode, CHOICE, CONV), .words = pad_modes},
+    {KEY(output_padding, AXES, TRANSPOSED), .most = CVY_MAX_WINDOW},
+    {KEY(dilation, AXES, ALL), .usual = 1, .least = 1, .most = CVY_MAX_WINDOW},
+    {KEY(groups, NUMBER, FILTERS), .usual = 1, .least = 1, .most = CVY_MAX_CHANNELS},
+    {KEY(flip, CHOICE, FILTERS), .words = flags},
+    {KEY(ceil_mode, CHOICE, POOLINGS), .words = flags},
+    {KEY(count_pad, CHOICE, AVGPOOL), .words = flags},
+    {KEY(scale, CHOICE, ALL), .words = flags},
+    {KEY(bias, CHOICE, ALL), .words = flags},
+    {KEY(residual, CHOICE, ALL), .words = flags},
+    {KEY(act, CHOICE, ALL), .words = acts},
+    {KEY(alpha, FLOAT, ALL)},
+    {KEY(dtype, CHOICE, ALL), .words = dtypes},
+    {KEY(layout, CHOICE, ALL), .words = layouts},
+    {KEY(y_layout, CHOICE, ALL), .words = layouts},
+    {KEY(w_layout, CHOICE, FILTERS), .words = w_layouts},
+    {KEY(x_strides, DIMS, ALL), .most = CVY_MAX_ELEMENTS},
+    {KEY(y_strides, DIMS, ALL), .most = CVY_MAX_ELEMENTS},
+    {KEY(residual_strides, DIMS, ALL), .most = CVY_MAX_ELEMENTS},
+    {KEY(math, CHOICE, ALL), .words = maths},
+    {KEY(count, NUMBER, ALL), .usual = 1, .least = 1, .most = CVY_MAX_ELEMENTS, .label = true},
+    {KEY(seconds, DOUBLE, ALL), .label = true},
+};
+
+const char *cvy_op_name(convoy_op op)
+{
+    return ops[op];
+}
+
+const char *cvy_dtype_name(convoy_dtype dtype)
+{
+    return dtypes[dtype];
+}
+
+const char *cvy_math_name(convoy_math math)
+{
+    return maths[math];
+}
+
+cvy_numbers_text cvy_join(const int64_t *numbers, int count)
+{
+    cvy_numbers_text joined = {""};
+    size_t used = 0;
+    for (int i = 0; i < count; i++)
+        used += (size_t)snprintf(joined.text + used, sizeof joined.text - used, "%s%" PRId64,
+                                 i ? "x" : "", numbers[i]);
+    return joined;
+}

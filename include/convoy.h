@@ -1,0 +1,322 @@
+/* Convoy: convolution and pooling for CPUs and CUDA GPUs.
+ *
+ *     y = act(scale[k] * op(x, w) + bias[k] + residual)
+ *
+ * Describe a problem, make a plan for it in a context, pack the weights once, then run.
+ *
+ * Every struct starts with its own size, which the caller sets to sizeof the struct, and treats
+ * zero as the default. A call that fails changes none of its outputs, and convoy_last_error()
+ * names the cause. The library never prints, exits or aborts.
+ *
+ * SPDX-License-Identifier: Apache-2.0 */
+#ifndef CONVOY_H
+#define CONVOY_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define CONVOY_API __attribute__((visibility("default")))
+#else
+#define CONVOY_API
+#endif
+
+/* ---------------------------------------------------------------------------------- status */
+
+typedef enum convoy_status {
+    CONVOY_OK,
+    CONVOY_ERROR_INVALID,  /* an argument, a problem or a file is wrong */
+    CONVOY_ERROR_DECLINED, /* the problem is valid, but no permitted solver takes it */
+    CONVOY_ERROR_DEVICE,   /* a device or a module is absent, or reported a fault */
+    CONVOY_ERROR_MEMORY,
+    CONVOY_ERROR_IO
+} convoy_status;
+
+/* The library's version, as "major.minor.patch". */
+CONVOY_API const char *convoy_version(void);
+
+/* Why this thread's latest failed call failed. Valid until its next failure. */
+CONVOY_API const char *convoy_last_error(void);
+
+/* --------------------------------------------------------------------------------- problem */
+
+typedef enum convoy_op {
+    CONVOY_OP_CONV,
+    CONVOY_OP_TRANSPOSED,
+    CONVOY_OP_MAXPOOL,
+    CONVOY_OP_AVGPOOL
+} convoy_op;
+
+typedef enum convoy_padding {
+    CONVOY_PADDING_EVEN,   /* pad on both sides */
+    CONVOY_PADDING_UNEVEN, /* pad before, pad_end after */
+    CONVOY_PADDING_SAME,   /* ceil(size / stride) outputs, any extra padding at the end */
+    CONVOY_PADDING_CAUSAL  /* dilation * (kernel - 1) before, nothing after */
+} convoy_padding;
+
+typedef enum convoy_pad_mode {
+    CONVOY_PAD_ZEROS,
+    CONVOY_PAD_REFLECT,
+    CONVOY_PAD_REPLICATE,
+    CONVOY_PAD_CIRCULAR
+} convoy_pad_mode;
+
+typedef enum convoy_act {
+    CONVOY_ACT_NONE,
+    CONVOY_ACT_RELU,
+    CONVOY_ACT_RELU6,
+    CONVOY_ACT_LEAKY_RELU,
+    CONVOY_ACT_GELU, /* by erf */
+    CONVOY_ACT_SILU,
+    CONVOY_ACT_SIGMOID,
+    CONVOY_ACT_TANH
+} convoy_act;
+
+/* The type of x, w, residual and y. Scale, bias and all sums are f32. */
+typedef enum convoy_dtype { CONVOY_F32, CONVOY_F16, CONVOY_BF16 } convoy_dtype;
+
+/* Channels first or last, at any rank. */
+typedef enum convoy_layout {
+    CONVOY_LAYOUT_DEFAULT, /* NCHW for x; x's layout for y */
+    CONVOY_LAYOUT_NCHW,
+    CONVOY_LAYOUT_NHWC
+} convoy_layout;
+
+typedef enum convoy_w_layout {
+    CONVOY_W_OIHW, /* as the field w reads */
+    CONVOY_W_OHWI, /* its second axis last */
+    CONVOY_W_HWIO  /* kernel, second axis, first axis */
+} convoy_w_layout;
+
+typedef enum convoy_math {
+    CONVOY_MATH_FP32,   /* error of fp32's order; admits Winograd and split tensor-core products */
+    CONVOY_MATH_DIRECT, /* plain fp32 products and sums, with IEEE behaviour */
+    CONVOY_MATH_TF32    /* also admits inputs rounded to TF32 */
+} convoy_math;
+
+#define CONVOY_MAX_RANK 3
+#define CONVOY_MAX_DIMS 5
+#define CONVOY_NAME_SIZE 128
+#define CONVOY_PROBLEM_TEXT_SIZE 2048
+
+/* What to compute. Fields are named after the keys of the problem text (docs/problems.md).
+ * Per-axis arrays use their first `rank` entries. */
+typedef struct convoy_problem {
+    size_t size;
+    convoy_op op;
+    int32_t rank;                      /* spatial axes: 1, 2 or 3 */
+    int64_t x[CONVOY_MAX_DIMS];        /* N, C, spatial: in this order whatever the layout */
+    int64_t w[CONVOY_MAX_DIMS];        /* K, C/groups, kernel; transposed: C, K/groups, kernel */
+    int64_t stride[CONVOY_MAX_RANK];   /* 0 means 1 */
+    int64_t dilation[CONVOY_MAX_RANK]; /* 0 means 1 */
+    int64_t groups;                    /* 0 means 1 */
+    convoy_padding padding;
+    convoy_pad_mode pad_mode;
+    int64_t pad[CONVOY_MAX_RANK];
+    int64_t pad_end[CONVOY_MAX_RANK]; /* needs CONVOY_PADDING_UNEVEN */
+    int64_t output_padding[CONVOY_MAX_RANK];
+    int64_t kernel[CONVOY_MAX_RANK]; /* the window of a pooling */
+    int32_t flip, ceil_mode, count_pad;
+    int32_t scale, bias, residual; /* 1 where the run is given that tensor */
+    convoy_act act;
+    float alpha; /* the slope of CONVOY_ACT_LEAKY_RELU; 0 means 0.01 */
+    convoy_dtype dtype;
+    convoy_math math;
+    convoy_layout layout, y_layout;
+    convoy_w_layout w_layout;
+    /* Element strides of a view, in the order of x. All zero: x and y are dense in their
+     * layouts, and the residual lies as y does. */
+    int64_t x_strides[CONVOY_MAX_DIMS];
+    int64_t y_strides[CONVOY_MAX_DIMS];
+    int64_t residual_strides[CONVOY_MAX_DIMS];
+    /* For reports only. */
+    char name[CONVOY_NAME_SIZE];
+    int64_t count; /* 0 means 1 */
+    double seconds;
+} convoy_problem;
+
+/* Reads one problem from text such as "x=1x64x56x56 w=64x64x3x3 pad=1". Set problem->size first. */
+CONVOY_API convoy_status convoy_problem_parse(const char *text, convoy_problem *problem);
+
+/* Writes the canonical text of a problem. CONVOY_PROBLEM_TEXT_SIZE bytes always suffice. */
+CONVOY_API convoy_status convoy_problem_format(const convoy_problem *problem, char *text,
+                                               size_t capacity);
+
+/* Writes y's shape as N, K, spatial: rank + 2 numbers. */
+CONVOY_API convoy_status convoy_problem_output_shape(const convoy_problem *problem,
+                                                     int64_t shape[CONVOY_MAX_DIMS]);
+
+/* --------------------------------------------------------------------------------- context */
+
+typedef enum convoy_device {
+    CONVOY_DEVICE_CPU,
+    CONVOY_DEVICE_CUDA,
+    /* Each plan takes the CPU or the nearest GPU, counting the copies of x, the residual and y.
+     * convoy_plan_info() says which; the caller puts the tensors there. */
+    CONVOY_DEVICE_AUTO
+} convoy_device;
+
+typedef enum convoy_isa {
+    CONVOY_ISA_BEST,
+    CONVOY_ISA_GENERIC,
+    CONVOY_ISA_AVX2,
+    CONVOY_ISA_AVX512
+} convoy_isa;
+
+typedef void (*convoy_task)(void *argument, int32_t index);
+
+/* A caller's thread pool: calls task(argument, i) once for each i below count, on any threads in
+ * any order, and returns when all have returned. Tasks never wait for one another. */
+typedef void (*convoy_parallel_for)(void *pool, int32_t count, convoy_task task, void *argument);
+
+typedef struct convoy_context_options {
+    size_t size;
+    convoy_device device;
+    int32_t device_index;             /* which CUDA device */
+    int32_t threads;                  /* 0: a thread for each core that this process may use */
+    convoy_isa isa;                   /* a cap */
+    convoy_parallel_for parallel_for; /* NULL: OpenMP */
+    void *pool;
+} convoy_context_options;
+
+/* A machine to plan for. Threads may share it. It must outlive its plans. */
+typedef struct convoy_context convoy_context;
+
+/* options may be NULL. */
+CONVOY_API convoy_status convoy_context_create(const convoy_context_options *options,
+                                               convoy_context **context);
+CONVOY_API void convoy_context_destroy(convoy_context *context);
+
+/* Adds the entries of a tuning file's text (docs/tuning.md) to a context: all of them, or none.
+ * Later plans follow those that apply. No other thread may be using the context. */
+CONVOY_API convoy_status convoy_tuning_import(convoy_context *context, const char *text);
+
+/* Writes every entry, those for other machines included, in the way of convoy_plan_explain(). */
+CONVOY_API convoy_status convoy_tuning_export(const convoy_context *context, char *text,
+                                              size_t capacity, size_t *needed);
+
+/* ------------------------------------------------------------------------------------ plan */
+
+typedef struct convoy_plan_options {
+    size_t size;
+    const char *solver;      /* only solvers whose name starts so, such as "cpu.winograd" */
+    uint64_t weight_format;  /* only solvers that read weights already packed in this format */
+    size_t workspace_cap;    /* bytes; 0 means no cap */
+    int32_t allow_vendors;   /* let oneDNN and cuDNN compete */
+    int32_t batch_invariant; /* an image gets the same bits in any batch */
+} convoy_plan_options;
+
+#define CONVOY_SOLVER_NAME_SIZE 128
+
+typedef struct convoy_plan_details {
+    size_t size;
+    char solver[CONVOY_SOLVER_NAME_SIZE];
+    convoy_device device; /* where all tensors, packed weights and workspace must lie */
+    int32_t device_index;
+    int32_t threads;
+    size_t workspace_bytes;
+    size_t packed_bytes;    /* 0 for a pooling */
+    uint64_t weight_format; /* plans with the same format can share packed weights */
+    double estimated_seconds;
+} convoy_plan_details;
+
+/* One way to compute one problem. It is immutable, so threads may share it. */
+typedef struct convoy_plan convoy_plan;
+
+/* Chooses by estimate: nothing is timed. options may be NULL. */
+CONVOY_API convoy_status convoy_plan_create(convoy_context *context, const convoy_problem *problem,
+                                            const convoy_plan_options *options, convoy_plan **plan);
+CONVOY_API void convoy_plan_destroy(convoy_plan *plan);
+
+/* Set details->size first. */
+CONVOY_API convoy_status convoy_plan_info(const convoy_plan *plan, convoy_plan_details *details);
+
+/* Writes, for people, every candidate and why it lost. Like snprintf, it cuts the text to fit
+ * capacity; *needed, if given, receives the capacity that would hold all of it. */
+CONVOY_API convoy_status convoy_plan_explain(const convoy_plan *plan, char *text, size_t capacity,
+                                             size_t *needed);
+
+/* ------------------------------------------------------------------------------------- run */
+
+/* Packed weights must start at a multiple of this. Other buffers need only element alignment. */
+#define CONVOY_PACKED_ALIGNMENT 16
+
+/* Rearranges w into packed_bytes bytes that the caller owns; 64-byte alignment is fastest. On a
+ * GPU both buffers are device memory, and the work is queued on stream (a cudaStream_t). */
+CONVOY_API convoy_status convoy_pack(const convoy_plan *plan, const void *w, void *packed,
+                                     void *stream);
+
+typedef struct convoy_run_args {
+    size_t size;
+    const void *x;
+    const void *packed;
+    const float *scale, *bias; /* a value for each output channel */
+    const void *residual;      /* may be y itself; nothing else may overlap y */
+    void *y;
+    void *workspace; /* one for each concurrent run */
+    size_t workspace_bytes;
+    void *stream; /* a cudaStream_t */
+} convoy_run_args;
+
+/* Allocates nothing. On a GPU it queues the work on the stream, and a CUDA graph can capture it. */
+CONVOY_API convoy_status convoy_run(const convoy_plan *plan, const convoy_run_args *args);
+
+/* -------------------------------------------------------------------------------- checking */
+
+/* A problem's tensors, lying as its layouts and strides say. Those that it lacks are NULL. */
+typedef struct convoy_tensors {
+    size_t size;
+    const void *x, *w; /* w is not packed */
+    const float *scale, *bias;
+    const void *residual;
+    void *y;
+} convoy_tensors;
+
+/* The outcome of a check. The library allocates it, with all that it points to. */
+typedef struct convoy_report {
+    size_t size;
+    int32_t ok; /* y is right for the problem and its math as stated */
+    int32_t cause_count;
+    /* Every departure that was confirmed, by the names of docs/diagnose.md, such as
+     * "flipped_kernel". Some, such as "tf32" under math=tf32, leave the result ok. */
+    const char *const *causes;
+    double error_over_bound; /* of the worst element; infinite for a wrong NaN */
+    double effective_bits;   /* of precision: about 20 for fp32 sums, and 11 for TF32 */
+    const char *text;        /* for people: the evidence, and what to change */
+} convoy_report;
+
+/* Says whether someone's y is right, and why it differs. All tensors are in host memory, whatever
+ * the context's device, and none is written. A wrong y is no error: see (*report)->ok. */
+CONVOY_API convoy_status convoy_diagnose(convoy_context *context, const convoy_problem *problem,
+                                         const convoy_tensors *tensors, convoy_report **report);
+
+/* Computes tensors->y and returns 0. The problem has every default filled in. Any other return
+ * value ends the audit with CONVOY_ERROR_DECLINED. */
+typedef int32_t (*convoy_implementation)(void *argument, const convoy_problem *problem,
+                                         const convoy_tensors *tensors);
+
+typedef struct convoy_audit_options {
+    size_t size;
+    uint64_t seed; /* of the data */
+} convoy_audit_options;
+
+/* Checks any implementation of a problem: calls it on the calling thread with normal, positive,
+ * exact-integer and NaN data, and once more to see whether its bits repeat. The tensors are in
+ * host memory, except in a CONVOY_DEVICE_CUDA context: there they are on the GPU, and the work must
+ * be finished or queued on the default stream. options may be NULL. */
+CONVOY_API convoy_status convoy_audit(convoy_context *context, const convoy_problem *problem,
+                                      const convoy_audit_options *options,
+                                      convoy_implementation implementation, void *argument,
+                                      convoy_report **report);
+
+CONVOY_API void convoy_report_destroy(convoy_report *report);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,248 @@
+/* The error bound of one output, and the rules for NaN and infinity. */
+#include "ref/bound.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "core/arith.h"
+#include "core/element.h"
+
+#define SUM_UNITS 4.0        /* times sqrt(n) u S1: rounding errors add like a random walk */
+#define TRUNCATION_UNITS 0.5 /* times n u S1: a tensor core's errors all have one sign */
+#define SPLIT_UNITS 32.0     /* times u S1: the dropped low-by-low product and the parts' errors */
+#define SPLIT_FLOOR 0x1p-36  /* of the largest product: low parts underflow in f16 */
+#define TF32_PRODUCT 0x1p-9  /* both operands truncated */
+#define EPILOGUE_UNITS 4.0   /* a division, a multiplication and two additions */
+#define ACTIVATION_UNITS 8.0 /* of a polynomial or a hardware approximation */
+#define NARROW_STEPS 3.0     /* roundings to a 16-bit type within the epilogue */
+#define TRANSFORM_QUANTA 0.4 /* exact data leaves a transform well short of the next multiple */
+#define STEEPEST_SMOOTH 1.13 /* the largest slope of GELU, and above that of SiLU */
+#define WORTH_REFINING 0.25  /* of the bound that ignores a transform's neighbours */
+enum { LARGEST_SEARCH = 4096 }; /* inputs of one channel; beyond it, x's peak stands in */
+
+double cvy_type_unit(convoy_dtype dtype)
+{
+    return dtype == CONVOY_F32 ? CVY_UNIT : dtype == CONVOY_F16 ? 0x1p-11 : 0x1p-8;
+}
+
+bool cvy_math_admits(const convoy_problem *normal, const cvy_accuracy *accuracy, cvy_reason *why)
+{
+    if (accuracy->tf32 && normal->math != CONVOY_MATH_TF32)
+        return cvy_decline(why, "it rounds to TF32, which only math=tf32 admits");
+    if (normal->math == CONVOY_MATH_DIRECT && (accuracy->split || accuracy->gain > 0))
+        return cvy_decline(why, "it %s, which math=direct rules out",
+                           accuracy->split ? "splits products" : "uses a transform");
+    return true;
+}
+
+/* ---------------------------------------------------------- what a transform mixes together */
+
+typedef struct {
+    int64_t low[CONVOY_MAX_RANK], high[CONVOY_MAX_RANK]; /* inclusive, on the padded axes */
+} box;
+
+static box window_and_reach(const cvy_reference *r, const int64_t reach[CVY_AXES],
+                            const cvy_point *output)
+{
+    const convoy_problem *p = &r->problem;
+    box b = {{0}, {0}};
+    for (int a = 0; a < p->rank; a++) {
+        const int64_t o = output->at[2 + a], extent = (p->kernel[a] - 1) * p->dilation[a];
+        const int64_t beyond = cvy_min(reach[CVY_AXES - p->rank + a], CVY_MAX_WINDOW);
+        const bool up = p->op == CONVOY_OP_TRANSPOSED;
+        const int64_t first = up ? o + p->pad[a] - extent : o * p->stride[a] - p->pad[a];
+        b.low[a] = (up ? cvy_floor_div(first, p->stride[a]) : first) - beyond;
+        b.high[a] = (up ? cvy_ceil_div(first + extent, p->stride[a]) : first + extent) + beyond;
+    }
+    return b;
+}
+
+static double peak_in_box(const cvy_reference *r, const box *b, cvy_point input)
+{
+    double peak = 0;
+    for (int64_t i = b->low[0]; i <= b->high[0]; i++)
+        for (int64_t j = b->low[1]; j <= b->high[1]; j++)
+            for (int64_t k = b->low[2]; k <= b->high[2]; k++) {
+                input.at[2] = cvy_reference_source(r, 0, i);
+                input.at[3] = cvy_reference_source(r, 1, j);
+                input.at[4] = cvy_reference_source(r, 2, k);
+                if (input.at[2] < 0 || input.at[3] < 0 || input.at[4] < 0)
+                    continue;
+                const int64_t at = cvy_point_offset(&r->x, &input);
+                const double x = fabsf(cvy_load(r->inputs.x, r->problem.dtype, at));
+                if (x > peak && isfinite(x))
+                    peak = x;
+            }
+    return peak;
+}
+
+/* The sum of |w| over all taps, those that meet padding too. */
+static double kernel_magnitude(const cvy_reference *r, const cvy_filter *filter, int64_t c)
+{
+    if (cvy_is_pooling(r->problem.op))
+        return 1;
+    const int64_t origin = filter->origin + c * filter->channel_stride;
+    double sum = 0;
+    for (int64_t i = 0; i < r->w.size[2]; i++)
+        for (int64_t j = 0; j < r->w.size[3]; j++)
+            for (int64_t k = 0; k < r->w.size[4]; k++) {
+                const int64_t at = cvy_point_offset(&r->w, &(cvy_point){{0, 0, i, j, k}});
+                sum += fabsf(cvy_load(r->inputs.w, r->problem.dtype, origin + at));
+            }
+    return sum;
+}
+
+/* The sum as it would be if every input were the largest of its channel within reach. */
+static cvy_sum tile_sum(const cvy_reference *r, const cvy_tolerance *t, const cvy_point *output)
+{
+    const box b = window_and_reach(r, t->accuracy.reach, output);
+    const cvy_filter filter = cvy_reference_filter(r, output->at[1]);
+    cvy_sum sum = {.terms = filter.channels};
+    double volume = 1;
+    for (int a = 0; a < CONVOY_MAX_RANK; a++) {
+        volume *= (double)(b.high[a] - b.low[a] + 1);
+        sum.terms *= r->problem.kernel[a];
+    }
+    for (int64_t c = 0; c < filter.channels; c++) {
+        const cvy_point input = {{output->at[0], filter.first_channel + c}};
+        const double peak = volume > LARGEST_SEARCH ? t->data.x_peak : peak_in_box(r, &b, input);
+        const double magnitude = peak * kernel_magnitude(r, &filter, c);
+        sum.magnitude += magnitude;
+        sum.norm += magnitude * magnitude;
+    }
+    sum.norm = sqrt(sum.norm);
+    return sum;
+}
+
+static bool filter_is_finite(const cvy_reference *r, int64_t k)
+{
+    const cvy_filter filter = cvy_reference_filter(r, k);
+    for (int64_t c = 0; c < filter.channels; c++)
+        if (!isfinite(kernel_magnitude(r, &filter, c)))
+            return false;
+    return true;
+}
+
+/* ---------------------------------------------------------------------------------- bounds */
+
+/* The error of the activation's argument that comes from multiplying and summing. Bias and
+ * residual count as terms, since a kernel may start its sum from them. */
+static double sum_bound(const cvy_tolerance *t, const cvy_exact *e, const cvy_sum *sum)
+{
+    const cvy_accuracy *a = &t->accuracy;
+    const double n = (double)sum->terms, scale = fabs(e->scale);
+    const double s1 = scale * sum->magnitude + fabs(e->bias) + fabs(e->residual);
+    double bound = SUM_UNITS * sqrt(n) * CVY_UNIT * s1;
+    if (a->split)
+        bound += SPLIT_UNITS * CVY_UNIT * s1 +
+                 SPLIT_FLOOR * sqrt(n) * scale * t->data.x_peak * t->data.w_peak;
+    else if (a->tensor_cores)
+        bound += TRUNCATION_UNITS * n * CVY_UNIT * s1;
+    if (a->tf32)
+        bound += TF32_PRODUCT * scale * fmin(sum->magnitude, fabs(e->sum.value) + 2 * sum->norm);
+    if (a->gain > 0)
+        bound *= fmax(a->gain, 1);
+    if (t->data.quantum == 0)
+        return bound + n * scale * FLT_MIN;
+    if (a->gain == 0)
+        return sum->magnitude < t->data.quantum / CVY_UNIT ? 0 : bound;
+    if (!a->tf32)
+        return fmin(bound, TRANSFORM_QUANTA * t->data.quantum * scale);
+    return bound;
+}
+
+static double steepest_slope(const convoy_problem *p)
+{
+    switch (p->act) {
+    case CONVOY_ACT_LEAKY_RELU:
+        return fmax(1, fabsf(p->alpha));
+    case CONVOY_ACT_GELU:
+    case CONVOY_ACT_SILU:
+        return STEEPEST_SMOOTH;
+    case CONVOY_ACT_SIGMOID:
+        return 0.25;
+    default:
+        return 1;
+    }
+}
+
+/* The activation's own error. That of a smooth one is absolute, as in 1 + erf(v). */
+static double activation_bound(const convoy_problem *p, const cvy_exact *e)
+{
+    const double last_place = cvy_type_unit(p->dtype) * fabs(e->value);
+    switch (p->act) {
+    case CONVOY_ACT_LEAKY_RELU:
+        return CVY_UNIT * fabs(e->value);
+    case CONVOY_ACT_GELU:
+    case CONVOY_ACT_SILU:
+        return last_place +
+               ACTIVATION_UNITS * CVY_UNIT * (isfinite(e->argument) ? fabs(e->argument) : 1);
+    case CONVOY_ACT_SIGMOID:
+    case CONVOY_ACT_TANH:
+        return last_place + ACTIVATION_UNITS * CVY_UNIT;
+    default:
+        return 0;
+    }
+}
+
+static double output_bound(const convoy_problem *p, const cvy_tolerance *t, const cvy_exact *e,
+                           const cvy_sum *sum)
+{
+    const double unit = cvy_type_unit(p->dtype);
+    const double underflow = p->dtype == CONVOY_F16 ? 0x1p-25 : FLT_MIN;
+    double bound = 0;
+    if (isfinite(e->argument)) {
+        const double steps = fabs(e->scale * e->sum.value) + fabs(e->bias) + fabs(e->residual);
+        bound = sum_bound(t, e, sum) + EPILOGUE_UNITS * CVY_UNIT * steps;
+        if (t->accuracy.narrow_steps)
+            bound += NARROW_STEPS * (unit * steps + underflow * (1 + fabs(e->scale)));
+    }
+    bound = bound * steepest_slope(p) + activation_bound(p, e);
+    return bound + unit * (fabs(e->value) + bound) + underflow;
+}
+
+/* ------------------------------------------------------------------------------ comparison */
+
+static bool may_overflow(const convoy_problem *p, const cvy_exact *e, double bound, double got)
+{
+    const double largest = p->dtype == CONVOY_F16 ? 65504 : FLT_MAX;
+    return isinf(got) && got * e->value > 0 && fabs(e->value) + bound > largest;
+}
+
+static cvy_match match_non_finite(const cvy_reference *r, const cvy_tolerance *t,
+                                  const cvy_point *output, const cvy_exact *e, double got)
+{
+    const convoy_problem *p = &r->problem;
+    if (got == e->value || (isnan(got) && isnan(e->value)))
+        return CVY_MATCH;
+    if (!isfinite(got) && t->data.non_finite && !cvy_is_pooling(p->op) &&
+        (p->math != CONVOY_MATH_DIRECT || !filter_is_finite(r, output->at[1])))
+        return CVY_MATCH; /* it spread over a tile, or a weight met a padding zero */
+    if (isnan(got) && e->argument == -INFINITY &&
+        (p->act == CONVOY_ACT_GELU || p->act == CONVOY_ACT_SILU))
+        return CVY_MATCH; /* infinity times zero, as PyTorch has it */
+    if (t->accuracy.swallows_nan && !isfinite(e->argument) &&
+        (p->act != CONVOY_ACT_NONE || p->op == CONVOY_OP_MAXPOOL))
+        return CVY_MATCH_LOST_NAN;
+    return CVY_MISMATCH;
+}
+
+cvy_comparison cvy_compare(const cvy_reference *r, const cvy_tolerance *tolerance,
+                           const cvy_point *output, const cvy_exact *exact, double got)
+{
+    const convoy_problem *p = &r->problem;
+    double bound = isfinite(exact->value) ? output_bound(p, tolerance, exact, &exact->sum) : 0;
+    if (!isfinite(exact->value) || !isfinite(got)) {
+        const cvy_match match = isfinite(exact->value) && may_overflow(p, exact, bound, got)
+                                    ? CVY_MATCH
+                                    : match_non_finite(r, tolerance, output, exact, got);
+        return (cvy_comparison){match, bound, match == CVY_MISMATCH ? INFINITY : 0};
+    }
+    const double error = fabs(got - exact->value);
+    const double worth_refining = p->dtype == CONVOY_F32 ? WORTH_REFINING * bound : bound;
+    if (tolerance->accuracy.gain > 0 && error > worth_refining) {
+        const cvy_sum tile = tile_sum(r, tolerance, output);
+        bound = fmax(bound, output_bound(p, tolerance, exact, &tile));
+    }
+    return (cvy_comparison){error <= bound ? CVY_MATCH : CVY_MISMATCH, bound, error / bound};
+}

@@ -1,0 +1,44 @@
+/* How far a right result may lie from the reference. docs/accuracy.md derives these bounds. */
+#ifndef CVY_REF_BOUND_H
+#define CVY_REF_BOUND_H
+
+#include "core/solver.h"
+#include "ref/reference.h"
+
+#define CVY_UNIT 0x1p-24 /* u: the largest relative error of one rounding to f32 */
+
+/* What is known of the inputs as a whole. */
+typedef struct cvy_data_facts {
+    double x_peak, w_peak; /* no finite element is larger in magnitude */
+    double quantum;        /* if not 0, every product is a small whole multiple of this */
+    bool non_finite;       /* x or w has a NaN or an infinity */
+} cvy_data_facts;
+
+/* What a result is held to. */
+typedef struct cvy_tolerance {
+    cvy_accuracy accuracy;
+    cvy_data_facts data;
+} cvy_tolerance;
+
+typedef enum cvy_match {
+    CVY_MATCH,
+    CVY_MATCH_LOST_NAN, /* a NaN was lost by a candidate that says it may */
+    CVY_MISMATCH
+} cvy_match;
+
+typedef struct cvy_comparison {
+    cvy_match match;
+    double bound;
+    double error_over_bound; /* infinite for a wrong NaN or infinity */
+} cvy_comparison;
+
+/* The largest relative error of one rounding to a type. */
+double cvy_type_unit(convoy_dtype dtype);
+
+/* Whether the problem's math admits a candidate that rounds so. */
+bool cvy_math_admits(const convoy_problem *normal, const cvy_accuracy *accuracy, cvy_reason *why);
+
+cvy_comparison cvy_compare(const cvy_reference *r, const cvy_tolerance *tolerance,
+                           const cvy_point *output, const cvy_exact *exact, double got);
+
+#endif

@@ -1,0 +1,1 @@
+library_sources += ref/reference.c ref/reference.h ref/bound.c ref/bound.h ref/solvers.c
