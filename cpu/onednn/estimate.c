@@ -1,0 +1,77 @@
+/* How long oneDNN takes, from its efficiency on each kind of layer. */
+#include "cpu/onednn/estimate.h"
+
+#include <string.h>
+
+#include "core/arith.h"
+
+typedef enum kind {
+    DENSE,
+    TRANSPOSED,
+    NARROW_GROUPS,
+    DEPTHWISE,
+    WIDE_DEPTHWISE,
+    POOLING,
+    GEMM,
+    DEPTHWISE_GEMM,
+    REFERENCE
+} kind;
+
+enum { NARROW_CHANNELS = 16, WIDE_KERNEL = 12 };
+
+/* Shares of the core's peak, on full vectors of output channels. */
+static const double efficiency[] = {
+    [DENSE] = 0.95,     [TRANSPOSED] = 0.80,     [NARROW_GROUPS] = 0.42,
+    [DEPTHWISE] = 0.70, [WIDE_DEPTHWISE] = 0.27, [POOLING] = 0.10,
+    [GEMM] = 0.50,      [DEPTHWISE_GEMM] = 0.02, [REFERENCE] = 0.002};
+
+/* Time over that of streaming the same bytes from memory: the layer hides part of its traffic
+ * behind its arithmetic, a conversion transposes, and small tensors stay in the last cache. */
+static const double layer_traffic = 0.5, conversion_traffic = 0.6, cached_traffic = 0.5;
+static const double step_seconds = 0.5e-6;
+
+/* For each output: of starting and storing a dense sum, and of an activation with an exponential.
+ */
+static const double sum_operations = 20, activation_operations = 60;
+
+static kind kind_of(const cvy_dnnl_pipeline *line, const cvy_problem *p)
+{
+    const bool depthwise = p->groups > 1 && p->in_channels == 1 && p->out_channels == 1;
+    if (strstr(line->implementation, "ref"))
+        return REFERENCE;
+    if (cvy_is_pooling(p->op))
+        return POOLING;
+    if (strstr(line->implementation, ":gemm") || strstr(line->implementation, "gemm:jit"))
+        return depthwise ? DEPTHWISE_GEMM : GEMM;
+    if (depthwise)
+        return p->kernel[CVY_W] < WIDE_KERNEL ? DEPTHWISE : WIDE_DEPTHWISE;
+    if (p->groups > 1 && p->in_channels < NARROW_CHANNELS)
+        return NARROW_GROUPS;
+    return p->op == CONVOY_OP_TRANSPOSED ? TRANSPOSED : DENSE;
+}
+
+bool cvy_dnnl_is_last_resort(const cvy_dnnl_pipeline *line, const cvy_problem *p)
+{
+    const kind k = kind_of(line, p);
+    return k == REFERENCE || k == DEPTHWISE_GEMM;
+}
+
+double cvy_dnnl_seconds(const cvy_dnnl_pipeline *line, const cvy_problem *p, const cvy_cpu *cpu)
+{
+    const kind k = kind_of(line, p);
+    const int64_t lanes = cpu->isa == CONVOY_ISA_AVX512 ? 16 : cpu->isa == CONVOY_ISA_AVX2 ? 8 : 4;
+    const int64_t across = k == DEPTHWISE || k == WIDE_DEPTHWISE || k == POOLING ? p->groups
+                           : k == GEMM ? p->out_channels * cvy_volume(p->kernel)
+                                       : p->out_channels;
+    const double fill = (double)across / (double)cvy_round_up(across, lanes);
+    const double outputs = (double)(p->batch * p->groups * p->out_channels * cvy_volume(p->out));
+    const double per_output = (k == DENSE) * sum_operations +
+                              (p->epilogue.act >= CONVOY_ACT_GELU) * activation_operations;
+    const double operations = cvy_operations(p) / (efficiency[k] * fill) + per_output * outputs;
+    const double traffic = cvy_traffic_bytes(p);
+    const double bytes =
+        (layer_traffic * traffic + conversion_traffic * (double)line->moved_bytes) *
+        (2 * traffic < (double)cpu->l3_bytes ? cached_traffic : 1);
+    return operations / cpu->flops + bytes / cpu->memory_bytes_per_second +
+           step_seconds * line->step_count;
+}
