@@ -1,0 +1,88 @@
+/* What the pooling solver and its kernels share. */
+#ifndef CVY_CPU_DEPTHWISE_POOL_H
+#define CVY_CPU_DEPTHWISE_POOL_H
+
+#include "cpu/depthwise/tile.h"
+#include "cpu/isa.h"
+
+enum {
+    CVY_POOL_CUBE_TAPS = 3,
+    CVY_POOL_MAX_TAPS = 128,     /* of one pass */
+    CVY_POOL_MAX_CHANNELS = 1024 /* of a direct pooling's tile, whose sums lie on the stack */
+};
+
+typedef enum cvy_pool_variant {
+    CVY_POOL_DIRECT,
+    CVY_POOL_WINDOW,
+    CVY_POOL_CHANNELS, /* separable, as is the next */
+    CVY_POOL_PIXELS,
+    CVY_POOL_SQUARE,
+    CVY_POOL_CUBE,
+    CVY_POOL_VARIANTS
+} cvy_pool_variant;
+
+typedef struct cvy_pool_plan {
+    cvy_pool_variant variant;
+    int vector;          /* lanes */
+    cvy_problem problem; /* with the axes that a window covers whole merged into W */
+    cvy_tiling tiling;
+    cvy_lanes lanes;
+    bool stage_x, stage_y, prefetch, bypasses;
+    bool splits; /* lines of pixels are sorted by phase, for strides that the microkernel lacks */
+    int64_t planes;     /* of pixels, that pass together */
+    int64_t ring_rows;  /* reduced along D and kept for the windows of H */
+    int64_t line_pitch; /* floats of a row that is reduced along D and H, padding included */
+    /* Where the parts of a worker's scratch start, in floats. Staged x comes first. `cube` keeps
+     * its planes in the ring, and a pixel of padding in the phases. */
+    int64_t y_at, ring_at, lines_at, phases_at, factors_at;
+} cvy_pool_plan;
+
+typedef struct cvy_pool_kernel {
+    int lanes;
+    cvy_tile_work work;
+} cvy_pool_kernel;
+
+CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_separable);
+CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_window);
+CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_square);
+CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_cube);
+CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_direct);
+
+/* One thread's time. */
+double cvy_pool_seconds(const cvy_pool_plan *plan, const cvy_cpu *cpu);
+
+/* The taps of one output that fall on inputs. */
+typedef struct cvy_pool_taps {
+    int64_t first_input, count;
+    int64_t divisor; /* this axis's share of what an average divides by */
+} cvy_pool_taps;
+
+static inline cvy_pool_taps cvy_pool_taps_of(const cvy_problem *p, int axis, int64_t output)
+{
+    const int64_t start = output * p->stride[axis] - p->pad[axis];
+    const int64_t dilation = p->dilation[axis], kernel = p->kernel[axis];
+    const cvy_span taps = cvy_inside(start, dilation, kernel, p->in[axis]);
+    const int64_t padded = p->pad[axis] + p->in[axis] + p->pad_end[axis];
+    return (cvy_pool_taps){start + taps.first * dilation, taps.count,
+                           p->count_pad
+                               ? cvy_inside(start + p->pad[axis], dilation, kernel, padded).count
+                               : taps.count};
+}
+
+/* How many of `left` outputs, from the one with these taps on, have all their taps; at least 1. */
+static inline int64_t cvy_pool_like_outputs(const cvy_problem *p, int axis, cvy_pool_taps taps,
+                                            int64_t left)
+{
+    if (taps.count < p->kernel[axis])
+        return 1;
+    const int64_t last = taps.first_input + (taps.count - 1) * p->dilation[axis];
+    return cvy_inside(last, p->stride[axis], cvy_min(left, p->out[axis]), p->in[axis]).count;
+}
+
+/* What a sum is multiplied by. An empty window's sum is 0. */
+static inline float cvy_pool_factor(int64_t divisor)
+{
+    return 1 / (float)cvy_max(divisor, 1);
+}
+
+#endif

@@ -1,0 +1,185 @@
+/* Depthwise 3x3 and 4x4 tiles, two by two pixels at a time, in vectors of channels.
+ *
+ * The channels run innermost, so every cache line is used up at once, however the pixels crowd the
+ * sets of the cache. A quad loads each of its weights and inputs once.
+ */
+#include <math.h>
+
+#include "cpu/depthwise/depthwise.h"
+#include "cpu/simd/activation.h"
+#include "cpu/simd/lanes.h"
+#include "cpu/smooth.h"
+
+enum { MOST_WEIGHTS = 16, SIDE = 2, BOTH = (1 << SIDE) - 1 };
+
+typedef enum { ADDS, ADDS_AND_CLAMPS, SCALES_AND_CLAMPS } ending;
+
+/* The constants of one instance. */
+typedef struct {
+    int taps, stride;
+    ending ending;
+} form;
+
+/* What the quads of a tile share. Steps lead to a quad's next row or pixel. */
+typedef struct {
+    const float *w, *scale, *bias;
+    int64_t channels, x_row, x_pixel, y_row, y_pixel;
+    float low, high;
+} quads;
+
+/* A quad along one axis. Each bit says whether that input or output exists. */
+typedef struct {
+    int64_t x, y;
+    unsigned inputs, outputs;
+} side;
+
+CVY_INLINE int inputs_along(form f)
+{
+    return (SIDE - 1) * f.stride + f.taps;
+}
+
+CVY_INLINE void add_input(form f, int row, int pixel, vec input, const vec weights[MOST_WEIGHTS],
+                          vec sums[SIDE * SIDE])
+{
+    CVY_UNROLL
+    for (int o = 0; o < SIDE * SIDE; o++) {
+        const int h = row - o / SIDE * f.stride, w = pixel - o % SIDE * f.stride;
+        if (h >= 0 && h < f.taps && w >= 0 && w < f.taps)
+            sums[o] = vec_accumulate(sums[o], input, weights[h * f.taps + w]);
+    }
+}
+
+CVY_INLINE void sum_quad(form f, const quads *q, const float *x, const float *w, unsigned rows,
+                         unsigned pixels, vec sums[SIDE * SIDE])
+{
+    vec weights[MOST_WEIGHTS];
+    CVY_UNROLL
+    for (int o = 0; o < SIDE * SIDE; o++)
+        sums[o] = vec_zero();
+    CVY_UNROLL
+    for (int i = 0; i < inputs_along(f); i++, x += q->x_row) {
+        CVY_OPAQUE(x);
+        CVY_UNROLL
+        for (int t = i * f.taps; t < (i + 1) * f.taps; t++)
+            if (i < f.taps)
+                weights[t] = vec_in_register(vec_load(w + t * VEC_LANES));
+        if (!(rows >> i & 1))
+            continue;
+        CVY_UNROLL
+        for (int j = 0; j < inputs_along(f); j++)
+            if (pixels >> j & 1)
+                add_input(f, i, j, vec_in_register(vec_load(x + j * q->x_pixel)), weights, sums);
+    }
+}
+
+CVY_INLINE void convolve_quad(form f, const quads *q, const float *x, float *y, side h, side w)
+{
+    for (int64_t c = 0; c < q->channels; c += VEC_LANES) {
+        vec sums[SIDE * SIDE];
+        sum_quad(f, q, x + c, q->w + c * f.taps * f.taps, h.inputs, w.inputs, sums);
+        const vec bias = q->bias ? vec_load(q->bias + c) : vec_zero();
+        float *to = y + c;
+        CVY_UNROLL
+        for (int o = 0; o < SIDE * SIDE; o++) {
+            CVY_OPAQUE(to);
+            vec v = f.ending == SCALES_AND_CLAMPS ? vec_fma(sums[o], vec_load(q->scale + c), bias)
+                                                  : sums[o] + bias;
+            if (f.ending != ADDS)
+                v = vec_at_most(vec_at_least(v, vec_splat(q->low)), vec_splat(q->high));
+            if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
+                vec_store(to + o % SIDE * q->y_pixel, v);
+            to += o % SIDE * q->y_row;
+        }
+    }
+}
+
+/* The outputs of a quad lie a dilation apart. `at` counts from the tile's first. */
+CVY_INLINE side side_at(form f, const cvy_problem *p, const cvy_box *tile, int a, int64_t at)
+{
+    const int64_t output = tile->axis[a].first + at, first = output * f.stride - p->pad[a];
+    const cvy_span inputs = cvy_inside(first, p->dilation[a], inputs_along(f), p->in[a]);
+    return (side){first * p->x.axis[a], output * p->y.axis[a],
+                  ((1U << inputs.count) - 1) << inputs.first,
+                  at + p->dilation[a] < tile->axis[a].count ? BOTH : 1};
+}
+
+static __attribute__((noinline)) void activate_quad(const quads *q, float *y, side h, side w,
+                                                    convoy_act act)
+{
+    for (int o = 0; o < SIDE * SIDE; o++)
+        if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
+            CVY_ISA_NAME(cvy_activate_smoothly)
+    (y + o / SIDE * q->y_row + o % SIDE * q->y_pixel, q->channels / VEC_LANES, act);
+}
+
+/* Steps through the first output of each pair. */
+typedef struct {
+    int64_t at, left; /* the second counts down to the outputs that the pairs so far have taken */
+} pairing;
+
+CVY_INLINE pairing next_pair(pairing now, int64_t spacing)
+{
+    return now.left > 1 ? (pairing){now.at + 1, now.left - 1}
+                        : (pairing){now.at + 1 + spacing, spacing};
+}
+
+CVY_INLINE void convolve_quads(form f, const cvy_problem *p, const cvy_box *tile, quads q,
+                               const float *x, float *y)
+{
+    const unsigned all = (1U << inputs_along(f)) - 1;
+    const side inner = {.inputs = all, .outputs = BOTH};
+    const int64_t down = p->dilation[CVY_H], across = p->dilation[CVY_W];
+    for (pairing i = {0, down}; i.at < tile->axis[CVY_H].count; i = next_pair(i, down)) {
+        const side h = side_at(f, p, tile, CVY_H, i.at);
+        for (pairing j = {0, across}; j.at < tile->axis[CVY_W].count; j = next_pair(j, across)) {
+            const side w = side_at(f, p, tile, CVY_W, j.at);
+            if ((h.inputs & w.inputs) == all && (h.outputs & w.outputs) == BOTH)
+                convolve_quad(f, &q, x + h.x + w.x, y + h.y + w.y, inner, inner);
+            else
+                convolve_quad(f, &q, x + h.x + w.x, y + h.y + w.y, h, w);
+            if (p->epilogue.act >= CONVOY_ACT_GELU)
+                activate_quad(&q, y + h.y + w.y, h, w, p->epilogue.act);
+        }
+    }
+}
+
+CVY_INLINE void convolve_as(int taps, int stride, const cvy_problem *p, const cvy_box *tile,
+                            quads q, const float *x, float *y)
+{
+    if (q.scale)
+        convolve_quads((form){taps, stride, SCALES_AND_CLAMPS}, p, tile, q, x, y);
+    else if (q.low == 0)
+        convolve_quads((form){taps, stride, ADDS_AND_CLAMPS}, p, tile, q, x, y);
+    else
+        convolve_quads((form){taps, stride, ADDS}, p, tile, q, x, y);
+}
+
+static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_box *tile,
+                          float *scratch)
+{
+    (void)scratch;
+    const cvy_problem *p = &plan->problem;
+    const int64_t first = tile->channels.first;
+    const convoy_act act = p->epilogue.act;
+    const quads q = {.w = (const float *)args->packed + first * cvy_volume(p->kernel),
+                     .scale = args->scale ? args->scale + first : NULL,
+                     .bias = args->bias ? args->bias + first : NULL,
+                     .channels = tile->channels.count,
+                     .x_row = p->dilation[CVY_H] * p->x.axis[CVY_H],
+                     .x_pixel = p->dilation[CVY_W] * p->x.axis[CVY_W],
+                     .y_row = p->dilation[CVY_H] * p->y.axis[CVY_H],
+                     .y_pixel = p->dilation[CVY_W] * p->y.axis[CVY_W],
+                     .low = act == CONVOY_ACT_RELU || act == CONVOY_ACT_RELU6 ? 0 : -INFINITY,
+                     .high = act == CONVOY_ACT_RELU6 ? 6 : INFINITY};
+    const float *x = (const float *)args->x + tile->image * p->x.image + first;
+    float *y = (float *)args->y + tile->image * p->y.image + first;
+    cvy_enter(args, CVY_MULTIPLYING);
+    if (p->kernel[CVY_W] == 4)
+        convolve_as(4, 1, p, tile, q, x, y);
+    else if (p->stride[CVY_W] == 1)
+        convolve_as(3, 1, p, tile, q, x, y);
+    else
+        convolve_as(3, 2, p, tile, q, x, y);
+}
+
+const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_quad) = {VEC_LANES, SIDE, convolve_tile};

@@ -1,0 +1,45 @@
+/* The one microkernel of pooling: the maximum or the sum of a few shifted copies of some rows. */
+#ifndef CVY_CPU_DEPTHWISE_REDUCE_H
+#define CVY_CPU_DEPTHWISE_REDUCE_H
+
+#include "cpu/depthwise/tile.h"
+#include "cpu/isa.h"
+
+/* A loop over rows. Steps count floats. */
+typedef struct cvy_reduce_loop {
+    int64_t count, from, to;
+} cvy_reduce_loop;
+
+/* Memory that is prefetched a line at a time, while the kernel works on what is already cached. */
+typedef struct cvy_stream {
+    const char *at, *end;
+} cvy_stream;
+
+/* In each row, to[i] = reduction over t < taps of from[offsets[t] + i * stride], for i < length.
+ * With a stride, whole vectors are read, up to `stride` of them past the last input. */
+typedef struct cvy_reduction {
+    bool maximum;
+    float *to;
+    const float *from;
+    const int64_t *offsets;
+    int64_t taps, length;
+    int64_t stride; /* 1, 2 or 4 */
+    cvy_reduce_loop rows, planes;
+    /* Sums are multiplied by factors[i], or else by factors[row * factor_step]. May be NULL. */
+    const float *factors;
+    bool factor_by_lane;
+    int64_t factor_step;
+    bool bypasses;       /* the caches, with aligned stores; the caller then needs vec_fence() */
+    cvy_stream *streams; /* two of them, or NULL */
+} cvy_reduction;
+
+#define cvy_reduce CVY_ISA_NAME(cvy_reduce)
+#define cvy_fill_neutral CVY_ISA_NAME(cvy_fill_neutral)
+
+/* Merges the rows into one where they have no gaps. */
+void cvy_reduce(cvy_reduction *s);
+
+/* Writes what an empty window gives. */
+void cvy_fill_neutral(float *to, int64_t length, bool maximum);
+
+#endif

@@ -1,0 +1,220 @@
+/* Depthwise tiles of a single row of stride 1, read where it lies, in vectors of pixels. */
+#include "cpu/depthwise/depthwise.h"
+#include "cpu/depthwise/transfer.h"
+#include "cpu/simd/activation.h"
+#include "cpu/simd/lanes.h"
+
+enum {
+    VECTORS = 8, /* sums in flight: enough to hide the latency of an FMA */
+    RUN_TAPS = 4,
+    CHUNK_FLOATS = 2048 /* of the short rows that are finished together */
+};
+
+/* Some output channels. Their inputs and outputs count from the tile's first output. */
+typedef struct {
+    const float *x, *w, *scale, *bias, *residual;
+    float *y;
+    int64_t channels, x_channel, y_channel, residual_channel;
+    int64_t taps, dilation;
+    int64_t chains;      /* taps this far apart are summed one after another */
+    int64_t first, size; /* x is input `first` of a row of `size` */
+    float alpha;
+    bool prefetch;
+} row_set;
+
+/* The epilogue of one channel. */
+typedef struct {
+    vec scale, bias;
+    const float *residual;
+    float *y;
+} row_ending;
+
+CVY_INLINE row_ending ending_of(const row_set *s, int64_t k)
+{
+    return (row_ending){vec_splat(s->scale ? s->scale[k] : 1), vec_splat(s->bias ? s->bias[k] : 0),
+                        s->residual ? s->residual + k * s->residual_channel : NULL,
+                        s->y + k * s->y_channel};
+}
+
+CVY_INLINE vec scale_and_add(row_ending e, int64_t i, int lanes, vec sum)
+{
+    const vec v = vec_fma(sum, e.scale, e.bias);
+    return e.residual ? v + vec_load_as(e.residual, CONVOY_F32, i, lanes) : v;
+}
+
+/* One vector of outputs in up to VECTORS channels from k on, whose taps share their masks. */
+CVY_INLINE void sum_edge(const row_set *s, int64_t k, int channels, int64_t i, vec sums[VECTORS])
+{
+    const float *x = s->x + k * s->x_channel + i, *w = s->w + k * s->taps;
+    CVY_UNROLL
+    for (int c = 0; c < VECTORS; c++)
+        sums[c] = vec_zero();
+    for (int64_t first = 0; first < s->chains; first++) {
+        for (int64_t t = first; t < s->taps; t += s->chains) {
+            const int64_t at = t * s->dilation;
+            const vec_mask inside = vec_lanes_inside(s->first + i + at, s->size);
+            const float *input = x + at, *weight = w + t;
+            CVY_UNROLL
+            for (int c = 0; c < VECTORS; c++, input += s->x_channel, weight += s->taps)
+                if (c < channels)
+                    sums[c] = vec_fma(vec_load_masked(input, inside), vec_splat(*weight), sums[c]);
+        }
+    }
+}
+
+/* Taps that lie a vector apart share their loads. */
+CVY_INLINE void add_taps(const float *x, const float *w, int taps, vec sums[VECTORS])
+{
+    vec weights[RUN_TAPS];
+    CVY_OPAQUE(x);
+    CVY_UNROLL
+    for (int t = 0; t < taps; t++)
+        weights[t] = vec_splat(w[t * VEC_LANES]);
+    CVY_UNROLL
+    for (int i = 0; i < VECTORS + taps - 1; i++) {
+        const vec loaded = vec_load(x + i * VEC_LANES);
+        const vec v = taps > 1 ? vec_in_register(loaded) : loaded;
+        CVY_UNROLL
+        for (int t = 0; t < taps; t++)
+            if (i >= t && i - t < VECTORS)
+                sums[i - t] = taps > 1 ? vec_accumulate(sums[i - t], v, weights[t])
+                                       : vec_fma(v, weights[t], sums[i - t]);
+    }
+}
+
+/* Sums in the same order as sum_edge(). */
+CVY_INLINE void sum_inside(const row_set *s, const float *x, const float *w, vec sums[VECTORS])
+{
+    CVY_UNROLL
+    for (int v = 0; v < VECTORS; v++)
+        sums[v] = vec_zero();
+    if (s->chains == s->taps) {
+        for (int64_t t = 0; t < s->taps; t++, x += s->dilation)
+            add_taps(x, w + t, 1, sums);
+        return;
+    }
+    for (int64_t first = 0; first < VEC_LANES; first++) {
+        int64_t t = first;
+        for (; t + (RUN_TAPS - 1) * VEC_LANES < s->taps; t += RUN_TAPS * VEC_LANES)
+            add_taps(x + t, w + t, RUN_TAPS, sums);
+        if (t + 2 * VEC_LANES < s->taps)
+            add_taps(x + t, w + t, 3, sums);
+        else if (t + VEC_LANES < s->taps)
+            add_taps(x + t, w + t, 2, sums);
+        else if (t < s->taps)
+            add_taps(x + t, w + t, 1, sums);
+    }
+}
+
+CVY_INLINE void convolve_edge(const row_set *s, convoy_act act, int64_t begin, int64_t end)
+{
+    for (int64_t i = begin; i < end; i += VEC_LANES) {
+        const int lanes = vec_count(end - i);
+        for (int64_t k = 0; k < s->channels; k += VECTORS) {
+            const int channels = (int)cvy_min(s->channels - k, VECTORS);
+            vec sums[VECTORS], spilled[VECTORS];
+            if (channels == VECTORS)
+                sum_edge(s, k, VECTORS, i, sums);
+            else
+                sum_edge(s, k, channels, i, sums);
+            CVY_UNROLL
+            for (int c = 0; c < VECTORS; c++)
+                spilled[c] = sums[c];
+            for (int c = 0; c < channels; c++) {
+                const row_ending e = ending_of(s, k + c);
+                vec_store_part(e.y + i,
+                               vec_activate(scale_and_add(e, i, lanes, spilled[c]), act, s->alpha),
+                               lanes);
+            }
+        }
+    }
+}
+
+/* Blocks of outputs that have all their taps. The last may overlap the one before it. */
+CVY_INLINE void convolve_inside(const row_set *s, convoy_act act, int64_t begin, int64_t end)
+{
+    for (int64_t k = 0; k < s->channels; k++) {
+        const row_ending e = ending_of(s, k);
+        for (int64_t next = begin; next < end; next += VECTORS * VEC_LANES) {
+            const int64_t i = cvy_min(next, end - VECTORS * VEC_LANES);
+            const float *x = s->x + k * s->x_channel + i, *w = s->w + k * s->taps;
+            vec sums[VECTORS], spilled[VECTORS];
+            for (int at = 0; s->prefetch && at < VECTORS * VEC_LANES; at += CVY_LINE_FLOATS) {
+                vec_prefetch(x + CVY_PREFETCH_FLOATS + at);
+                vec_prefetch(e.y + i + CVY_PREFETCH_FLOATS + at);
+            }
+            sum_inside(s, x, w, sums);
+            CVY_UNROLL
+            for (int v = 0; v < VECTORS; v++)
+                spilled[v] = scale_and_add(e, i + v * VEC_LANES, VEC_LANES, sums[v]);
+            for (int v = 0; v < VECTORS; v++)
+                vec_store(e.y + i + v * VEC_LANES, vec_activate(spilled[v], act, s->alpha));
+        }
+    }
+}
+
+CVY_INLINE void convolve_as(row_set s, convoy_act act, int64_t outputs)
+{
+    const int64_t block = VECTORS * VEC_LANES, reach = (s.taps - 1) * s.dilation;
+    const int64_t begin = cvy_min(cvy_round_up(cvy_max(-s.first, 0), VEC_LANES), outputs);
+    const int64_t inside = cvy_clamp(s.size - s.first - reach, begin, outputs) - begin;
+    const bool overlaps = !s.residual && inside > block && inside % block >= block / 2;
+    const int64_t end = begin + (inside & -(overlaps ? VEC_LANES : block));
+    convolve_inside(&s, act, begin, end);
+    for (int side = 0; side < 2; side++)
+        convolve_edge(&s, act, side ? end : 0, side ? outputs : begin);
+}
+
+static void convolve_rows(const row_set *s, convoy_act act, int64_t outputs)
+{
+    if (act == CONVOY_ACT_NONE)
+        convolve_as(*s, CONVOY_ACT_NONE, outputs);
+    else if (act == CONVOY_ACT_SILU)
+        convolve_as(*s, CONVOY_ACT_SILU, outputs);
+    else
+        convolve_as(*s, act, outputs);
+}
+
+static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_box *tile,
+                          float *scratch)
+{
+    const cvy_problem *p = &whole->problem;
+    const cvy_depthwise_layout *layout = &((const cvy_depthwise_plan *)whole->state)->layout;
+    const bool finishes = !layout->stage_y;
+    const cvy_patch y = finishes
+                            ? cvy_patch_within(args->y, &p->y, tile)
+                            : cvy_packed_patch(scratch + layout->y_at, tile, CVY_LANES_PIXELS, 1);
+    const int64_t outputs = tile->axis[CVY_W].count;
+    const int64_t together =
+        p->out_channels > 1 ? p->out_channels : cvy_round_up(CHUNK_FLOATS / outputs + 1, VECTORS);
+    row_set s = {.x_channel = p->out_channels > 1 ? 0 : p->x.channel,
+                 .y_channel = y.channel,
+                 .residual_channel = p->residual.channel,
+                 .taps = p->kernel[CVY_W],
+                 .dilation = p->dilation[CVY_W],
+                 .chains = p->dilation[CVY_W] == 1 ? cvy_min(p->kernel[CVY_W], VEC_LANES)
+                                                   : p->kernel[CVY_W],
+                 .first = tile->axis[CVY_W].first - p->pad[CVY_W],
+                 .size = p->in[CVY_W],
+                 .alpha = p->epilogue.alpha,
+                 .prefetch = layout->prefetch};
+    cvy_enter(args, CVY_MULTIPLYING);
+    for (int64_t c = 0; c < tile->channels.count; c += together) {
+        const int64_t k = tile->channels.first + c;
+        s.channels = cvy_min(together, tile->channels.count - c);
+        s.x = (const float *)args->x + tile->image * p->x.image +
+              cvy_steps(k, p->out_channels) * p->x.channel + s.first;
+        s.w = (const float *)args->packed + k * s.taps;
+        s.y = y.data + c * y.channel;
+        s.scale = finishes && args->scale ? args->scale + k : NULL;
+        s.bias = finishes && args->bias ? args->bias + k : NULL;
+        if (finishes && args->residual)
+            s.residual =
+                cvy_patch_within(args->residual, &p->residual, tile).data + c * s.residual_channel;
+        convolve_rows(&s, finishes ? p->epilogue.act : CONVOY_ACT_NONE, outputs);
+    }
+    if (!finishes)
+        cvy_finish_box(p, args, tile, &y);
+}
+
+const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_rows) = {VEC_LANES, VECTORS, convolve_tile};

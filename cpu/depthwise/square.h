@@ -1,0 +1,57 @@
+/* Which windows the `square` variants take, the size of their blocks, and their cost. */
+#ifndef CVY_CPU_DEPTHWISE_SQUARE_H
+#define CVY_CPU_DEPTHWISE_SQUARE_H
+
+#include "cpu/depthwise/tile.h"
+
+enum { CVY_SQUARE_TAPS = 5, CVY_SQUARE_ROWS = 7 }; /* at most */
+
+static inline bool cvy_is_square(const cvy_problem *p)
+{
+    const int64_t taps = p->kernel[CVY_W], stride = p->stride[CVY_W];
+    for (int a = 0; a < CVY_AXES; a++) /* no window is empty */
+        if (p->dilation[a] != 1 || p->pad[a] >= p->kernel[a] ||
+            (p->out[a] - 1) * p->stride[a] - p->pad[a] >= p->in[a])
+            return false;
+    if (p->kernel[CVY_H] != taps || p->stride[CVY_H] != stride || stride > 2)
+        return false;
+    if (cvy_is_pooling(p->op))
+        return taps == 3 || taps == (stride == 1 ? 5 : 2);
+    return p->op == CONVOY_OP_CONV && p->in_channels * p->out_channels * p->kernel[CVY_D] == 1 &&
+           stride == 2 && taps == 3;
+}
+
+/* The rows of outputs in a band. */
+static inline int cvy_square_rows(int stride)
+{
+    return stride == 1 ? CVY_SQUARE_ROWS : 4;
+}
+
+/* The outputs in a vector of pixels. */
+static inline int cvy_square_lanes(int taps, int stride, int vector)
+{
+    return vector - (taps - 1) / stride;
+}
+
+/* Whether a vector of pixels is long enough to give outputs. */
+static inline bool cvy_square_fits(const cvy_problem *p, int vector)
+{
+    return cvy_is_square(p) && p->kernel[CVY_W] <= vector && p->kernel[CVY_D] <= CVY_SQUARE_TAPS;
+}
+
+static inline double cvy_square_cycles(const cvy_problem *p, const cvy_extent *tile, int vector)
+{
+    const int taps = (int)p->kernel[CVY_W], stride = (int)p->stride[CVY_W];
+    const double join = p->op == CONVOY_OP_MAXPOOL ? 1 : 0.7, column_overhead = 14;
+    const double planes = 1.5 * stride * stride * (double)(p->kernel[CVY_D] - 1);
+    /* Half a cache line of each of many rows at a time suits no hardware prefetcher. */
+    const double memory = stride == 2 && vector < CVY_LINE_FLOATS ? 3 : 1.5;
+    const double row =
+        memory + (p->op == CONVOY_OP_CONV ? 9 : join * (taps * (stride + 1) - 2) + planes);
+    return (double)(tile->channels * tile->axis[CVY_D]) *
+           cvy_parts(tile->axis[CVY_W], cvy_square_lanes(taps, stride, vector)) *
+           (column_overhead * cvy_parts(tile->axis[CVY_H], cvy_square_rows(stride)) +
+            row * (double)tile->axis[CVY_H]);
+}
+
+#endif

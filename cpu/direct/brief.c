@@ -1,0 +1,106 @@
+/* Tiles for short sums, where starting and leaving a general tile would take a fifth of the time.
+ * The epilogue is chosen once for all tiles. Compiled once for each instruction set. */
+#include "cpu/direct/sum.h"
+
+#include <math.h>
+
+typedef enum { ADDS, ADDS_AND_RECTIFIES, ADDS_AND_CLAMPS, SCALES_AND_CLAMPS } ending;
+
+/* A copy of the job, which no store to y can change. */
+typedef struct {
+    cvy_tile_job job;
+    int64_t bias_mask; /* of a column, so that one panel of absent biases serves for all */
+    int64_t y_ahead;
+    float low, high;
+} brief_job;
+
+CVY_INLINE vec finish_sum(tile_shape t, ending e, const brief_job *b, int64_t column, int unit,
+                          vec sum)
+{
+    const vec bias = unit_operand(t, b->job.bias + (column & b->bias_mask), unit);
+    const vec v = e == SCALES_AND_CLAMPS
+                      ? vec_fma(sum, unit_operand(t, b->job.scale + column, unit), bias)
+                      : sum + bias;
+    if (e == ADDS)
+        return v;
+    return e == ADDS_AND_RECTIFIES
+               ? vec_at_least(v, vec_zero())
+               : vec_at_most(vec_at_least(v, vec_splat(b->low)), vec_splat(b->high));
+}
+
+CVY_INLINE void multiply_tile(tile_shape t, ending e, const brief_job *b, tile_place at)
+{
+    const cvy_tile_job *job = &b->job;
+    tile sums;
+    cursor c = begin_sum(t, job, at);
+    clear_tile(t, sums);
+    do
+        add_round(t, sums, &c);
+    while (c.at != job->offsets + (job->steps & -ROUND));
+    add_rest(t, job, sums, &c, full_columns(t));
+    const int64_t stride = t.along_pixels ? job->y_column : VEC_LANES;
+    EACH (s, t.sites) {
+        float *const y = (float *)job->y + unit_offset(t, at, 0, stride) + at.sites[s].y;
+        EACH (u, t.units) {
+            if (!t.along_pixels && u % VECTORS_IN_LINE == 0)
+                vec_prefetch(y + u * stride + b->y_ahead);
+            vec_store(y + u * stride, finish_sum(t, e, b, at.column, u, sums[s][u]));
+        }
+    }
+}
+
+/* The inner loop follows y's contiguous axis. */
+CVY_INLINE void multiply_tiles_as(tile_shape t, ending e, const brief_job *b, const cvy_site *sites,
+                                  const cvy_site *end)
+{
+    const int64_t first_column = b->job.first_column, end_column = b->job.end_column;
+    if (t.along_pixels)
+        for (int64_t column = first_column; column < end_column; column += full_columns(t))
+            for (const cvy_site *first = sites; first != end; first += t.sites)
+                multiply_tile(t, e, b, (tile_place){first, column});
+    else
+        for (const cvy_site *first = sites; first != end; first += t.sites)
+            for (int64_t column = first_column; column < end_column; column += full_columns(t))
+                multiply_tile(t, e, b, (tile_place){first, column});
+}
+
+CVY_INLINE void multiply_tiles(tile_shape t, const cvy_tile_job *job, const cvy_site *sites,
+                               int64_t tiles)
+{
+    float absent[CVY_TILE_UNITS * VEC_LANES];
+    brief_job b = {*job, -1, t.sites * (sites[1].y - sites[0].y),
+                   job->act == CONVOY_ACT_NONE ? -INFINITY : 0,
+                   job->act == CONVOY_ACT_RELU6 ? 6 : INFINITY};
+    if (!job->bias) {
+        for (int i = 0; i < full_columns(t); i++)
+            absent[i] = no_bias();
+        b.job.bias = absent;
+        b.bias_mask = 0;
+    }
+    const cvy_site *const end = sites + tiles * t.sites;
+    if (job->scale)
+        multiply_tiles_as(t, SCALES_AND_CLAMPS, &b, sites, end);
+    else if (job->act == CONVOY_ACT_NONE)
+        multiply_tiles_as(t, ADDS, &b, sites, end);
+    else if (job->act == CONVOY_ACT_RELU)
+        multiply_tiles_as(t, ADDS_AND_RECTIFIES, &b, sites, end);
+    else
+        multiply_tiles_as(t, ADDS_AND_CLAMPS, &b, sites, end);
+}
+
+#define HAS_KERNEL(p, u)                                                                           \
+    ((u) <= MOST_UNITS(p) && (!(p) || (u) == MOST_UNITS(p) || (u) == MOST_UNITS(p) - 2))
+#define DEFINE_KERNEL(p, u)                                                                        \
+    static void brief_##p##_##u(cvy_tile_job *job, const cvy_site *sites, int64_t n)               \
+    {                                                                                              \
+        if (HAS_KERNEL(p, u))                                                                      \
+            multiply_tiles((tile_shape){p, MOST_SITES(u), u}, job, sites, n);                      \
+    }
+#define LIST_KERNEL(p, u) [p][(u)-1] = HAS_KERNEL(p, u) ? brief_##p##_##u : NULL,
+/* clang-format off */
+#define FOR_PANELS(X) X(0, 1) X(0, 2) X(0, 3) X(0, 4) X(1, 4) X(1, 6) X(1, 8)
+/* clang-format on */
+
+FOR_PANELS(DEFINE_KERNEL)
+
+const cvy_brief_set CVY_ISA_NAME(cvy_briefs) = {{FOR_PANELS(LIST_KERNEL)}};

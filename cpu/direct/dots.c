@@ -1,0 +1,100 @@
+/* Tiles whose vectors run along input channels. Compiled once for each instruction set. */
+#include "cpu/direct/shapes.h"
+#include "cpu/simd/lanes.h"
+
+/* One line of channels of each site. */
+CVY_INLINE void add_line(int sites, int units, tile sums, const float *const x[], int64_t at,
+                         const float *weights)
+{
+    CVY_UNROLL
+    for (int lane = 0; lane < LINE_FLOATS; lane += VEC_LANES) {
+        vec held[CVY_TILE_UNITS];
+        EACH (u, units)
+            held[u] = vec_load(weights + lane * units + u * VEC_LANES);
+        EACH (s, sites) {
+            const vec passing = vec_load(x[s] + at + lane);
+            EACH (u, units)
+                sums[s][u] = vec_accumulate_at(s * units + u, sums[s][u], passing, held[u]);
+        }
+    }
+}
+
+CVY_INLINE void sum_tile(int sites, int units, cvy_tile_job *job, const cvy_site *first,
+                         const float *weights, tile sums)
+{
+    const float *x[CVY_TILE_SITES];
+    const int32_t *at = job->offsets, *const end = at + job->steps;
+    EACH (s, sites) {
+        x[s] = job->x + first[s].x;
+        CVY_OPAQUE(x[s]);
+    }
+    if (job->x_ahead) {
+        /* In the order of memory, which the tile's own is not. */
+        for (const float *ahead = job->x + first->x + job->x_ahead; at != end; at += LINE_FLOATS) {
+            EACH (s, sites)
+                vec_prefetch_l2(ahead + s * LINE_FLOATS);
+            add_line(sites, units, sums, x, *at, weights);
+            ahead += sites * LINE_FLOATS;
+            weights += units * LINE_FLOATS;
+        }
+        return;
+    }
+    uint64_t fetched = job->fetched;
+    for (; at != end; at += LINE_FLOATS, weights += units * LINE_FLOATS, fetched += job->pace) {
+        vec_prefetch_l2(job->ahead[fetched / CVY_WHOLE_LINE]);
+        add_line(sites, units, sums, x, *at, weights);
+    }
+    job->fetched = fetched;
+}
+
+CVY_INLINE void multiply_tile(int sites, int units, cvy_tile_job *job, const cvy_site *first,
+                              int64_t column)
+{
+    float *const kept = job->sums + column * VEC_LANES;
+    tile sums;
+    EACH (s, sites)
+        EACH (u, units)
+            sums[s][u] =
+                job->resumes ? vec_load(kept + (first[s].sums + u) * VEC_LANES) : vec_zero();
+    sum_tile(sites, units, job, first, job->weights + column * job->weights_column, sums);
+    CVY_OPAQUE(first);
+    EACH (s, sites)
+        EACH (u, units)
+            vec_store(kept + (first[s].sums + u) * VEC_LANES, sums[s][u]);
+}
+
+CVY_INLINE void multiply_tiles(int sites, int units, cvy_tile_job *job, const cvy_site *first,
+                               int64_t tiles)
+{
+    for (; tiles > 0; tiles--, first += sites)
+        for (int64_t column = job->first_column; column < job->end_column; column += units)
+            multiply_tile(sites, units, job, first, column);
+}
+
+/* A tree of sums of neighbouring lanes, whose nodes queue up in the places of those already used.
+ */
+static void add_lanes(float *sums, int64_t count)
+{
+    for (int64_t done = 0; done < count; done += VEC_LANES) {
+        vec v[VEC_LANES];
+        EACH (i, VEC_LANES)
+            v[i] = vec_load(sums + (done + i) * VEC_LANES);
+        EACH (i, VEC_LANES - 1) {
+            const vec a = v[2 * i % VEC_LANES], b = v[(2 * i + 1) % VEC_LANES];
+            v[i] = vec_even(a, b) + vec_odd(a, b);
+        }
+        vec_store(sums + done, v[VEC_LANES - 2]);
+    }
+}
+
+#define DEFINE_KERNEL(unused, u, s)                                                                \
+    static void dots_##s##x##u(cvy_tile_job *job, const cvy_site *sites, int64_t n)                \
+    {                                                                                              \
+        if ((u) <= MOST_UNITS(0) && (s) <= MOST_SITES(u))                                          \
+            multiply_tiles(s, u, job, sites, n);                                                   \
+    }
+#define LIST_KERNEL(unused, u, s) [(u)-1][(s)-1] = dots_##s##x##u,
+
+FOR_UNITS(DEFINE_KERNEL, 0)
+
+const cvy_dot_set CVY_ISA_NAME(cvy_dots) = {{FOR_UNITS(LIST_KERNEL, 0)}, add_lanes};

@@ -1,0 +1,190 @@
+/* Passes the panels of one chunk over the tiles of one block. */
+#include "core/arith.h"
+#include "cpu/direct/run.h"
+
+enum { STEPS_TO_FETCH_Y = 48 }; /* a shorter tile would be slowed by it */
+
+/* Returns how many of the sites a kernel for short sums took. It leaves no lone small tile. */
+static int64_t multiply_briefly(const cvy_direct_worker *w, cvy_tile_job *job,
+                                const cvy_site *sites, int64_t count, int64_t units)
+{
+    const cvy_scheme *s = w->s;
+    const bool whole =
+        s->method.along_pixels ? !w->ragged : job->columns == units * s->tiles->lanes;
+    const cvy_tile_kernel kernel = s->briefs->kernels[s->method.along_pixels][units - 1];
+    if (!whole || !kernel || job->steps < s->tiles->round)
+        return 0;
+    const int64_t size = s->tiles->most_sites[units], rest = count % size;
+    const int64_t tiles = count / size - (rest > 0 && 2 * rest < size);
+    if (tiles <= 0)
+        return 0;
+    kernel(job, sites, tiles);
+    return tiles * size;
+}
+
+/* Tiles differ in size by at most one site. */
+static void multiply_panels(const cvy_direct_worker *w, cvy_tile_job *job, const cvy_site *sites,
+                            int64_t count)
+{
+    const cvy_scheme *s = w->s;
+    const bool along_pixels = s->method.along_pixels;
+    const int64_t units = cvy_units(s, job->columns);
+    const int64_t done = s->brief ? multiply_briefly(w, job, sites, count, units) : 0;
+    sites += done;
+    count -= done;
+    if (count == 0)
+        return;
+    const cvy_tile_kernel *kernels = s->method.packing.lanes
+                                         ? s->dots->kernels[units - 1]
+                                         : s->tiles->kernels[along_pixels][units - 1];
+    const int64_t tiles = cvy_ceil_div(count, s->tiles->most_sites[units]);
+    const int64_t size = cvy_ceil_div(count, tiles), smaller = tiles * size - count;
+    job->run_steps = job->steps / (along_pixels ? units : size);
+    kernels[size - 1](job, sites, tiles - smaller);
+    if (smaller > 0)
+        kernels[size - 2](job, sites + (tiles - smaller) * size, smaller);
+}
+
+static void aim_at_y(cvy_tile_job *job, const cvy_finishing *block)
+{
+    job->y = block->y;
+    job->residual = block->residual;
+    job->scale = block->scale;
+    job->bias = block->bias;
+    job->y_column = block->y_pitch.channel;
+    job->residual_column = block->residual_pitch.channel;
+    job->dtype = block->dtype;
+    job->act = block->act;
+    job->alpha = block->alpha;
+}
+
+/* Has each tile fetch the lines that lie so far beyond its own in y and the residual. */
+static void fetch_outputs(const cvy_scheme *s, cvy_tile_job *job, int64_t y, int64_t residual)
+{
+    if (!job->y || !s->y_is_far || job->dtype != CONVOY_F32 || job->streams ||
+        job->steps < STEPS_TO_FETCH_Y)
+        return;
+    job->fetches = true;
+    job->y_ahead = (const float *)job->y + y;
+    if (job->residual && job->residual != job->y)
+        job->residual_ahead = (const float *)job->residual + residual;
+}
+
+/* The next band mostly starts where this one ends. */
+static void fetch_next_band(const cvy_scheme *s, cvy_tile_job *job, const cvy_site *first,
+                            const cvy_site *last)
+{
+    const cvy_problem *p = &s->problem;
+    const int64_t pixels = s->method.along_pixels ? s->tiles->lanes : 1;
+    fetch_outputs(s, job, last->y - first->y + pixels * cvy_output_step(p, &p->y, CVY_W),
+                  last->residual - first->residual +
+                      pixels * cvy_output_step(p, &p->residual, CVY_W));
+}
+
+static int64_t column_count(const cvy_walk *walk)
+{
+    return walk->part.phases * walk->block.out_channels;
+}
+
+/* The place of a chunk's panel among the packed weights. */
+static int64_t panel_weights(const cvy_scheme *s, const cvy_walk *walk, int64_t column)
+{
+    const int64_t columns = cvy_min(s->method.packing.panel, column_count(walk) - column);
+    return walk->block.group * cvy_group_weights(&s->problem) + walk->part.weights +
+           (walk->block.first_channel + column) * walk->steps_in_all + walk->steps_done * columns;
+}
+
+static float *first_sums(const cvy_direct_worker *w, const cvy_walk *walk)
+{
+    const cvy_sums_layout *layout = &w->s->sums;
+    int64_t first = (walk->part.phase[CVY_W] - walk->block.phase[CVY_W]) * layout->phase;
+    for (int a = 0; a < CVY_AXES; a++)
+        first += walk->skipped[a] * layout->axis[a];
+    return w->sums + first * cvy_sum_floats(&w->s->method.packing);
+}
+
+/* Columns [first, end) are whole panels, or the narrow last one. */
+static void choose_panels(const cvy_direct_worker *w, const cvy_walk *walk, cvy_tile_job *job,
+                          int64_t first, int64_t end)
+{
+    job->first_column = first;
+    job->end_column = end;
+    job->columns = cvy_min(w->s->method.packing.panel, end - first);
+    job->weights = (const float *)w->args->packed + panel_weights(w->s, walk, first) -
+                   first * walk->steps_in_all;
+}
+
+/* Every panel passes over a few sites, whose inputs stay in the first cache. */
+static void multiply_by_bands(const cvy_direct_worker *w, const cvy_walk *walk, cvy_tile_job *job)
+{
+    const cvy_scheme *s = w->s;
+    const int64_t columns = column_count(walk), whole = columns - columns % s->method.packing.panel;
+    for (int64_t first = 0, count; first < w->site_count; first += count) {
+        const int64_t left = w->site_count - first; /* a lone small tile would run slowly */
+        count = left < s->band + s->tile_sites ? left : s->band;
+        fetch_next_band(s, job, w->sites + first, w->sites + first + count - 1);
+        if (whole > 0) {
+            choose_panels(w, walk, job, 0, whole);
+            multiply_panels(w, job, w->sites + first, count);
+        }
+        if (whole < columns) {
+            choose_panels(w, walk, job, whole, columns);
+            multiply_panels(w, job, w->sites + first, count);
+        }
+    }
+}
+
+/* Each panel passes over all the sites, and fetches the next. */
+static void multiply_by_panels(const cvy_direct_worker *w, const cvy_walk *walk,
+                               const cvy_walk *next, cvy_tile_job *job)
+{
+    const cvy_scheme *s = w->s;
+    const int64_t columns = column_count(walk);
+    fetch_outputs(s, job, s->method.packing.panel * job->y_column,
+                  s->method.packing.panel * job->residual_column);
+    for (int64_t first = 0, end; first < columns; first = end) {
+        end = cvy_min(first + s->method.packing.panel, columns);
+        choose_panels(w, walk, job, first, end);
+        /* A lone tile would fetch only some of the lines, which upsets the hardware's own. */
+        if (s->weights_are_far && w->site_count > s->tile_sites && (end < columns || next)) {
+            const int64_t following =
+                end < columns ? panel_weights(s, walk, end) : panel_weights(s, next, 0);
+            job->weights_ahead = following - panel_weights(s, walk, first);
+            job->turn = 0;
+            job->fetches = true;
+        }
+        multiply_panels(w, job, w->sites, w->site_count);
+    }
+}
+
+void cvy_direct_multiply(const cvy_direct_worker *w, const cvy_walk *walk, const cvy_walk *next,
+                         const float *x)
+{
+    const cvy_scheme *s = w->s;
+    const int64_t steps = cvy_chunk_steps(&walk->chunk);
+    const int64_t most_rounds =
+        cvy_ceil_div(column_count(walk), s->method.packing.panel) *
+        cvy_ceil_div(w->site_count, s->tile_sites) *
+        (steps / (s->method.packing.lanes ? CVY_LINE_FLOATS : s->tiles->round));
+    cvy_tile_job job = {
+        .x = x,
+        .offsets = w->offsets,
+        .steps = steps,
+        .weights_column = walk->steps_in_all,
+        .sums = first_sums(w, walk),
+        .sums_column = s->sums.channel,
+        .resumes = walk->steps_done > 0 || s->method.clipped,
+        .fetches = w->ahead.count > 0,
+        .x_ahead = s->x_ahead,
+        .ahead = w->ahead.lines,
+        .pace = cvy_min(CVY_WHOLE_LINE, w->ahead.count * CVY_WHOLE_LINE / (most_rounds + 1))};
+    if (s->fused && walk->steps_done + steps == walk->steps_in_all) {
+        const cvy_finishing epilogue = cvy_block_epilogue(w, &walk->block);
+        aim_at_y(&job, &epilogue);
+        job.streams = s->streams && (uintptr_t)job.y % CVY_LINE_BYTES == 0;
+    }
+    if (s->band > 0)
+        multiply_by_bands(w, walk, &job);
+    else
+        multiply_by_panels(w, walk, next, &job);
+}

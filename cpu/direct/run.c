@@ -1,0 +1,246 @@
+/* The loops of the direct solver. For each chunk of a walk: find or stage its window, and multiply.
+ * For each block that was not finished in registers: finish its rows. */
+#include "cpu/direct/run.h"
+
+#include <stdatomic.h>
+
+#include "core/element.h"
+#include "cpu/parallel.h"
+
+enum { TASKS_PER_WORKER = 8 };
+
+typedef struct {
+    const cvy_plan *plan;
+    const cvy_args *args;
+    int64_t blocks, tasks;
+} run_state;
+
+static cvy_site site_step(const cvy_direct_worker *w, int axis)
+{
+    const cvy_problem *p = &w->s->problem;
+    return (cvy_site){w->layout.axis[axis].output, cvy_output_step(p, &p->y, axis),
+                      cvy_output_step(p, &p->residual, axis), (int32_t)w->s->sums.axis[axis], 0};
+}
+
+static cvy_site advance(cvy_site site, cvy_site step, int64_t count)
+{
+    return (cvy_site){site.x + count * step.x, site.y + count * step.y,
+                      site.residual + count * step.residual,
+                      (int32_t)(site.sums + count * step.sums), site.pixels};
+}
+
+static void list_sites(cvy_direct_worker *w)
+{
+    const cvy_scheme *s = w->s;
+    const int64_t lanes = s->method.along_pixels ? s->tiles->lanes : 1;
+    const int64_t joined = s->method.style.joined_rows ? w->outputs[CVY_H] : 1;
+    const int64_t width = w->outputs[CVY_W] * joined;
+    const int64_t vectors = cvy_ceil_div(width, lanes);
+    cvy_site step[CVY_BOX_AXES], *next = w->sites;
+    for (int a = 0; a < CVY_BOX_AXES; a++)
+        step[a] = site_step(w, a);
+    const cvy_site along = advance((cvy_site){0}, step[CVY_W], lanes);
+    for (int64_t n = 0; n < w->outputs[CVY_N]; n++)
+        for (int64_t d = 0; d < w->outputs[CVY_D]; d++) {
+            const cvy_site plane = advance(advance((cvy_site){0}, step[CVY_N], n), step[CVY_D], d);
+            for (int64_t h = 0; h < w->outputs[CVY_H]; h += joined) {
+                cvy_site site = advance(plane, step[CVY_H], h);
+                site.pixels = (int32_t)lanes;
+                for (int64_t i = 0; i < vectors; i++, site = advance(site, along, 1))
+                    *next++ = site;
+                next[-1].pixels = (int32_t)(width - (vectors - 1) * lanes);
+            }
+        }
+    w->site_count = next - w->sites;
+    w->ragged = width != vectors * lanes;
+}
+
+static void update_tables(cvy_direct_worker *w, const cvy_walk *walk, const cvy_window *layout)
+{
+    const bool moved = memcmp(layout, &w->layout, sizeof *layout) != 0;
+    if (moved) {
+        w->layout = *layout;
+        w->staged.channels = 0;
+    }
+    if (moved || memcmp(walk->outputs, w->outputs, sizeof w->outputs) != 0) {
+        memcpy(w->outputs, walk->outputs, sizeof w->outputs);
+        list_sites(w);
+    }
+    if (moved || memcmp(&walk->chunk, &w->chunk, sizeof w->chunk) != 0) {
+        w->chunk = walk->chunk;
+        cvy_window_offsets(layout, &w->chunk, w->s->method.packing.weave, w->offsets);
+    }
+}
+
+static bool reads_in_place(const cvy_scheme *s, const cvy_walk *walk)
+{
+    const cvy_problem *p = &s->problem;
+    if (!s->method.in_place || (s->method.along_pixels && walk->outputs[CVY_W] % s->tiles->lanes))
+        return false;
+    int64_t reach = (walk->chunk.channels - 1) * p->x.channel;
+    for (int a = 0; a < CVY_AXES; a++) {
+        if (walk->source.first[a] < 0 || cvy_walk_last_input(walk, a) >= p->in[a])
+            return false;
+        reach += (walk->chunk.taps[a] - 1) * walk->part.axis[a].dilation * p->x.axis[a];
+    }
+    return reach <= INT32_MAX;
+}
+
+static bool same_source(const cvy_window_source *a, const cvy_window_source *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
+/* Readies the tables for a chunk, and returns its window. */
+static const float *open_window(cvy_direct_worker *w, const cvy_walk *walk)
+{
+    const cvy_scheme *s = w->s;
+    const cvy_problem *p = &s->problem;
+    if (walk->steps_in_all == 0) {
+        update_tables(w, walk, &(cvy_window){0});
+        return w->window;
+    }
+    if (reads_in_place(s, walk)) {
+        const cvy_window layout = cvy_window_in_place(p, &walk->part);
+        int64_t origin = walk->source.origin;
+        for (int a = 0; a < CVY_AXES; a++)
+            origin += walk->source.first[a] * p->x.axis[a];
+        update_tables(w, walk, &layout);
+        return (const float *)w->args->x + origin;
+    }
+    const cvy_window layout =
+        cvy_window_staged(&walk->part, walk->outputs, &walk->chunk, s->method.style);
+    update_tables(w, walk, &layout);
+    if (!same_source(&walk->source, &w->staged)) {
+        w->staged = walk->source;
+        cvy_window_stage(p, &walk->part, &layout, w->args->x, &w->staged, s->rows, w->window);
+    }
+    return w->window;
+}
+
+cvy_finishing cvy_block_epilogue(const cvy_direct_worker *w, const cvy_block *block)
+{
+    const cvy_scheme *s = w->s;
+    const cvy_problem *p = &s->problem;
+    const cvy_args *args = w->args;
+    const int64_t bytes = cvy_element_bytes(p->dtype);
+    const int64_t channel = block->group * p->out_channels + block->first_channel;
+    const int64_t spacing = s->phases > 1 ? 1 : cvy_y_step(p, CVY_W);
+    const int64_t residual = cvy_block_origin(p, &p->residual, block);
+    return (cvy_finishing){
+        .sums = w->sums,
+        .scale = args->scale ? args->scale + channel : NULL,
+        .bias = args->bias ? args->bias + channel : NULL,
+        .residual = args->residual ? (const char *)args->residual + residual * bytes : NULL,
+        .y = (char *)args->y + cvy_block_origin(p, &p->y, block) * bytes,
+        .sums_pitch = {s->sums.channel, s->sums.axis[CVY_W] / s->phases},
+        .residual_pitch = {p->residual.channel, p->residual.axis[CVY_W] * spacing},
+        .y_pitch = {p->y.channel, p->y.axis[CVY_W] * spacing},
+        .channels = block->out_channels,
+        .dtype = p->dtype,
+        .act = p->epilogue.act,
+        .alpha = p->epilogue.alpha,
+    };
+}
+
+static void finish_block(const cvy_direct_worker *w, const cvy_block *block)
+{
+    const cvy_finishing first = cvy_block_epilogue(w, block);
+    const int64_t bytes = cvy_element_bytes(first.dtype), width = cvy_block_width(w->s, block);
+    cvy_site step[CVY_BOX_AXES];
+    for (int a = 0; a < CVY_BOX_AXES; a++)
+        step[a] = site_step(w, a);
+    const bool rows_join = step[CVY_H].sums == width * first.sums_pitch.pixel &&
+                           step[CVY_H].y == width * first.y_pitch.pixel &&
+                           step[CVY_H].residual == width * first.residual_pitch.pixel;
+    const int64_t joined = rows_join ? block->outputs[CVY_H] : 1;
+    cvy_finishing row = first;
+    if (w->s->method.packing.lanes)
+        w->s->dots->add_lanes(w->sums, w->s->sums.count);
+    row.pixels = width * joined;
+    for (int64_t n = 0; n < block->outputs[CVY_N]; n++)
+        for (int64_t d = 0; d < block->outputs[CVY_D]; d++) {
+            const cvy_site plane = advance(advance((cvy_site){0}, step[CVY_N], n), step[CVY_D], d);
+            for (int64_t h = 0; h < block->outputs[CVY_H]; h += joined) {
+                const cvy_site at = advance(plane, step[CVY_H], h);
+                row.sums = first.sums + at.sums;
+                row.y = (char *)first.y + at.y * bytes;
+                if (first.residual)
+                    row.residual = (const char *)first.residual + at.residual * bytes;
+                w->s->rows->finish(&row);
+            }
+        }
+}
+
+static bool ends_block(const cvy_walk *next)
+{
+    return !next || cvy_walk_begins_block(next);
+}
+
+static void look_ahead(cvy_direct_worker *w, const cvy_walk *walk, const cvy_walk *next)
+{
+    const cvy_scheme *s = w->s;
+    const cvy_args *args = w->args;
+    w->ahead.count = 0;
+    w->ahead.lines[0] = (const char *)w->offsets; /* the kernel always fetches something */
+    if (s->y_is_far && !s->fused && ends_block(next)) {
+        cvy_list_outputs(&w->ahead, s, &walk->block, &s->problem.y, args->y);
+        if (args->residual && args->residual != args->y)
+            cvy_list_outputs(&w->ahead, s, &walk->block, &s->problem.residual, args->residual);
+    }
+    if (s->x_is_far && next && !same_source(&walk->source, &next->source))
+        cvy_list_inputs(&w->ahead, s, next, args->x);
+}
+
+static void compute_chunk(cvy_direct_worker *w, const cvy_walk *walk, const cvy_walk *next)
+{
+    const cvy_scheme *s = w->s;
+    cvy_enter(w->args, CVY_STAGING);
+    if (s->method.clipped && cvy_walk_begins_block(walk))
+        memset(w->sums, 0, (size_t)(s->map.ahead - s->map.sums));
+    if (cvy_volume(walk->outputs) > 0) {
+        const float *x = open_window(w, walk);
+        look_ahead(w, walk, next);
+        cvy_enter(w->args, CVY_MULTIPLYING);
+        cvy_direct_multiply(w, walk, next, x);
+    }
+    if (!s->fused && ends_block(next)) {
+        cvy_enter(w->args, CVY_FINISHING);
+        finish_block(w, &walk->block);
+    }
+}
+
+/* A task is a run of blocks, which mostly share their tables. */
+static void run_task(void *argument, int64_t task, int worker_index)
+{
+    const run_state *r = argument;
+    const cvy_scheme *s = r->plan->state;
+    const cvy_scratch_map *map = &s->map;
+    char *scratch = cvy_worker_scratch(r->plan, r->args, worker_index);
+    cvy_direct_worker w = {
+        .s = s,
+        .args = r->args,
+        .sites = (cvy_site *)scratch,
+        .offsets = (int32_t *)(scratch + map->offsets),
+        .window = (float *)(scratch + map->window),
+        .sums = (float *)(scratch + map->sums),
+        .ahead = {(const char **)(scratch + map->ahead),
+                  .capacity = (map->end - map->ahead) / (int64_t)sizeof(char *)}};
+    const int64_t first = r->blocks * task / r->tasks, end = r->blocks * (task + 1) / r->tasks;
+    cvy_walk next;
+    for (bool more = cvy_walk_begin(&next, s, first, end - first); more;) {
+        const cvy_walk walk = next;
+        more = cvy_walk_advance(&next, s);
+        compute_chunk(&w, &walk, more ? &next : NULL);
+    }
+    if (s->streams) /* such stores are not ordered with the pool's own */
+        atomic_thread_fence(memory_order_seq_cst);
+}
+
+void cvy_direct_run(const cvy_plan *plan, const cvy_args *args)
+{
+    run_state r = {plan, args, cvy_block_count(plan->state), 1};
+    if (plan->workers > 1)
+        r.tasks = cvy_min(r.blocks, plan->workers * TASKS_PER_WORKER);
+    cvy_parallel_for(&plan->device->pool, plan->workers, r.tasks, run_task, &r);
+}

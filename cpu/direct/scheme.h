@@ -1,0 +1,127 @@
+/* How the direct solver computes one problem: the method that a candidate names, and the blocks
+ * that follow from it. Only the packing bears on the bits of the result. */
+#ifndef CVY_CPU_DIRECT_SCHEME_H
+#define CVY_CPU_DIRECT_SCHEME_H
+
+#include "core/arith.h"
+#include "core/solver.h"
+#include "cpu/direct/tiles.h"
+#include "cpu/direct/window.h"
+
+/* With this much scratch for each worker, every method runs every problem. */
+enum { CVY_DIRECT_LEAST_SCRATCH = 30 << 10 };
+enum { CVY_MANY_TAPS = 32 };
+
+typedef struct cvy_method {
+    cvy_packing packing;
+    bool along_pixels;
+    bool in_place; /* blocks that need no padding read x where it lies */
+    bool clipped;  /* short chunks, each of which skips the outputs that it would add zeros to */
+    cvy_staging_style style;
+    int64_t scratch_bytes;
+} cvy_method;
+
+/* Blocks are numbered by these, the last running fastest: neighbours read the same inputs. */
+enum {
+    CVY_AT_N,
+    CVY_AT_GROUP,
+    CVY_AT_D,
+    CVY_AT_H,
+    CVY_AT_W,
+    CVY_AT_PHASE_D,
+    CVY_AT_PHASE_H,
+    CVY_AT_PHASE_W,
+    CVY_AT_CHANNEL,
+    CVY_BLOCK_COUNTERS
+};
+
+/* Offsets in a worker's scratch, in bytes. The sites come first. */
+typedef struct cvy_scratch_map {
+    int64_t offsets, window, sums, ahead, end;
+} cvy_scratch_map;
+
+/* Distances within a block's sums, and their number. */
+typedef struct cvy_sums_layout {
+    int64_t axis[CVY_BOX_AXES], channel, phase, count;
+} cvy_sums_layout;
+
+typedef struct cvy_scheme {
+    cvy_problem problem; /* with its axes folded */
+    cvy_part largest;
+    const cvy_tile_set *tiles;
+    const cvy_brief_set *briefs;
+    const cvy_dot_set *dots;
+    const cvy_row_ops *rows;
+    cvy_method method;
+    int64_t tile_sites;
+    int64_t band; /* sites that all panels pass over before the next such; 0: a panel takes all */
+    bool fused;   /* tiles are finished straight into y */
+    bool brief;   /* and mostly by the kernels for short sums */
+    /* Beyond the core's own caches, and so worth fetching ahead. */
+    bool x_is_far, y_is_far, weights_are_far;
+    int64_t x_ahead; /* for dot products that use up x faster than a list of lines could bring it */
+    bool streams;    /* y is written past the caches, if it starts on a line */
+    /* The most that a block holds. */
+    int64_t outputs[CVY_BOX_AXES];
+    int64_t out_channels;
+    int64_t phases; /* of W: one, or all so that whole rows of y are finished */
+    cvy_chunk chunk;
+    int64_t blocks[CVY_BLOCK_COUNTERS];
+    cvy_sums_layout sums;
+    cvy_scratch_map map;
+} cvy_scheme;
+
+/* The size of the fewest equal pieces of at most `most`, in whole grains. */
+static inline int64_t cvy_even_piece(int64_t total, int64_t most, int64_t grain)
+{
+    if (total <= most)
+        return total;
+    const int64_t grains = cvy_ceil_div(total, grain);
+    const int64_t pieces = cvy_ceil_div(grains, cvy_max(1, most / grain));
+    return cvy_min(total, cvy_ceil_div(grains, pieces) * grain);
+}
+
+/* A large kernel and few output channels, in chunks of a whole line of input channels. Their
+ * windows are read so often that a smaller halo is worth more than the second cache. */
+static inline bool cvy_wants_large_blocks(const cvy_scheme *s, const cvy_method *method)
+{
+    const int64_t taps = cvy_part_taps(&s->largest);
+    if (method->packing.lanes) /* whose sums take much room */
+        return taps >= 4 * CVY_MANY_TAPS;
+    return method->along_pixels && method->packing.weave > 1 && taps >= CVY_MANY_TAPS;
+}
+
+/* A 1x1 layer that does little with each of many large planes. The hardware fetches those best by
+ * itself, if they are read in long runs and a few at a time. */
+static inline bool cvy_skims_planes(const cvy_scheme *s, const cvy_cpu *cpu)
+{
+    enum { FEW_OUTPUTS = 12 };
+    const cvy_problem *p = &s->problem;
+    return s->method.along_pixels && s->method.in_place && cvy_part_taps(&s->largest) == 1 &&
+           p->out_channels <= FEW_OUTPUTS &&
+           p->in_channels * cvy_volume(p->in) > cpu->l2_bytes / (int64_t)sizeof(float);
+}
+
+/* The units of a tile with that many columns. */
+static inline int64_t cvy_units(const cvy_scheme *s, int64_t columns)
+{
+    const bool one_each = s->method.along_pixels || s->method.packing.lanes > 0;
+    return one_each ? columns : cvy_ceil_div(columns, s->tiles->lanes);
+}
+
+/* Sets what follows from the problem and the instruction set alone. */
+void cvy_scheme_begin(cvy_scheme *s, const cvy_problem *p, const cvy_cpu *cpu);
+
+/* Adds what follows from a method without much thought: the tile, the chunk and `fused`. */
+void cvy_scheme_adopt(cvy_scheme *s, const cvy_method *method, const cvy_cpu *cpu);
+
+/* Then chooses blocks that fit the method's scratch, and enough of them for the workers. The chunk
+ * may shrink to fit, but never depends on the workers. */
+void cvy_scheme_block(cvy_scheme *s, const cvy_cpu *cpu, int workers);
+
+/* The largest chunk of at most that many steps, or else the smallest that the packing allows. */
+cvy_chunk cvy_chunk_of_steps(const cvy_scheme *s, int64_t steps);
+
+int64_t cvy_block_count(const cvy_scheme *s);
+
+#endif

@@ -1,0 +1,111 @@
+/* The stager: one row of x into scratch, with its padding. Compiled once for each instruction set.
+ */
+#include "core/arith.h"
+#include "cpu/rows/copy.h"
+#include "cpu/rows/rows.h"
+
+/* Pixels [at, at + count) of the staged row, from pixel `source` of x onwards. */
+static void stage_pixels(const cvy_staging *s, int64_t at, int64_t count, int64_t source)
+{
+    const int64_t step = s->x_pitch.pixel * s->step;
+    const void *from = (const char *)s->x + source * s->x_pitch.pixel * cvy_element_bytes(s->dtype);
+    float *to = s->to + at * s->to_pitch.pixel;
+    const bool no_gaps =
+        s->x_pitch.pixel == 1 && s->x_pitch.channel != 2 && s->x_pitch.channel != 4;
+    cvy_matrix_copy m = {
+        from, s->x_pitch.channel, step, to, s->to_pitch.channel, s->channels, count, no_gaps};
+    if (s->to_pitch.pixel != 1)
+        m = (cvy_matrix_copy){from,        step,   s->x_pitch.channel, to, s->to_pitch.pixel, count,
+                              s->channels, no_gaps};
+    cvy_copy_matrix(&m, s->dtype);
+}
+
+static void stage_zeros(const cvy_staging *s, int64_t at, int64_t count)
+{
+    const bool planar = s->to_pitch.pixel == 1;
+    const int64_t lines = planar ? s->channels : count, length = planar ? count : s->channels;
+    const int64_t pitch = planar ? s->to_pitch.channel : s->to_pitch.pixel;
+    float *to = s->to + at * s->to_pitch.pixel;
+    for (int64_t line = 0; line < lines; line++)
+        for (int64_t i = 0; i < length; i += VEC_LANES)
+            vec_store_part(to + line * pitch + i, vec_zero(), vec_count(length - i));
+}
+
+static void stage_padding(const cvy_staging *s, int64_t begin, int64_t end)
+{
+    if (s->pad_mode == CONVOY_PAD_ZEROS) {
+        stage_zeros(s, begin, end - begin);
+        return;
+    }
+    for (int64_t i = begin; i < end; i++) {
+        const int64_t source = cvy_pad_source(s->first + i * s->step, s->size, s->pad_mode);
+        if (source < 0)
+            stage_zeros(s, i, 1);
+        else
+            stage_pixels(s, i, 1, source);
+    }
+}
+
+/* How many of the row's pixels come from before `position`. */
+static int64_t pixels_before(const cvy_staging *s, int64_t position)
+{
+    const int64_t distance = position - s->first;
+    if (distance <= 0)
+        return 0;
+    if (distance > (s->pixels - 1) * s->step)
+        return s->pixels;
+    return s->step == 1   ? distance
+           : s->step == 2 ? (distance + 1) / 2
+                          : cvy_ceil_div(distance, s->step);
+}
+
+/* Planes of f32 with zeros round them, in whole vectors that may overlap. Pixels [begin, end) come
+ * from x, and fill at least one vector. */
+CVY_INLINE void stage_planes(const cvy_staging *s, int64_t begin, int64_t end, int spacing)
+{
+    const int64_t pixels = s->pixels, last = end - begin - VEC_LANES;
+    const float *from = (const float *)s->x + s->first + begin * spacing;
+    const int64_t from_line = s->x_pitch.channel, to_line = s->to_pitch.channel;
+    float *to = s->to;
+    for (int64_t c = s->channels; c > 0; c--, from += from_line, to += to_line) {
+        for (int64_t i = 0; i < begin; i += VEC_LANES)
+            vec_store(to + i, vec_zero());
+        for (int64_t i = pixels; i > end; i -= VEC_LANES)
+            vec_store(to + i - VEC_LANES, vec_zero());
+        for (int64_t i = 0; i < last; i += VEC_LANES)
+            vec_store(to + begin + i, spacing == 1 ? vec_load(from + i)
+                                                   : vec_even(vec_load(from + 2 * i),
+                                                              vec_load(from + 2 * i + VEC_LANES)));
+        vec_store(to + begin + last,
+                  load_spaced(from, CONVOY_F32, last * spacing, spacing, VEC_LANES));
+    }
+}
+
+static bool stages_as_planes(const cvy_staging *s, int64_t begin, int64_t end)
+{
+    return s->dtype == CONVOY_F32 && s->to_pitch.pixel == 1 && s->x_pitch.pixel == 1 &&
+           s->x_pitch.channel != 2 && s->step <= 2 && end - begin >= VEC_LANES &&
+           (s->pad_mode == CONVOY_PAD_ZEROS || end - begin == s->pixels);
+}
+
+void cvy_stage_row(const cvy_staging *s)
+{
+    if (!s->x) {
+        stage_zeros(s, 0, s->pixels);
+        return;
+    }
+    const int64_t begin = pixels_before(s, 0), end = pixels_before(s, s->size);
+    if (stages_as_planes(s, begin, end)) {
+        if (s->step == 1)
+            stage_planes(s, begin, end, 1);
+        else
+            stage_planes(s, begin, end, 2);
+        return;
+    }
+    if (begin > 0)
+        stage_padding(s, 0, begin);
+    if (end > begin)
+        stage_pixels(s, begin, end - begin, s->first + begin * s->step);
+    if (end < s->pixels)
+        stage_padding(s, end, s->pixels);
+}

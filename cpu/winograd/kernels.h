@@ -1,0 +1,70 @@
+/* Winograd's microkernels. They work on lines: CVY_LINE channels of one pixel or tile, which fill
+ * one cache line whatever the instruction set. All strides count floats. */
+#ifndef CVY_CPU_WINOGRAD_KERNELS_H
+#define CVY_CPU_WINOGRAD_KERNELS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "cpu/rows/rows.h"
+#include "cpu/winograd/transform.h"
+
+enum { CVY_LINE = 16, CVY_LINE_BYTES = 4 * CVY_LINE };
+
+typedef struct cvy_sweep_strides {
+    int64_t point, item, row;
+} cvy_sweep_strides;
+
+/* One transform, applied to rows x items sets of lines. `to` may be `from`, with equal strides. */
+typedef struct cvy_sweep {
+    const cvy_transform *transform;
+    const float *from;
+    float *to;
+    cvy_sweep_strides from_strides, to_strides;
+    int64_t rows, items;
+    int64_t ahead; /* input side: prefetch what lies this far after each line, unless 0 */
+} cvy_sweep;
+
+typedef void (*cvy_sweep_kernel)(const cvy_sweep *sweep);
+
+/* By number of points, and of outputs. */
+typedef struct cvy_sweep_kernels {
+    cvy_sweep_kernel input[CVY_MAX_POINTS + 1], output[CVY_MAX_POINTS + 1][CVY_MAX_POINTS];
+} cvy_sweep_kernels;
+
+CVY_ISA_DECLARE(cvy_sweep_kernels, cvy_winograd_sweeps);
+
+/* As cpu/rows/rows.h, for one line of each pixel. Both prefetch the elements `ahead` of those that
+ * they touch in the tensors. stage() zeroes the channels that a line lacks; finish() spoils the
+ * sums. */
+typedef struct cvy_edge_kernels {
+    void (*stage)(const cvy_staging *row, int64_t ahead);
+    void (*finish)(const cvy_finishing *row, int64_t ahead);
+} cvy_edge_kernels;
+
+CVY_ISA_DECLARE(cvy_edge_kernels, cvy_winograd_edges);
+
+enum { CVY_DEPTH_STEP = 4 };
+
+/* sums[line][tile] = inputs[piece][line of depth][tile] x weights[piece][depth][line], summed from
+ * zero. Each piece starts a new line of the inputs. */
+typedef struct cvy_product {
+    const float *inputs, *weights;
+    float *sums;
+    int64_t line_stride; /* of the inputs and the sums */
+    int tiles, lines, pieces;
+    int depth; /* a multiple of CVY_DEPTH_STEP */
+    bool add;  /* to what sums holds */
+    /* What to fetch into the cache meanwhile: the first inputs of the next product, and weights. */
+    const float *next_inputs, *next_weights;
+    int next_weight_lines;
+} cvy_product;
+
+typedef struct cvy_product_kernel {
+    int widest; /* the most lines that a product may have */
+    void (*multiply)(const cvy_product *product);
+} cvy_product_kernel;
+
+CVY_ISA_DECLARE(cvy_product_kernel, cvy_winograd_product);
+
+#endif

@@ -1,0 +1,124 @@
+/* Divides the work into tasks, and runs them. */
+#include "cpu/parallel.h"
+#include "cpu/winograd/state.h"
+
+enum { RUNS_PER_WORKER = 4 };
+
+/* Shares are cut from the panels of every phase of D and H. */
+static int64_t count_panels(const cvy_tiling *t)
+{
+    return t->axis[CVY_D].phases * t->axis[CVY_H].phases * cvy_ceil_div(t->out_lines, t->panel);
+}
+
+/* More blocks fetch the weights more often, and more shares repeat the input transform. Both are
+ * weighed, in multiply-adds, against workers that would stand idle. */
+static void count_tasks(const cvy_plan *plan, cvy_winograd *w)
+{
+    const double per_input = 24, per_weight = 8;
+    const cvy_tiling *t = &w->tiling;
+    const int64_t cells = plan->problem.batch * cvy_image_cells(t), panels = count_panels(t);
+    const int64_t fewest = cvy_ceil_div(cells, w->blocking.cells), groups = plan->problem.groups;
+    const double inputs = per_input * (double)(t->positions * t->pieces);
+    const double weights = (double)(t->products * t->out_lines * CVY_LINE) / (double)panels;
+    double best = 0;
+    for (int64_t shares = 1; shares <= cvy_min(panels, plan->workers); shares++) {
+        const int64_t rounds = cvy_ceil_div(groups * fewest * shares, plan->workers);
+        const int64_t blocks = cvy_min(rounds * plan->workers / (groups * shares), cells);
+        const double tiles = (double)(cvy_ceil_div(cells, blocks) * t->cell_tiles);
+        const double share = weights * (double)cvy_ceil_div(panels, shares);
+        const double cost = (double)rounds * (tiles * inputs + (tiles + per_weight) * share);
+        if (shares == 1 || cost < best) {
+            best = cost;
+            w->blocks = blocks;
+            w->shares = shares;
+        }
+    }
+}
+
+/* Blocks take whole rows of tiles, unless that would leave some workers much more than others. */
+static void size_blocks(const cvy_plan *plan, cvy_winograd *w)
+{
+    const int64_t cells = plan->problem.batch * cvy_image_cells(&w->tiling);
+    const int64_t row = w->tiling.row_cells, rows = cells / row;
+    const int64_t most = cvy_ceil_div(rows, w->blocks) * row;
+    const bool even = plan->workers == 1 || rows % w->blocks == 0 || w->blocks >= 8 * plan->workers;
+    w->grain = even && rows >= w->blocks && most <= w->blocking.cells ? row : 1;
+    w->blocking.cells = w->grain > 1 ? most : cvy_ceil_div(cells, w->blocks);
+}
+
+void cvy_winograd_divide(const cvy_plan *plan, cvy_winograd *w)
+{
+    count_tasks(plan, w);
+    size_blocks(plan, w);
+}
+
+/* Where part `index` of `parts` nearly equal ones starts. */
+static int64_t part_start(int64_t total, int64_t parts, int64_t index)
+{
+    return index * (total / parts) + cvy_min(index, total % parts);
+}
+
+static void run_share(const cvy_block *block, int64_t share)
+{
+    const cvy_winograd *w = block->winograd;
+    const cvy_tiling *t = &w->tiling;
+    const int64_t phase_panels = cvy_ceil_div(t->out_lines, t->panel);
+    const int64_t end = part_start(count_panels(t), w->shares, share + 1);
+    for (int64_t panel = part_start(count_panels(t), w->shares, share); panel < end;) {
+        const int phase = (int)(panel / phase_panels);
+        cvy_columns columns = {
+            .phase = {phase / t->axis[CVY_H].phases, phase % t->axis[CVY_H].phases},
+            .first_line = panel % phase_panels * t->panel};
+        columns.lines = cvy_min(cvy_min(w->blocking.lines, (end - panel) * t->panel),
+                                t->out_lines - columns.first_line);
+        cvy_enter(block->args, CVY_MULTIPLYING);
+        cvy_winograd_multiply(block, &columns);
+        cvy_enter(block->args, CVY_FINISHING);
+        cvy_winograd_output(block, &columns);
+        panel += cvy_ceil_div(columns.lines, t->panel);
+    }
+}
+
+typedef struct job {
+    const cvy_plan *plan;
+    const cvy_args *args;
+    int64_t tasks, runs;
+} job;
+
+static void run_task(const job *j, int64_t task, int worker)
+{
+    const cvy_winograd *w = j->plan->state;
+    const int64_t grains = j->plan->problem.batch * cvy_image_cells(&w->tiling) / w->grain;
+    const int64_t index = task / w->shares % w->blocks;
+    cvy_block block = {.problem = &j->plan->problem,
+                       .winograd = w,
+                       .args = j->args,
+                       .group = task / w->shares / w->blocks,
+                       .first_cell = part_start(grains, w->blocks, index) * w->grain,
+                       .inputs = cvy_worker_scratch(j->plan, j->args, worker)};
+    block.cells = part_start(grains, w->blocks, index + 1) * w->grain - block.first_cell;
+    block.sums = block.inputs + w->scratch.inputs;
+    block.staged = block.sums + w->scratch.sums;
+    cvy_enter(j->args, CVY_STAGING);
+    cvy_winograd_input(&block);
+    run_share(&block, task % w->shares);
+}
+
+/* Neighbouring tasks share inputs and fetch each other's lines, so a worker takes a run of them. */
+static void run_tasks(void *argument, int64_t run, int worker)
+{
+    const job *j = argument;
+    const int64_t end = part_start(j->tasks, j->runs, run + 1);
+    for (int64_t task = part_start(j->tasks, j->runs, run); task < end; task++)
+        run_task(j, task, worker);
+}
+
+convoy_status cvy_winograd_run(const cvy_plan *plan, const cvy_args *args, cvy_reason *why)
+{
+    (void)why;
+    const cvy_winograd *w = plan->state;
+    const int64_t tasks = plan->problem.groups * w->blocks * w->shares;
+    job j = {plan, args, tasks, cvy_min(tasks, plan->workers * RUNS_PER_WORKER)};
+    cvy_parallel_for(&plan->device->pool, plan->workers, j.runs, run_tasks, &j);
+    return CONVOY_OK;
+}
