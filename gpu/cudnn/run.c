@@ -1,0 +1,129 @@
+/* One run of a cuDNN plan: conversions, the engine, and the pass after it. */
+#include "gpu/cudnn/run.h"
+
+#include <string.h>
+
+#include "core/element.h"
+
+static bool aligned(const void *address)
+{
+    return (uintptr_t)address % CVY_CUDNN_ALIGNMENT == 0;
+}
+
+/* A copy into a dense tensor. */
+static cvy_pass conversion(convoy_dtype dtype, const void *from, cvy_strides strides,
+                           const cvy_cudnn_tensor *t, void *to)
+{
+    cvy_pass pass = {.dtype = dtype,
+                     .batch = t->outer,
+                     .channels = t->channels,
+                     .x_strides = strides,
+                     .y_strides = t->strides,
+                     .x = from,
+                     .y = to};
+    memcpy(pass.size, t->size, sizeof pass.size);
+    return pass;
+}
+
+/* Gives the engine an input where it lies, or else by way of the copy. */
+static void feed(cvy_cudnn_schedule *s, cvy_cudnn_role role, bool suits, cvy_pass copy)
+{
+    const bool as_is = !copy.x || (suits && aligned(copy.x));
+    s->tensors[role] = as_is ? (void *)copy.x : copy.y;
+    if (!as_is)
+        s->passes[s->count++] = copy;
+}
+
+static void feed_epilogue(const cvy_problem *p, const cvy_cudnn_layer *l, const cvy_args *args,
+                          const cvy_cudnn_workspace *w, cvy_cudnn_schedule *s)
+{
+    char *base = args->workspace;
+    const cvy_cudnn_tensor row = {1, l->y.channels, {1, 1, 1}, {.channel = 1}, 0};
+    feed(s, CVY_CUDNN_SCALE, true,
+         conversion(CONVOY_F32, args->scale, row.strides, &row, base + w->scale));
+    feed(s, CVY_CUDNN_BIAS, true,
+         conversion(CONVOY_F32, args->bias, row.strides, &row, base + w->bias));
+    /* An engine of several kernels may write y before it reads the residual. */
+    feed(s, CVY_CUDNN_RESIDUAL, l->residual_suits && args->residual != args->y,
+         conversion(p->dtype, args->residual, p->residual, &l->y, base + w->residual));
+}
+
+static cvy_pass last_pass(const cvy_problem *p, const cvy_cudnn_layer *l, const cvy_args *args,
+                          const char *output)
+{
+    const int64_t element = cvy_element_bytes(p->dtype);
+    cvy_pass pass = conversion(p->dtype, output + l->crop * element, l->y.strides, &l->y, args->y);
+    memcpy(pass.size, p->out, sizeof pass.size);
+    pass.y_strides = p->y;
+    if (!l->route.fused) {
+        pass.epilogue = p->epilogue;
+        pass.scale = args->scale;
+        pass.bias = args->bias;
+        pass.residual = args->residual;
+        pass.residual_strides = p->residual;
+    }
+    return pass;
+}
+
+void cvy_cudnn_arrange(const cvy_plan *plan, const cvy_args *args, cvy_cudnn_schedule *s)
+{
+    const cvy_problem *p = &plan->problem;
+    const cvy_cudnn_engine *engine = plan->state;
+    const cvy_cudnn_layer *l = &engine->layer;
+    const cvy_cudnn_workspace w = cvy_cudnn_divide_workspace(p, l, engine->workspace_bytes);
+    char *base = args->workspace;
+    *s = (cvy_cudnn_schedule){.workspace = base};
+    feed(s, CVY_CUDNN_X, l->x_suits, conversion(p->dtype, args->x, p->x, &l->x, base + w.x));
+    if (!cvy_is_pooling(p->op))
+        s->tensors[CVY_CUDNN_W] = (void *)args->packed;
+    if (l->route.fused)
+        feed_epilogue(p, l, args, &w, s);
+    s->engine_step = s->count++;
+
+    const bool into_y =
+        l->y_suits && aligned(args->y) && (l->route.fused || args->residual != args->y);
+    s->tensors[CVY_CUDNN_Y] = into_y ? args->y : base + w.y;
+    const cvy_pass pass = last_pass(p, l, args, s->tensors[CVY_CUDNN_Y]);
+    if (!into_y || cvy_has_epilogue(&pass.epilogue))
+        s->passes[s->count++] = pass;
+}
+
+convoy_status cvy_cudnn_step(const cvy_plan *plan, const cvy_cudnn_schedule *s, int step,
+                             void *stream, cvy_reason *why)
+{
+    const cvy_device *device = plan->device;
+    if (step != s->engine_step)
+        return device->ops->apply(device, &s->passes[step], stream, why);
+    cudnnHandle_t handle;
+    cudnnStatus_t status = cvy_cudnn_lock(device->index, stream, &handle);
+    if (!status)
+        status = cvy_cudnn_execute(plan->state, handle, s->tensors, s->workspace);
+    cvy_cudnn_unlock(device->index);
+    return cvy_cudnn_report(status, CONVOY_ERROR_DEVICE, "run", why);
+}
+
+convoy_status cvy_cudnn_run(const cvy_plan *plan, const cvy_args *args, cvy_reason *why)
+{
+    int before;
+    convoy_status status = cvy_cudnn_enter(plan->device->index, &before, why);
+    if (status != CONVOY_OK)
+        return status;
+    cvy_cudnn_schedule schedule;
+    cvy_cudnn_arrange(plan, args, &schedule);
+    for (int step = 0; step < schedule.count && status == CONVOY_OK; step++)
+        status = cvy_cudnn_step(plan, &schedule, step, args->stream, why);
+    cvy_cudnn_leave(plan->device->index, before);
+    return status;
+}
+
+convoy_status cvy_cudnn_pack(const cvy_plan *plan, const void *w, void *packed, void *stream,
+                             cvy_reason *why)
+{
+    const cvy_cudnn_engine *engine = plan->state;
+    const cvy_view given = cvy_view_of(&plan->given, CVY_W_TENSOR);
+    cvy_strides strides = {.image = given.stride[0], .channel = given.stride[1]};
+    for (int i = 2; i < given.dims; i++)
+        strides.axis[CVY_AXES - given.dims + i] = given.stride[i];
+    const cvy_pass pass = conversion(plan->problem.dtype, w, strides, &engine->layer.w, packed);
+    return plan->device->ops->apply(plan->device, &pass, stream, why);
+}
