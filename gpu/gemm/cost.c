@@ -1,0 +1,187 @@
+/* Estimates for the tensor-core products. A team's tile is a chain of steps. The chain bounds the
+ * time where few teams share a multiprocessor, and their total work where many do; the links to the
+ * L2 cache and to memory bound it too. The constants are fitted to sweeps on an H100. */
+#include <math.h>
+
+#include "core/arith.h"
+#include "gpu/gemm/tiling.h"
+
+/* Clocks for a step on one slab: a fixed part, and parts for each piece that a thread copies and
+ * each line that a warp touches. */
+typedef struct step_clocks {
+    double fixed, piece, line;
+} step_clocks;
+
+typedef struct engine_clocks {
+    double launch, block, tile;
+    step_clocks load, store, residual;
+    double columns;  /* to finish a block of them */
+    double operand;  /* to bring a chunk of one column to the tensor cores */
+    double split;    /* more for a chunk of split products */
+    double crowd;    /* the share of a team's chain during which it keeps others waiting */
+    double l2_bytes; /* in a clock */
+} engine_clocks;
+
+static const engine_clocks engines[CVY_ENGINES] = {
+    [CVY_MMA] = {2280,
+                 1070,
+                 90.6,
+                 {89.8, 70.1, 0.377},
+                 {158, 17.9, 0.945},
+                 {489, 30, 0.934},
+                 749,
+                 17.2,
+                 62.7,
+                 0.415,
+                 57.2},
+    [CVY_SMALL] = {1310,
+                   909,
+                   272,
+                   {971, 48.4, 2.7},
+                   {636, 27.3, 2.49},
+                   {1080, 32.6, 1.56},
+                   272,
+                   6.52,
+                   302,
+                   0.281,
+                   45},
+    [CVY_WGMMA] = {846,
+                   2620,
+                   153,
+                   {564, 61, 1.65},
+                   {335, 70.4, 1.34},
+                   {562, 31.5, 1.01},
+                   314,
+                   2.94,
+                   149,
+                   0.387,
+                   39.7},
+    [CVY_MATRIX] = {1180,
+                    3670,
+                    42.1,
+                    {104, 61.9, 1.97},
+                    {397, 9.98, 1.26},
+                    {549, 17.1, 0.709},
+                    304,
+                    2.15,
+                    143,
+                    0.438,
+                    25.1},
+    [CVY_STEM] = {818,
+                  1160,
+                  395,
+                  {414, 38.5, 0.496},
+                  {167, 41.9, 1.06},
+                  {2450, 20.6, 1.01},
+                  485,
+                  3.99,
+                  73.1,
+                  0.273,
+                  14.2},
+};
+
+static const struct {
+    double cluster, rank;   /* clocks to gather a cluster's sums, and more for each of its blocks */
+    double curve;           /* clocks of a block of columns, for an activation that is no clamp */
+    double memory;          /* the share of the nominal bandwidth that a kernel reaches */
+    double partial_sectors; /* how much more a byte of y costs in rows that start anywhere */
+    double cached;          /* the share of the L2 cache that tensors can count on */
+} common = {409, 188, 421, 0.859, 0.478, 0.5};
+
+/* A maximum that rounds off the corner. */
+static double soft_max(double a, double b)
+{
+    return sqrt(sqrt(a * a * a * a + b * b * b * b));
+}
+
+static double step_of(const step_clocks *c, cvy_access a)
+{
+    const double pieces =
+        (double)CVY_TEAM_PIXELS * CVY_CHUNK_BYTES / CVY_TEAM_THREADS / a.piece_bytes;
+    return c->fixed + c->piece * pieces + c->line * a.lines;
+}
+
+/* Of one team's tile. */
+typedef struct tile_cost {
+    double chain, tensor; /* clocks */
+    double bytes;         /* to and from the L2 cache, less the weights */
+    double chunks;
+} tile_cost;
+
+static tile_cost tile_cost_of(const cvy_task *task, const cvy_gpu *gpu, cvy_tile tile)
+{
+    const engine_clocks *c = &engines[tile.engine];
+    const cvy_product *p = &task->product;
+    const cvy_epilogue *epilogue = &task->problem->epilogue;
+    const bool stem = tile.engine == CVY_STEM;
+    const double chunk = (double)CVY_CHUNK_BYTES / p->element_bytes;
+    const double shares = tile.engine == CVY_SMALL ? tile.teams * tile.cluster : 1;
+    const double chunks =
+        stem ? ceil(p->terms.count / 32.0) * 32 / chunk : ceil(p->chunks / shares);
+    const double columns = fmin(tile.columns, p->columns.count), slabs = ceil(columns / chunk);
+
+    const double products = CVY_TEAM_PIXELS * tile.columns * chunk * (task->parts == 2 ? 3 : 1);
+    const double flops = p->element_bytes == sizeof(float) ? gpu->tf32_flops : gpu->f16_flops;
+    const double tensor = 2 * products * gpu->multiprocessors * gpu->hertz / flops;
+    cvy_access x = task->accesses.x;
+    if (stem)
+        x.piece_bytes = p->element_bytes;
+    const double load = step_of(&c->load, x) + tensor + c->operand * tile.columns * task->parts +
+                        (task->parts - 1) * c->split;
+    const double store = step_of(&c->store, task->accesses.y) +
+                         (epilogue->residual ? step_of(&c->residual, task->accesses.residual) : 0);
+    const double finish = c->columns + (epilogue->act > CONVOY_ACT_LEAKY_RELU ? common.curve : 0);
+    const double moved = (stem || x.piece_bytes < CVY_WIDEST_PIECE ? 0 : chunks) +
+                         columns / chunk * (1 + epilogue->residual) / shares;
+    return (tile_cost){
+        .chain =
+            c->tile + chunks * load + slabs * store + ceil(columns / CVY_COLUMN_BLOCK) * finish,
+        .tensor = chunks * tensor,
+        .bytes = moved * CVY_TEAM_PIXELS * CVY_CHUNK_BYTES,
+        .chunks = chunks,
+    };
+}
+
+/* Of the busiest multiprocessor. */
+static double busy_clocks(const cvy_task *task, const cvy_gpu *gpu, const cvy_tiling *t)
+{
+    const cvy_tile tile = t->tile;
+    const engine_clocks *c = &engines[tile.engine];
+    const tile_cost cost = tile_cost_of(task, gpu, tile);
+    const bool small = tile.engine == CVY_SMALL;
+    const bool in_step = tile.engine == CVY_MMA || t->slots < task->product.chunks;
+    /* A cluster needs its multiprocessors in one group, which leaves some over. */
+    const int usable = gpu->multiprocessors - (tile.cluster > 2 ? gpu->multiprocessors / 11 : 0);
+    const double blocks = (double)cvy_ceil_div(t->blocks, usable);
+    const double waves = ceil(blocks / t->blocks_per_sm);
+    const double tiles = small ? tile.teams : (double)cvy_ceil_div(t->pixel_tiles, t->peers);
+    const double rounds = ceil(tiles / tile.teams), turns = in_step ? rounds * tile.teams : tiles;
+
+    const double chain = waves * rounds * cost.chain;
+    const double work = blocks * turns * fmax(c->crowd * cost.chain, cost.tensor);
+    const double weights = cost.chunks * tile.columns * task->parts * CVY_CHUNK_BYTES *
+                           (small     ? tile.teams
+                            : in_step ? rounds
+                                      : 1);
+    const double link = blocks * (tiles * cost.bytes + weights) / c->l2_bytes;
+    const double cluster = tile.cluster > 1 ? common.cluster + common.rank * tile.cluster : 0;
+    return waves * (c->block + cluster) + soft_max(soft_max(chain, work), link);
+}
+
+static double memory_seconds(const cvy_task *task, const cvy_gpu *gpu)
+{
+    const cvy_product *p = &task->product;
+    double bytes = cvy_traffic_bytes(task->problem);
+    if (bytes < common.cached * (double)gpu->l2_bytes)
+        return 0;
+    if (task->accesses.y.rows == CVY_INDEX_ROWS && task->accesses.y.piece_bytes < CVY_WIDEST_PIECE)
+        bytes += common.partial_sectors * p->pixels * p->columns.count * p->element_bytes *
+                 (double)task->problem->groups;
+    return bytes / (common.memory * gpu->memory_bytes_per_second);
+}
+
+double cvy_tiling_seconds(const cvy_task *task, const cvy_gpu *gpu, const cvy_tiling *t)
+{
+    return engines[t->tile.engine].launch / gpu->hertz +
+           soft_max(busy_clocks(task, gpu, t) / gpu->hertz, memory_seconds(task, gpu));
+}

@@ -1,0 +1,132 @@
+/* A convolution as a matrix product, in the form that the tensor-core kernels take:
+ *
+ *     y(pixel, column) = sum over terms of x(pixel, term) * w(term, column)
+ *
+ * A term is an input channel and a tap. A column is an output channel and, in a transposed layer,
+ * a phase. Both are numbers of four digits, and an element's offset is linear in those digits and
+ * in the pixel's coordinates. docs/gpu.md has the reasons. */
+#ifndef CVY_GPU_GEMM_PRODUCT_H
+#define CVY_GPU_GEMM_PRODUCT_H
+
+#include "core/problem.h"
+#include "gpu/divider.h"
+
+enum {
+    CVY_DIGITS = 1 + CVY_AXES,
+    CVY_TEAM_THREADS = 128, /* work on one tile, at their own pace */
+    CVY_TEAM_PIXELS = 64,
+    CVY_CHUNK_BYTES = 128, /* of one pixel's terms or columns: what moves at once */
+    CVY_SLAB_BYTES = 9216, /* a chunk of each of a team's pixels, in padded rows */
+    CVY_COLUMN_BLOCK = 32, /* columns that are finished together */
+    CVY_MOST_SLOTS = 32,   /* chunks of weights in a wgmma block */
+    CVY_STEP_BYTES = 128,  /* of the table of a matrix, for each slab */
+    CVY_MMA_TEAMS = 2,
+    CVY_SMALL_TEAMS = 4,
+    CVY_WGMMA_TEAMS = 4
+};
+
+/* The most that the registers allow, by the bytes of a term's weights in a tile. */
+#define CVY_STEM_TEAMS(column_bytes) ((column_bytes) > CVY_CHUNK_BYTES ? 4 : 5)
+
+/* The padding puts neighbouring rows of a slab in different banks. */
+#define CVY_ROW_PITCH(bytes) ((bytes) / 8 * 9)
+
+/* Bounds are checked on all axes at once. A pixel and a term (or column) each have a word of bit
+ * fields, and the element exists where their sum has all the side's `guards` set. Each word has
+ * CVY_PRESENT, or is 0 for an index past the end. */
+#define CVY_PRESENT (UINT32_C(1) << 30)
+
+/* Pixel q's window starts at start + q * step, in a tensor of `size`. Two fields hold
+ * reach - (positions before the tensor) and reach - 1 + (positions before its end), each clamped
+ * to reach, a power of two; a term adds its position to the first and takes it from the second. */
+typedef struct cvy_bound {
+    int32_t start, step, spacing, size, reach;
+    uint32_t low, high; /* the fields' lowest bits; 0 where no window leaves the tensor */
+} cvy_bound;
+
+/* The terms and x, or the columns and y. Digit 0 runs fastest. */
+typedef struct cvy_side {
+    int32_t count, channel_digit;
+    int32_t one_digit; /* all but digit 0 are always 0 */
+    cvy_divider radix[CVY_DIGITS];
+    uint32_t word[CVY_DIGITS], guards;
+    cvy_bound bound[CVY_AXES];
+} cvy_side;
+
+/* In elements. */
+typedef struct cvy_offsets {
+    int32_t origin, group, image, pixel[CVY_AXES], digit[CVY_DIGITS];
+    int32_t axis[CVY_AXES]; /* for padding other than zeros; 0 on an axis that has none */
+                            /* Where `flat`, pixel q lies at q / run * across + q % run * along. */
+    int32_t flat, along, across;
+    cvy_divider run;
+} cvy_offsets;
+
+typedef struct cvy_product {
+    int32_t element_bytes, pixels;
+    cvy_divider grid[CVY_AXES]; /* the pixels of an image */
+    int32_t one_row;            /* that they form */
+    cvy_side terms, columns;
+    cvy_offsets x, y, residual;
+    convoy_pad_mode pad_mode; /* zeros too where no window leaves x */
+    int32_t channels;         /* outputs of a group */
+    int32_t chunks;           /* of terms */
+    int32_t width;            /* columns of a group in the packed weights */
+} cvy_product;
+
+/* What lies along a row of a slab follows what lies together in the tensor. An index is a term or
+ * a column. */
+typedef enum cvy_rows {
+    CVY_PIXEL_ROWS, /* the indices of one pixel */
+    CVY_INDEX_ROWS, /* the pixels of one index */
+    CVY_PAIR_ROWS   /* the pixels of two columns, alternating */
+} cvy_rows;
+
+/* Thread t of a team gets (t >> piece_shift) * high + (t & mask) * low. */
+typedef struct cvy_deal {
+    int32_t mask, high, low;
+} cvy_deal;
+
+/* How a slab lies in shared memory and moves to or from its tensor. A thread copies the same piece
+ * of every few rows. It works out the place of its piece and of one of those rows, and has the
+ * places of the others from the lanes that share them. */
+typedef struct cvy_slab {
+    cvy_rows rows;
+    int32_t piece_bytes, piece_shift; /* a row has 1 << piece_shift pieces */
+    int32_t lanes;                    /* of a warp that share rows */
+    int32_t pass_bytes;               /* from one of a thread's pieces to the next */
+    cvy_deal pixel, index, address;
+    int32_t pass_items; /* pixels or indices from one of a thread's pieces to the next */
+    /* The offset across pass_items indices, where that is the same everywhere. */
+    int32_t pass_offset;
+} cvy_slab;
+
+/* `peers` blocks share each tile of columns of each group, and deal out the tiles of pixels among
+ * their teams. In cuda.small the teams of a cluster of blocks share one tile's sum instead. */
+typedef struct cvy_product_run {
+    cvy_product product;
+    cvy_slab x_slab, y_slab, residual_slab;
+    cvy_divider shares, cluster, column_tiles, groups;
+    int32_t peers, peer_pixels, depth, slots;
+    convoy_act act;
+    float alpha, floor; /* 0 for relu; minus infinity for no activation */
+    const void *x, *packed, *residual;
+    const float *scale, *bias;
+    void *y;
+} cvy_product_run;
+
+/* Shared memory starts with each team's slabs and its scales and biases; weights follow. */
+#define CVY_TEAM_BYTES(depth, columns) ((depth)*CVY_SLAB_BYTES + (columns)*8)
+
+/* Packed weights are [group][chunk][8 columns][high, low part][16 bytes of the chunk][column][16
+ * bytes]: the innermost two make the matrix that wgmma and ldmatrix read. */
+typedef struct cvy_product_pack {
+    cvy_product product;
+    cvy_problem problem;
+    int64_t words;
+    int32_t parts;
+    const void *w;
+    uint32_t *packed;
+} cvy_product_pack;
+
+#endif

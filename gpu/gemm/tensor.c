@@ -1,0 +1,296 @@
+/* The solvers that take a convolution as a product on the tensor cores: cuda.mma and cuda.small on
+ * sm_80 and later; cuda.gather, cuda.matrix and cuda.stem on Hopper. They share weight formats. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/arith.h"
+#include "gpu/gemm/lower.h"
+#include "gpu/gemm/solvers.h"
+#include "gpu/gemm/tiling.h"
+#include "gpu/launch.h"
+
+enum { PACK_THREADS = 256, MOST_STEM_CHANNELS = 32 };
+enum { CHOICE_TILE, CHOICE_ORDER };
+
+static const char *const engine_names[CVY_ENGINES] = {"mma", "small", "gather", "matrix", "stem"};
+
+typedef struct form {
+    cvy_product_run run;
+    cvy_call call;
+} form;
+
+/* cuda.matrix and cuda.stem need aligned tensors. Others get cuda.gather, which gives the same
+ * bits. */
+typedef struct state {
+    cvy_tile tile;
+    cvy_accesses accesses;
+    form usual, spare;
+    cvy_call pack;
+} state;
+
+static const cvy_tile SPARE_TILE = {CVY_WGMMA, 64, 4, 2, 1};
+
+/* Lays the slabs out for the run's pointers, and tells whether the engine can copy them. */
+static bool lay_out(cvy_engine engine, cvy_accesses accesses, bool residual, cvy_product_run *run)
+{
+    const cvy_product *p = &run->product;
+    cvy_lay_slabs(run, accesses);
+    return engine < CVY_MATRIX ||
+           ((engine == CVY_STEM || cvy_lay_matrix(&p->terms, &p->x, &run->x_slab)) &&
+            cvy_lay_matrix(&p->columns, &p->y, &run->y_slab) &&
+            (!residual || cvy_lay_matrix(&p->columns, &p->residual, &run->residual_slab)));
+}
+
+static uint64_t format_of(const cvy_problem *p, int order)
+{
+    const int64_t words[] = {order, cvy_parts_of(p)};
+    return cvy_weight_format(p, "cuda.product", words, CVY_COUNT(words));
+}
+
+static int64_t packed_bytes(const cvy_problem *p, const cvy_product *product)
+{
+    return p->groups * product->chunks * product->width * CVY_CHUNK_BYTES * cvy_parts_of(p);
+}
+
+static bool accepts(const cvy_problem *p, const cvy_gpu *gpu, cvy_engine engine, cvy_reason *why)
+{
+    if (cvy_is_pooling(p->op))
+        return cvy_decline(why, "op is a pooling");
+    const bool hopper = engine >= CVY_WGMMA;
+    if (hopper ? gpu->capability != 90 : gpu->capability < 80)
+        return cvy_decline(why, "compute capability is %d.%d, needs %s", gpu->capability / 10,
+                           gpu->capability % 10, hopper ? "9.0" : "8.0 or later");
+    if (p->math == CONVOY_MATH_DIRECT)
+        return cvy_decline(why, "math=direct rules out tensor cores");
+    if (engine == CVY_STEM && p->in_channels > MOST_STEM_CHANNELS)
+        return cvy_decline(why, "a group has %" PRId64 " input channels, over %d", p->in_channels,
+                           MOST_STEM_CHANNELS);
+    if (engine == CVY_STEM && p->pad_mode != CONVOY_PAD_ZEROS)
+        return cvy_decline(why, "pad_mode is not zeros");
+    return true;
+}
+
+/* That of the weights that the caller holds, if they are ours. */
+static int order_of(const cvy_request *request)
+{
+    for (int order = 0; request->weight_format && order < CVY_ORDERS; order++)
+        if (format_of(request->problem, order) == request->weight_format)
+            return order;
+    return cvy_best_order(request->problem);
+}
+
+static void offer_tile(const cvy_task *task, int order, int index, double seconds,
+                       cvy_offers *offers)
+{
+    const cvy_problem *p = task->problem;
+    const cvy_tile *tile = cvy_tile_at(index);
+    const bool split = task->parts == 2;
+    cvy_candidate c = {
+        .seconds = seconds,
+        .packed_bytes = (size_t)packed_bytes(p, &task->product),
+        .weight_format = format_of(p, order),
+        .accuracy = {.tf32 = p->dtype == CONVOY_F32 && !split,
+                     .split = split,
+                     .tensor_cores = true},
+        .choice = {[CHOICE_TILE] = index, [CHOICE_ORDER] = order},
+    };
+    snprintf(c.variant, sizeof c.variant, "n%d.t%d.d%d.c%d", tile->columns, tile->teams,
+             tile->depth, tile->cluster);
+    cvy_offer(offers, &c);
+}
+
+static bool list_engine(cvy_engine engine, const cvy_request *request, cvy_offers *offers,
+                        cvy_reason *why)
+{
+    const cvy_problem *p = request->problem;
+    const cvy_gpu *gpu = &request->machine->gpu;
+    if (!accepts(p, gpu, engine, why))
+        return false;
+    const int order = order_of(request);
+    cvy_task task;
+    if (!cvy_task_of(p, order, &task, why))
+        return false;
+    /* A batch may lack the alignment of the one image that chose the variant. */
+    cvy_product_run aligned = {.product = task.product};
+    if (engine >= CVY_MATRIX && !(request->batch_invariant && p->batch > 1) &&
+        !lay_out(engine, task.accesses, p->epilogue.residual, &aligned))
+        return cvy_decline(
+            why, "%s padding, or rows that are neither evenly spaced nor of whole 16 bytes",
+            engine == CVY_STEM ? "y has" : "x or y has");
+
+    const bool only_best = request->breadth == CVY_LIKELY && !request->batch_invariant;
+    int best = -1;
+    double least = INFINITY;
+    const cvy_tile *tile;
+    for (int i = 0; (tile = cvy_tile_at(i)); i++) {
+        cvy_tiling tiling;
+        if (tile->engine != engine || !cvy_tile_task(&task, gpu, *tile, &tiling))
+            continue;
+        const double seconds = cvy_tiling_seconds(&task, gpu, &tiling);
+        if (!only_best)
+            offer_tile(&task, order, i, seconds, offers);
+        if (seconds < least) {
+            best = i;
+            least = seconds;
+        }
+    }
+    if (best < 0)
+        return cvy_decline(why, "no tile of %d terms fits %s", task.product.terms.count, gpu->name);
+    if (only_best)
+        offer_tile(&task, order, best, least, offers);
+    return true;
+}
+
+static convoy_status prepare_form(const cvy_plan *plan, const cvy_task *task, cvy_tile tile,
+                                  form *f, cvy_reason *why)
+{
+    const cvy_problem *p = &plan->problem;
+    cvy_tiling t;
+    if (!cvy_tile_task(task, &plan->machine->gpu, tile, &t))
+        return cvy_fail(why, CONVOY_ERROR_DECLINED, "the tile needs over 2^31 blocks");
+    *f = (form){
+        .run = {.product = task->product,
+                .shares = cvy_divider_of((int64_t)tile.teams * tile.cluster),
+                .cluster = cvy_divider_of(tile.cluster),
+                .column_tiles = cvy_divider_of(t.column_tiles),
+                .groups = cvy_divider_of(p->groups),
+                .peers = t.peers,
+                .peer_pixels = (int32_t)cvy_ceil_div(t.pixel_tiles, t.peers) * CVY_TEAM_PIXELS,
+                .depth = tile.depth,
+                .slots = t.slots,
+                .act = p->epilogue.act,
+                .alpha = p->epilogue.alpha,
+                .floor = p->epilogue.act == CONVOY_ACT_RELU ? 0 : -INFINITY},
+        .call.launch = {.grid = {(uint32_t)t.blocks},
+                        .threads = (uint32_t)t.block.threads,
+                        .shared_bytes = (uint32_t)t.dynamic_bytes,
+                        .cluster = tile.cluster > 1 ? (uint32_t)tile.cluster : 0,
+                        .start_early = true},
+    };
+    const char *math = p->dtype != CONVOY_F32 ? cvy_kernel_type(p->dtype)
+                       : task->parts == 2     ? "split"
+                                              : "tf32";
+    const convoy_status status =
+        cvy_call_find(&f->call, plan->device, t.block.registers, why, "%s.%s.%d",
+                      engine_names[tile.engine], math, tile.columns);
+    if (!plan->device)
+        f->call.kernel.static_shared_bytes = t.block.shared_bytes - t.dynamic_bytes;
+    else if (status == CONVOY_OK && tile.cluster > 1 && !f->call.kernel.can_start_early)
+        return cvy_fail(why, CONVOY_ERROR_DECLINED,
+                        "clusters need a build for sm_90 (see --with-cuda-archs)");
+    return status;
+}
+
+static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
+{
+    cvy_task task;
+    if (!cvy_task_of(&plan->problem, (int)plan->candidate.choice[CHOICE_ORDER], &task, why))
+        return CONVOY_ERROR_DECLINED;
+    const int64_t words = (int64_t)(plan->candidate.packed_bytes / sizeof(uint32_t));
+    state s = {
+        .tile = *cvy_tile_at((int)plan->candidate.choice[CHOICE_TILE]),
+        .accesses = task.accesses,
+        .pack.launch = {.grid = {(uint32_t)cvy_ceil_div(words, PACK_THREADS)},
+                        .threads = PACK_THREADS},
+    };
+    convoy_status status = prepare_form(plan, &task, s.tile, &s.usual, why);
+    if (status == CONVOY_OK && s.tile.engine >= CVY_MATRIX)
+        status = prepare_form(plan, &task, SPARE_TILE, &s.spare, why);
+    if (status == CONVOY_OK)
+        status = cvy_call_find(&s.pack, plan->device, 0, why, "product.pack");
+    if (status != CONVOY_OK)
+        return status;
+    if (!(plan->state = malloc(sizeof s)))
+        return cvy_no_memory(why, "a plan");
+    *(state *)plan->state = s;
+    return CONVOY_OK;
+}
+
+static convoy_status pack(const cvy_plan *plan, const void *w, void *packed, void *stream,
+                          cvy_reason *why)
+{
+    const state *s = plan->state;
+    const cvy_product_pack job = {
+        .product = s->usual.run.product,
+        .problem = plan->problem,
+        .words = (int64_t)(plan->candidate.packed_bytes / sizeof(uint32_t)),
+        .parts = cvy_parts_of(&plan->problem),
+        .w = w,
+        .packed = packed,
+    };
+    return cvy_call_launch(&s->pack, plan->device, &job, stream, why);
+}
+
+static cvy_product_run job_of(const form *f, const cvy_args *args)
+{
+    cvy_product_run job = f->run;
+    job.x = args->x;
+    job.packed = args->packed;
+    job.scale = args->scale;
+    job.bias = args->bias;
+    job.residual = args->residual;
+    job.y = args->y;
+    return job;
+}
+
+static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason *why)
+{
+    const state *s = plan->state;
+    cvy_product_run job = job_of(&s->usual, args);
+    if (lay_out(s->tile.engine, s->accesses, args->residual, &job))
+        return cvy_call_launch(&s->usual.call, plan->device, &job, args->stream, why);
+    job = job_of(&s->spare, args);
+    cvy_lay_slabs(&job, s->accesses);
+    return cvy_call_launch(&s->spare.call, plan->device, &job, args->stream, why);
+}
+
+static void describe(const cvy_plan *plan, cvy_description *description)
+{
+    static const char *const along[] = {"channels", "pixels", "pixels of two phases"};
+    const state *s = plan->state;
+    const cvy_accesses *a = &s->accesses;
+    snprintf(description->tiles, sizeof description->tiles,
+             "%d pixels x %d columns; loads %d bytes of %s, stores %d bytes of %s", CVY_TEAM_PIXELS,
+             s->tile.columns, a->x.piece_bytes, a->x.rows == CVY_PIXEL_ROWS ? "terms" : "pixels",
+             a->y.piece_bytes, along[a->y.rows]);
+    cvy_call_describe(&s->usual.call, description);
+}
+
+static bool list_mma(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
+{
+    return list_engine(CVY_MMA, request, offers, why);
+}
+
+static bool list_small(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
+{
+    return list_engine(CVY_SMALL, request, offers, why);
+}
+
+static bool list_gather(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
+{
+    return list_engine(CVY_WGMMA, request, offers, why);
+}
+
+static bool list_matrix(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
+{
+    return list_engine(CVY_MATRIX, request, offers, why);
+}
+
+static bool list_stem(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
+{
+    return list_engine(CVY_STEM, request, offers, why);
+}
+
+#define SOLVER(solver_name, lister)                                                                \
+    {                                                                                              \
+        .name = (solver_name), .device = CONVOY_DEVICE_CUDA, .list = (lister), .prepare = prepare, \
+        .pack = pack, .run = run, .describe = describe                                             \
+    }
+
+const cvy_solver cvy_cuda_mma = SOLVER("cuda.mma", list_mma);
+const cvy_solver cvy_cuda_small = SOLVER("cuda.small", list_small);
+const cvy_solver cvy_cuda_gather = SOLVER("cuda.gather", list_gather);
+const cvy_solver cvy_cuda_stem = SOLVER("cuda.stem", list_stem);
+const cvy_solver cvy_cuda_matrix = SOLVER("cuda.matrix", list_matrix);

@@ -1,0 +1,14 @@
+/* Keeps the tilings that the solver offers. */
+#ifndef CVY_GPU_HALO_SHORTLIST_H
+#define CVY_GPU_HALO_SHORTLIST_H
+
+#include "core/solver.h"
+#include "gpu/halo/tiling.h"
+
+enum { CVY_HALO_SHORTLIST = 64 };
+
+/* Gives the number of choices, all different. Each breadth includes the narrower ones. */
+int cvy_halo_shortlist(const cvy_halo_layer *layer, const cvy_gpu *gpu, cvy_breadth breadth,
+                       bool invariant, cvy_halo_choice choices[CVY_HALO_SHORTLIST]);
+
+#endif

@@ -1,0 +1,203 @@
+/* cuda.halo: dense convolutions on Hopper's tensor cores. docs/gpu-halo.md describes the design. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/arith.h"
+#include "gpu/halo/cost.h"
+#include "gpu/halo/parameters.h"
+#include "gpu/halo/shortlist.h"
+#include "gpu/launch.h"
+
+enum { HOPPER = 90, CHUNK_BYTES = 16 };
+
+static const char *const math_names[] = {[CVY_HALO_TF32] = "tf32",
+                                         [CVY_HALO_F16] = "f16",
+                                         [CVY_HALO_BF16] = "bf16",
+                                         [CVY_HALO_SCALED] = "scaled",
+                                         [CVY_HALO_SPLIT] = "split"};
+
+/* What a candidate tells prepare(). */
+typedef struct {
+    cvy_halo_choice choice;
+    cvy_halo_form form;
+} note;
+_Static_assert(sizeof(note) <= CVY_CHOICE_WORDS * sizeof(int64_t), "the note fits a candidate");
+
+typedef struct {
+    cvy_halo_parameter parameter;
+    cvy_halo_layer layer;
+    cvy_halo_tiling tiling;
+    cvy_call call;
+} state;
+
+/* Such as 64x200r-hw64-b2-tma-s4-w3: docs/gpu-halo.md has the key. */
+static void name_variant(const note *n, char variant[CVY_VARIANT_SIZE])
+{
+    static const char *const inner_names[] = {"o", "w", "hw"};
+    const cvy_halo_choice *c = &n->choice;
+    snprintf(variant, CVY_VARIANT_SIZE, "%s-%dx%d%c-%s%d-b%d-s%d-%c%d%s", math_names[n->form.math],
+             c->rows, c->positions, c->side_by_side ? 'r' : 'p', inner_names[c->inner],
+             c->slot_bytes, c->bands, c->splits, c->engine ? 'e' : 't', c->stagers,
+             n->form.woven_axis == CVY_HALO_UNWOVEN ? "" : "-woven");
+}
+
+static bool offer_tiling(const cvy_request *request, const cvy_halo_layer *layer,
+                         const cvy_halo_choice *choice, cvy_offers *offers)
+{
+    cvy_halo_tiling tiling;
+    if (!cvy_halo_tile(layer, &request->machine->gpu, choice, &tiling))
+        return false;
+    const note n = {*choice, {layer->math, layer->woven_axis}};
+    cvy_candidate candidate = {
+        .seconds = cvy_halo_seconds(layer, &request->machine->gpu, &tiling),
+        .packed_bytes = cvy_halo_packed_bytes(layer),
+        .weight_format = cvy_halo_format(layer),
+        .accuracy = {.tf32 = layer->math == CVY_HALO_TF32 || layer->math == CVY_HALO_SCALED,
+                     .split = layer->scaled,
+                     .tensor_cores = true},
+    };
+    name_variant(&n, candidate.variant);
+    memcpy(candidate.choice, &n, sizeof n);
+    cvy_offer(offers, &candidate);
+    return true;
+}
+
+/* For batch invariance the list is made for one image, so that it is the same for every batch. */
+static bool offer_layer(const cvy_request *request, cvy_halo_form form, cvy_offers *offers,
+                        cvy_reason *why)
+{
+    cvy_halo_layer layer;
+    if (!cvy_halo_layer_of(request->problem, form, &layer, why))
+        return false;
+    cvy_halo_layer model = layer;
+    if (request->batch_invariant) {
+        cvy_problem image = *request->problem;
+        image.batch = 1;
+        cvy_halo_layer_of(&image, form, &model, why);
+    }
+    cvy_halo_choice choices[CVY_HALO_SHORTLIST];
+    const int count = cvy_halo_shortlist(&model, &request->machine->gpu, request->breadth,
+                                         request->batch_invariant, choices);
+    bool any = false;
+    for (int i = 0; i < count; i++)
+        any |= offer_tiling(request, &layer, &choices[i], offers);
+    return any || cvy_decline(why, "no tiling keeps its positions and offsets within 32 bits");
+}
+
+static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
+{
+    const int capability = request->machine->gpu.capability;
+    if (capability != HOPPER)
+        return cvy_decline(why, "compute capability is %d.%d, needs 9.0", capability / 10,
+                           capability % 10);
+    cvy_halo_form forms[CVY_HALO_MAX_FORMS];
+    const int count = cvy_halo_forms(request->problem, forms);
+    bool any = false;
+    for (int i = 0; i < count; i++)
+        any |= offer_layer(request, forms[i], offers, why);
+    return any;
+}
+
+static convoy_status set_up(const cvy_plan *plan, state *s, cvy_reason *why)
+{
+    note n;
+    memcpy(&n, plan->candidate.choice, sizeof n);
+    if (!cvy_halo_layer_of(&plan->problem, n.form, &s->layer, why) ||
+        !cvy_halo_tile(&s->layer, &plan->machine->gpu, &n.choice, &s->tiling))
+        return cvy_fail(why, CONVOY_ERROR_DECLINED, "%s does not suit this problem",
+                        plan->candidate.variant);
+    cvy_halo_parameter_of(&s->layer, &s->tiling, &s->parameter);
+    s->call.launch = (cvy_launch){
+        .grid = {(uint32_t)s->tiling.blocks},
+        .threads = CVY_HALO_THREADS,
+        .shared_bytes = (uint32_t)s->tiling.shared_bytes,
+        .cluster = n.choice.splits > 1 ? (uint32_t)n.choice.splits : 0,
+        .start_early = true,
+    };
+    return cvy_call_find(&s->call, plan->device, CVY_HALO_REGISTERS, why, "halo.%s",
+                         math_names[s->layer.math]);
+}
+
+static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
+{
+    state *s = aligned_alloc(_Alignof(state), sizeof *s);
+    if (!s)
+        return cvy_no_memory(why, "a plan");
+    const convoy_status status = set_up(plan, s, why);
+    if (status == CONVOY_OK)
+        plan->state = s;
+    else
+        free(s);
+    return status;
+}
+
+static convoy_status launch_packer(const cvy_plan *plan, const char *name, int64_t blocks,
+                                   const cvy_halo_pack_parameter *parameter, void *stream,
+                                   cvy_reason *why)
+{
+    cvy_call call = {.launch = {.grid = {(uint32_t)blocks}, .threads = CVY_HALO_PACK_THREADS}};
+    const convoy_status status = cvy_call_find(&call, plan->device, 0, why, "halo.%s", name);
+    return status == CONVOY_OK ? cvy_call_launch(&call, plan->device, parameter, stream, why)
+                               : status;
+}
+
+static convoy_status pack(const cvy_plan *plan, const void *w, void *packed, void *stream,
+                          cvy_reason *why)
+{
+    const cvy_device *device = plan->device;
+    const cvy_halo_layer *layer = &((const state *)plan->state)->layer;
+    const cvy_halo_pack_parameter parameter = cvy_halo_pack_parameter_of(layer, w, packed);
+    const size_t scale_bytes = cvy_halo_scale_bytes(layer);
+    convoy_status status = CONVOY_OK;
+    if (scale_bytes > 0)
+        status = device->ops->fill(device, packed, 0, scale_bytes, stream, why);
+    if (scale_bytes > 0 && status == CONVOY_OK)
+        status = launch_packer(plan, "scales", (int64_t)parameter.groups * parameter.out_channels,
+                               &parameter, stream, why);
+    if (status != CONVOY_OK)
+        return status;
+    const int64_t chunks =
+        (int64_t)(cvy_halo_packed_bytes(layer) - scale_bytes) / layer->planes / CHUNK_BYTES;
+    char name[CVY_KERNEL_NAME_SIZE];
+    (void)snprintf(name, sizeof name, "pack.%s", math_names[layer->math]);
+    return launch_packer(plan, name, cvy_ceil_div(chunks, CVY_HALO_PACK_THREADS), &parameter,
+                         stream, why);
+}
+
+static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason *why)
+{
+    const state *s = plan->state;
+    cvy_halo_parameter parameter = s->parameter;
+    const convoy_status status =
+        cvy_halo_bind(&s->layer, &s->tiling, plan->device, args, &parameter, why);
+    return status == CONVOY_OK
+               ? cvy_call_launch(&s->call, plan->device, &parameter, args->stream, why)
+               : status;
+}
+
+static void describe(const cvy_plan *plan, cvy_description *description)
+{
+    const state *s = plan->state;
+    const cvy_halo_tiling *t = &s->tiling;
+    snprintf(description->tiles, sizeof description->tiles,
+             "%d tiles of %d channels by %d positions, each summed by %d block%s over %d stages; "
+             "x comes by %s into a ring of %d, and weights %s",
+             t->items / t->choice.splits, t->tile_rows, t->tile_positions, t->choice.splits,
+             t->choice.splits > 1 ? "s" : "", t->stages,
+             t->choice.engine ? "the copy engine" : "threads", t->pixel_ring,
+             t->weights_stay ? "stay in shared memory" : "stream past");
+    cvy_call_describe(&s->call, description);
+}
+
+static const cvy_solver halo = {
+    .name = "cuda.halo",
+    .device = CONVOY_DEVICE_CUDA,
+    .list = list,
+    .prepare = prepare,
+    .pack = pack,
+    .run = run,
+    .describe = describe,
+};
+
+const cvy_solver *const cvy_gpu_halo_solvers[] = {&halo, NULL};

@@ -1,0 +1,309 @@
+/* The two consumer warpgroups: they multiply stages by pieces and park the sums. */
+#ifndef CVY_GPU_KERNELS_HALO_MULTIPLY_CUH
+#define CVY_GPU_KERNELS_HALO_MULTIPLY_CUH
+
+#include "gpu/kernels/halo/block.cuh"
+#include "gpu/kernels/halo/split.cuh"
+#include "gpu/kernels/halo/wgmma.cuh"
+
+namespace halo
+{
+
+/* The scale and bias of up to 32 * COUNT rows, spread over a warp's lanes. They are loaded before
+ * the sum starts and first used after it. Of the splits of a sum, the first gets the bias. */
+template <typename A, int COUNT> struct row_factors {
+    float scale[COUNT], bias[COUNT], unscale[COUNT];
+
+    int of_rows = -1;
+
+    /* A block often gets the same rows again. */
+    CVY_DEVICE void load(const parameter &p, const item &it, int first_row)
+    {
+        const int rows = it.group * p.rows.count + it.first_row;
+        if (rows == of_rows)
+            return;
+        of_rows = rows;
+        CVY_UNROLL
+        for (int i = 0; i < COUNT; i++) {
+            const row_place row(p.rows, p.axis[CVY_H].up, p.axis[CVY_W].up,
+                                it.first_row + first_row + i * WARP + lane());
+            const int channel = it.group * p.out_channels + min(row.channel, p.out_channels - 1);
+            scale[i] = p.scale ? __ldg(p.scale + channel) : 1;
+            bias[i] = p.bias && it.split == 0 ? __ldg(p.bias + channel) : 0;
+            unscale[i] = A::SCALED ? __ldg(p.row_scale + channel) : 1;
+        }
+    }
+
+    /* Of row `first + offset`, where `first` is a constant and a multiple of 8 above `offset`. */
+    CVY_DEVICE float2 of(int first, int offset) const
+    {
+        const int i = first / WARP, holder = first % WARP + offset;
+        return {__shfl_sync(~0u, scale[i] * unscale[i], holder), __shfl_sync(~0u, bias[i], holder)};
+    }
+};
+
+CVY_DEVICE float apply(float sum, float2 factors)
+{
+    return fmaf(sum, factors.x, factors.y);
+}
+
+template <typename A, int ROWS, int POSITIONS> struct consumer {
+    using operand = typename A::operand;
+    static constexpr int SUMS = ROWS * POSITIONS / WARPGROUP;
+    static constexpr bool WEIGHTS_ARE_M = ROWS == 64;
+    /* Positions of one instruction. */
+    static constexpr int WIDTH = !WEIGHTS_ARE_M                 ? 64
+                                 : POSITIONS <= CVY_HALO_WIDEST ? POSITIONS
+                                                                : POSITIONS / 2;
+    static_assert(POSITIONS % WIDTH == 0 && SUMS * A::PLANES <= 128, "the sums fit the registers");
+
+    using factors = row_factors<A, WEIGHTS_ARE_M ? 1 : (ROWS + WARP - 1) / WARP>;
+
+    const parameter &p;
+    int first_row, first_position; /* in the tile */
+    cvy_ring pixel_ring, weight_ring;
+    float sum[SUMS];
+
+    CVY_DEVICE consumer(const parameter &parameters, int index)
+        : p(parameters), first_row(p.side_by_side ? index * ROWS : 0),
+          first_position(p.side_by_side ? 0 : index * POSITIONS)
+    {
+    }
+
+    CVY_DEVICE cvy_matrix await_stage() const
+    {
+        cvy_barrier_wait(address_of(control().pixels_full[pixel_ring.index]), pixel_ring.parity);
+        return cvy_swizzled_matrix(cvy_shared_address(shared) + p.pixels_at +
+                                       pixel_ring.index * p.stage_bytes +
+                                       first_position * p.slot_bytes,
+                                   p.slot_bytes);
+    }
+
+    /* Also gives the barrier at which to release the piece. */
+    CVY_DEVICE cvy_matrix await_piece(uint32_t &empty)
+    {
+        const int index = weight_ring.index;
+        cvy_barrier_wait(address_of(control().weights_full[index]),
+                         p.weights_stay ? 0 : weight_ring.parity);
+        weight_ring.advance(p.weight_ring);
+        empty = address_of(control().weights_empty[index]);
+        return cvy_tiled_matrix(cvy_shared_address(shared) + p.weights_at + index * p.piece_bytes +
+                                first_row * CVY_HALO_STEP_BYTES);
+    }
+
+    CVY_DEVICE static void release(uint32_t barrier)
+    {
+        cvy_barrier_arrive(barrier, (lane() < ARRIVING_LANES) & (barrier != 0));
+    }
+
+    CVY_DEVICE void step(float *d, cvy_matrix weights, cvy_matrix pixels, int accumulate) const
+    {
+        cvy_wgmma_fence();
+        CVY_UNROLL
+        for (int first = 0; first < POSITIONS; first += WIDTH) {
+            const cvy_matrix these = pixels + first * (p.slot_bytes >> 4);
+            float *sums = d + first * ROWS / WARPGROUP;
+            if constexpr (WEIGHTS_ARE_M)
+                cvy_wgmma<operand, WIDTH>(sums, weights, these, accumulate);
+            else
+                cvy_wgmma<operand, ROWS>(sums, these, weights, accumulate);
+        }
+        cvy_wgmma_commit();
+    }
+
+    /* Steps [first, end) of a stage, where `weights` holds step `first`. */
+    CVY_DEVICE void steps(float *d, cvy_matrix weights, cvy_matrix pixels, int first, int end) const
+    {
+        CVY_NO_UNROLL
+        for (int s = first; s < end; s++, weights = next(weights))
+            step(d, weights, pixels + p.step_offset[s], 1);
+    }
+
+    CVY_DEVICE cvy_matrix next(cvy_matrix weights) const
+    {
+        return weights + p.tile_rows * (CVY_HALO_STEP_BYTES / 16);
+    }
+
+    CVY_DEVICE int stage_exponent() const
+    {
+        return cvy_uniform(control().stage_exponent[pixel_ring.index]);
+    }
+
+    /* Adds the stages from s on, and gives the first that it left: scaled stages must all have the
+     * exponent of the first. A piece and its stage are released as soon as a step of the next piece
+     * is queued. */
+    CVY_DEVICE int add_stages(const item &it, int s, int &exponent)
+    {
+        uint32_t held_piece = 0, held_stage = 0;
+        bool accumulate = s > it.first_stage;
+        CVY_NO_UNROLL
+        for (; s < it.end_stage; s++) {
+            const int count = stage(p, s).steps;
+            const cvy_matrix pixels = await_stage();
+            if constexpr (A::SCALED) {
+                const int next = stage_exponent();
+                if (held_stage && next != exponent)
+                    break;
+                exponent = next;
+            }
+            CVY_NO_UNROLL
+            for (int first = 0, end; first < count; first = end) {
+                end = min((int)p.piece_end[first], count);
+                uint32_t piece;
+                const cvy_matrix weights = await_piece(piece);
+                step(sum, weights, pixels + p.step_offset[first], accumulate);
+                cvy_wgmma_wait<1>();
+                release(held_piece);
+                release(held_stage);
+                steps(sum, next(weights), pixels, first + 1, end);
+                held_piece = piece;
+                held_stage = 0;
+                accumulate = true;
+            }
+            held_stage = address_of(control().pixels_empty[pixel_ring.index]);
+            pixel_ring.advance(p.pixel_ring);
+        }
+        cvy_wgmma_wait<0>();
+        cvy_pin(sum);
+        release(held_piece);
+        release(held_stage);
+        return s;
+    }
+
+    /* Where the exponent changes, the sums follow. It falls only while all of them are zero. */
+    CVY_DEVICE void sum_plain(const item &it)
+    {
+        int s = it.first_stage, exponent = 0;
+        do {
+            s = add_stages(it, s, exponent);
+            if constexpr (A::SCALED) {
+                float factor = product_scale(exponent);
+                if (s < it.end_stage)
+                    factor =
+                        power_of_two(-min(max(stage_exponent() - exponent, 0), EXPONENT_BIAS - 1));
+                CVY_UNROLL
+                for (int i = 0; i < SUMS; i++)
+                    sum[i] *= factor;
+                cvy_pin(sum);
+            }
+        } while (A::SCALED && s < it.end_stage);
+    }
+
+    /* Tensor cores truncate their running sum. So the small cross terms go first, and each piece
+     * starts from zero and ends in an ordinary addition. */
+    CVY_DEVICE void split_piece(float (&part)[SUMS], cvy_matrix pixels, int first, int end)
+    {
+        constexpr uint32_t TO_LOW_PIXELS = CVY_HALO_STEP_BYTES / 16;
+        uint32_t low_piece, high_piece;
+        const cvy_matrix low = await_piece(low_piece);
+        step(part, low, pixels + p.step_offset[first], 0);
+        steps(part, next(low), pixels, first + 1, end);
+        const cvy_matrix high = await_piece(high_piece);
+        steps(part, high, pixels + TO_LOW_PIXELS, first, end);
+        cvy_wgmma_wait<0>();
+        cvy_pin(part);
+        release(low_piece);
+        CVY_UNROLL
+        for (int i = 0; i < SUMS; i++)
+            part[i] *= 1 / LOW_GAIN;
+        cvy_pin(part);
+        steps(part, high, pixels, first, end);
+        cvy_wgmma_wait<0>();
+        cvy_pin(part);
+        release(high_piece);
+    }
+
+    CVY_DEVICE void sum_split(const item &it)
+    {
+        CVY_UNROLL
+        for (int i = 0; i < SUMS; i++)
+            sum[i] = 0;
+        CVY_NO_UNROLL
+        for (int s = it.first_stage; s < it.end_stage; s++) {
+            const int count = stage(p, s).steps;
+            const cvy_matrix pixels = await_stage();
+            const float scale = product_scale(stage_exponent());
+            CVY_NO_UNROLL
+            for (int first = 0, end; first < count; first = end) {
+                end = min((int)p.piece_end[first], count);
+                float part[SUMS];
+                split_piece(part, pixels, first, end);
+                if (end == count)
+                    warp_arrive(control().pixels_empty[pixel_ring.index]);
+                CVY_UNROLL
+                for (int i = 0; i < SUMS; i++)
+                    sum[i] = fmaf(part[i], scale, sum[i]);
+            }
+            pixel_ring.advance(p.pixel_ring);
+        }
+    }
+
+    /* The park is [position][row]. Of each 8 columns of a wgmma's result, a thread holds two
+     * neighbours in line m and the same two in line m + 8. */
+    CVY_DEVICE void park(const factors &f) const
+    {
+        const int pitch = p.tile_rows + CVY_HALO_PARK_PADDING;
+        const int m = threadIdx.x % WARPGROUP / WARP * 16 + lane() / 4, n = lane() % 4 * 2;
+        float *to = shared_at<float>(p.park_at) + first_position * pitch + first_row;
+        if constexpr (WEIGHTS_ARE_M) {
+            const float2 upper = f.of(0, lane() / 4), lower = f.of(8, lane() / 4);
+            to += n * pitch + m;
+            CVY_UNROLL
+            for (int i = 0; i < SUMS; i += 4, to += 8 * pitch) {
+                to[0] = apply(sum[i], upper), to[pitch] = apply(sum[i + 1], upper);
+                to[8] = apply(sum[i + 2], lower), to[pitch + 8] = apply(sum[i + 3], lower);
+            }
+        } else {
+            to += m * pitch + n;
+            CVY_UNROLL
+            for (int row = 0; row < ROWS; row += 8) {
+                const float2 left = f.of(row, n), right = f.of(row, n + 1);
+                CVY_UNROLL
+                for (int line = 0; line < POSITIONS / WARP; line++) {
+                    const int i = line / 2 * (ROWS / 2) + row / 2 + line % 2 * 2;
+                    *(float2 *)(to + (line / 2 * WIDTH + line % 2 * 8) * pitch +
+                                row) = {apply(sum[i], left), apply(sum[i + 1], right)};
+                }
+            }
+        }
+    }
+
+    /* Leaves the block's last tile in the park without announcing it. */
+    CVY_DEVICE void run()
+    {
+        int parity = 1;
+        factors f;
+        for (int n = blockIdx.x; n < p.items; n += gridDim.x, parity ^= 1) {
+            const item it(p, n);
+            f.load(p, it, first_row + WEIGHTS_ARE_M * (threadIdx.x % WARPGROUP / WARP * 16));
+            if constexpr (A::SPLIT)
+                sum_split(it);
+            else
+                sum_plain(it);
+
+            if (p.park_overlays_rings)
+                cvy_sync_threads(AMONG_CONSUMERS, CONSUMER_THREADS);
+            cvy_barrier_wait(address_of(control().park_empty), parity);
+            park(f);
+            if (!is_last_item(p, n))
+                warp_arrive(control().park_full);
+        }
+    }
+};
+
+template <typename A> CVY_DEVICE void multiply(const parameter &p, int index)
+{
+#define CVY_HALO_CASE(rows, positions)                                                             \
+    if (p.shape == CVY_HALO_SHAPE_ID(rows, positions))                                             \
+        return consumer<A, rows, positions>(p, index).run();
+
+    CVY_HALO_SMALL_SHAPES(CVY_HALO_CASE)
+    if constexpr (!A::SPLIT) {
+        CVY_HALO_LARGE_SHAPES(CVY_HALO_CASE)
+    }
+#undef CVY_HALO_CASE
+}
+
+} // namespace halo
+
+#endif

@@ -1,0 +1,342 @@
+/* The warps that stage pixels. Padding, stride phases, bands, outer taps and layout all end in one
+ * table: where each slot comes from in x, and where it goes in a stage. Slots are numbered
+ * [H phase][position][W phase], which keeps neighbours in memory together. */
+#ifndef CVY_GPU_KERNELS_HALO_STAGE_CUH
+#define CVY_GPU_KERNELS_HALO_STAGE_CUH
+
+#include "gpu/kernels/halo/block.cuh"
+#include "gpu/kernels/halo/split.cuh"
+
+namespace halo
+{
+
+constexpr int CHUNK_BYTES = 16;
+
+/* Padding is read from here with a stride of 0, so that no load needs a predicate. */
+static __device__ uint4 zeros[2];
+
+struct crew {
+    int thread, threads;
+
+    CVY_DEVICE void sync() const { cvy_sync_threads(AMONG_STAGERS, threads); }
+};
+
+/* A slot's first chunk in a stage, in chunks. XOR with a chunk's number gives the others. */
+CVY_DEVICE uint32_t target_of(const parameter &p, int phase, int at)
+{
+    const uint32_t chunk = (phase * p.phase_bytes + at * p.slot_bytes) >> 4;
+    return chunk ^ (chunk >> 3 & (p.slot_bytes >> 4) - 1);
+}
+
+/* A tile's overhang may pass a reflected padding; the result then stays outside the axis. */
+CVY_DEVICE int padded_source(int i, int size, convoy_pad_mode mode)
+{
+    if (mode == CONVOY_PAD_REFLECT)
+        return i < 0 ? -i : i < size ? i : 2 * (size - 1) - i;
+    if (mode == CONVOY_PAD_REPLICATE)
+        return min(max(i, 0), size - 1);
+    i %= size;
+    return i < 0 ? i + size : i;
+}
+
+/* Half of the 16-bit pairs store their second pixel first, which costs nothing and spreads a
+ * warp's stores over all banks. */
+template <typename T> CVY_DEVICE bool swaps_targets(int entry)
+{
+    return sizeof(T) == 2 && (entry >> 2 & 1);
+}
+
+/* A pair is two W phases, or without those two positions. */
+template <typename T>
+CVY_DEVICE void fill_table(const parameter &p, const crew &c, const item &it, int outer_tap)
+{
+    const tap_shift shift(p, outer_tap);
+    const int pairs = p.loader == CVY_HALO_PAIRS;
+    CVY_NO_UNROLL
+    for (int first = 0; first < p.entries; first += c.threads) {
+        const int entry = first + c.thread;
+        int n = entry << pairs;
+        const int phase_w = cvy_take(n, p.axis[CVY_W].phases);
+        const int i = cvy_take(n, p.span), phase = n * p.axis[CVY_W].phases.value + phase_w;
+        const int strided = p.axis[CVY_W].phases.value > 1;
+        uint32_t targets = target_of(p, phase, i);
+        if (pairs) {
+            targets |= target_of(p, phase + strided, i + !strided) << 16;
+            targets = __funnelshift_l(targets, targets, swaps_targets<T>(entry) * 16);
+        }
+        const position where(p, it, i);
+        int at[CVY_AXES] = {0, n, phase_w};
+        CVY_UNROLL
+        for (int a = 0; a < CVY_AXES; a++)
+            at[a] += where.at[a] * p.axis[a].stride + shift.along[a] - p.axis[a].pad;
+        if (p.pad_mode != CONVOY_PAD_ZEROS) {
+            CVY_UNROLL
+            for (int a = 0; a < CVY_AXES; a++)
+                at[a] = padded_source(at[a], p.axis[a].in, p.pad_mode);
+        }
+        bool inside = where.exists;
+        CVY_UNROLL
+        for (int a = 0; a < CVY_AXES; a++)
+            inside &= (unsigned)at[a] < (unsigned)p.axis[a].in;
+        if (entry < p.entries)
+            shared_at<cvy_halo_entry>(p.table_at)[entry] = {
+                inside ? pixel_offset(p.x_strides, where.image, at) : -1, targets};
+    }
+}
+
+CVY_DEVICE cvy_halo_entry read_entry(const parameter &p, int index)
+{
+    cvy_halo_entry entry;
+    asm volatile("ld.volatile.shared.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(entry.source), "=r"(entry.targets)
+                 : "r"(cvy_shared_address(shared_at<cvy_halo_entry>(p.table_at) + index)));
+    return entry;
+}
+
+template <int BYTES> CVY_DEVICE void load_input(uint32_t *v, const void *from)
+{
+    if constexpr (BYTES == 2)
+        asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(v[0]) : "l"(from));
+    else if constexpr (BYTES == 4)
+        asm volatile("ld.global.nc.u32 %0, [%1];" : "=r"(v[0]) : "l"(from));
+    else if constexpr (BYTES == 8)
+        asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(v[0]), "=r"(v[1]) : "l"(from));
+    else
+        asm volatile("ld.global.nc.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
+                     : "l"(from));
+}
+
+CVY_DEVICE void store_chunk(uint32_t stage_address, uint32_t chunk, const uint32_t *v, bool enabled)
+{
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %5, 0;"
+        "@p st.shared.v4.b32 [%0], {%1, %2, %3, %4};}" ::"r"(stage_address + chunk * CHUNK_BYTES),
+        "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]), "r"((int)enabled));
+}
+
+/* Brings one stage from x. A thread keeps one part of the channels, and walks over the table. */
+template <typename A, cvy_halo_loader LOADER, bool RAGGED = false> struct loader {
+    using T = typename A::element;
+    static constexpr bool VECTORS = LOADER == CVY_HALO_VECTORS, PAIRS = LOADER == CVY_HALO_PAIRS;
+    static constexpr int WORDS = VECTORS && !A::SCALED ? 4 : PAIRS ? 4 * sizeof(T) : 8;
+    static constexpr int PART_CHANNELS = VECTORS ? 4 * WORDS / sizeof(T) : 8;
+    static constexpr int BATCH_WORDS = 16, PASSES = BATCH_WORDS / WORDS;
+    static constexpr int BATCHES = CVY_HALO_LOAD_WORDS / BATCH_WORDS - RAGGED;
+
+    const parameter &p;
+    const T *x;   /* at the part's first channel */
+    int channels; /* from there to the end of the group */
+    cvy_ring ring;
+    uint32_t stage_address;
+    int part, first_entry;
+    float scale;
+    uint32_t largest = 0;
+
+    CVY_DEVICE loader(const parameter &parameters, const crew &c, const T *from, int channels_left,
+                      const cvy_ring &place, float factor)
+        : p(parameters), ring(place),
+          stage_address(cvy_shared_address(shared) + p.pixels_at + ring.index * p.stage_bytes),
+          scale(factor)
+    {
+        part = first_entry = c.thread;
+        if (p.lanes_along_channels)
+            part = cvy_take(first_entry, p.parts);
+        else
+            first_entry = cvy_take(part, p.entries_per_pass);
+        x = stepped(from, p.x_strides.channel, part * PART_CHANNELS);
+        channels = channels_left - part * PART_CHANNELS;
+    }
+
+    CVY_DEVICE void load(uint32_t (&v)[WORDS], int offset) const
+    {
+        const T *from = offset < 0 ? (const T *)zeros : stepped(x, offset, 1);
+        if constexpr (VECTORS) {
+            load_input<CHUNK_BYTES>(v, from);
+            if constexpr (WORDS == 8)
+                load_input<CHUNK_BYTES>(v + 4, (channels > 4 ? from : (const T *)zeros) + 4);
+        } else {
+            const int stride = offset < 0 ? 0 : p.x_strides.channel;
+            CVY_UNROLL
+            for (int i = 0; i < PART_CHANNELS; i++) {
+                uint32_t *to = v + i * (WORDS / PART_CHANNELS);
+                *to = 0;
+                if (!RAGGED || i < channels)
+                    load_input<sizeof(T) << PAIRS>(to, stepped(from, stride, i));
+            }
+        }
+    }
+
+    /* Stores the low or the high halves of eight words, as the selector says. */
+    CVY_DEVICE void store_halves(const uint32_t (&v)[WORDS], uint32_t selector, uint32_t chunk,
+                                 bool enabled) const
+    {
+        uint32_t halves[4];
+        CVY_UNROLL
+        for (int i = 0; i < WORDS / 2; i++)
+            halves[i] = __byte_perm(v[2 * i], v[2 * i + 1], selector);
+        store_chunk(stage_address, chunk, halves, enabled);
+    }
+
+    /* Split, a step is two chunks of high parts and then two of low parts. */
+    CVY_DEVICE void store_scaled(const uint32_t (&v)[8], uint32_t slot, bool enabled)
+    {
+        uint32_t high[4], low[4];
+        CVY_UNROLL
+        for (int i = 0; i < 8; i += 2) {
+            largest = max(largest, max(magnitude_key(v[i]), magnitude_key(v[i + 1])));
+            split_pair(__uint_as_float(v[i]), __uint_as_float(v[i + 1]), scale, high[i / 2],
+                       low[i / 2]);
+        }
+        const uint32_t chunk = slot ^ (A::SPLIT ? part + (part & ~1) : part);
+        store_chunk(stage_address, chunk, high, enabled);
+        if constexpr (A::SPLIT)
+            store_chunk(stage_address, chunk ^ 2, low, enabled);
+    }
+
+    /* One slot's part, where a word is an f32 or two 16-bit channels. */
+    template <int COUNT>
+    CVY_DEVICE void store_words(uint32_t (&v)[COUNT], uint32_t slot, bool enabled)
+    {
+        if constexpr (A::SCALED) {
+            store_scaled(v, slot, enabled);
+        } else {
+            if constexpr (A::TF32) {
+                CVY_UNROLL
+                for (uint32_t &word : v)
+                    word = cvy_round_to_tf32(word);
+            }
+            CVY_UNROLL
+            for (int i = 0; i < COUNT / 4; i++)
+                store_chunk(stage_address, slot ^ part * (COUNT / 4) ^ i, v + 4 * i, enabled);
+        }
+    }
+
+    CVY_DEVICE void store(uint32_t (&v)[WORDS], int entry, uint32_t targets)
+    {
+        constexpr uint32_t LOW_HALVES = 0x5410, HIGH_HALVES = 0x7632;
+        const bool enabled = entry < p.entries;
+        if constexpr (PAIRS && sizeof(T) == 4) {
+            CVY_UNROLL
+            for (int second = 0; second < 2; second++) {
+                uint32_t pixel[PART_CHANNELS];
+                CVY_UNROLL
+                for (int i = 0; i < PART_CHANNELS; i++)
+                    pixel[i] = v[2 * i + second];
+                store_words(pixel, targets >> 16 * second & 0xffff, enabled);
+            }
+        } else if constexpr (PAIRS) {
+            const uint32_t first = swaps_targets<T>(entry) ? HIGH_HALVES : LOW_HALVES;
+            store_halves(v, first, (targets & 0xffff) ^ part, enabled);
+            store_halves(v, first ^ LOW_HALVES ^ HIGH_HALVES, targets >> 16 ^ part, enabled);
+        } else if constexpr (sizeof(T) == 2 && !VECTORS) {
+            store_halves(v, LOW_HALVES, targets ^ part, enabled);
+        } else {
+            store_words(v, targets, enabled);
+        }
+    }
+
+    /* Puts up to BATCHES batches in flight before it stores any, and before it waits for the stage
+     * to empty. Nesting them keeps ptxas from holding registers for the batches that are skipped.
+     */
+    template <int BATCH> CVY_DEVICE void bring(const cvy_halo_entry *entries, int done)
+    {
+        const int per_pass = p.entries_per_pass.value, first = done + BATCH * PASSES * per_pass;
+        uint32_t v[PASSES][WORDS];
+        CVY_UNROLL
+        for (int j = 0; j < PASSES; j++)
+            load(v[j], channels > 0 ? entries[j].source : -1);
+
+        if (BATCH + 1 < BATCHES && first + PASSES * per_pass < p.entries) {
+            if constexpr (BATCH + 1 < BATCHES)
+                bring<BATCH + 1>(entries + PASSES, done);
+        } else if (done == 0) {
+            cvy_barrier_wait(address_of(control().pixels_empty[ring.index]), ring.parity ^ 1);
+        }
+        int entry = first + first_entry;
+        asm volatile("" : "+r"(entry)); /* recomputed, not kept */
+        CVY_UNROLL
+        for (int j = 0; j < PASSES; j++)
+            store(v[j], entry + j * per_pass, entries[j].targets);
+    }
+
+    /* Gives the largest magnitude_key() that this thread saw. Shared memory answers slowly while
+     * wgmma runs, so a round asks it for all its entries at once. */
+    CVY_DEVICE uint32_t run()
+    {
+        const int per_pass = p.entries_per_pass.value;
+        CVY_NO_UNROLL
+        for (int done = 0; done < p.entries; done += BATCHES * PASSES * per_pass) {
+            cvy_halo_entry entries[BATCHES * PASSES];
+            CVY_UNROLL
+            for (int j = 0; j < BATCHES * PASSES; j++)
+                entries[j] = read_entry(p, min(done + j * per_pass + first_entry, p.entries - 1));
+            bring<0>(entries, done);
+        }
+        return largest;
+    }
+};
+
+template <typename A>
+CVY_DEVICE uint32_t load_stage(const parameter &p, const crew &c, const item &it, const stage &st,
+                               const cvy_ring &ring, float scale)
+{
+    using T = typename A::element;
+    const int channel = st.first_channel_step * A::STEP_CHANNELS, left = p.in_channels - channel;
+    const T *x = (const T *)p.x + it.image * p.x_strides.image +
+                 (int64_t)(it.group * p.in_channels + channel) * p.x_strides.channel;
+
+    if (p.loader == CVY_HALO_VECTORS)
+        return loader<A, CVY_HALO_VECTORS>(p, c, x, left, ring, scale).run();
+    if (p.loader == CVY_HALO_PAIRS)
+        return loader<A, CVY_HALO_PAIRS>(p, c, x, left, ring, scale).run();
+    if (left % 8 != 0 && left < p.stage_channel_steps * A::STEP_CHANNELS)
+        return loader<A, CVY_HALO_ELEMENTS, true>(p, c, x, left, ring, scale).run();
+    return loader<A, CVY_HALO_ELEMENTS>(p, c, x, left, ring, scale).run();
+}
+
+/* The largest of all stagers' values. Successive calls take turns with two buffers. */
+CVY_DEVICE uint32_t largest_of_crew(const parameter &p, const crew &c, uint32_t largest, int turn)
+{
+    uint32_t *of_warps = control().largest[turn];
+    largest = __reduce_max_sync(~0u, largest);
+    if (lane() == 0)
+        of_warps[c.thread / WARP] = largest;
+    c.sync();
+    return __reduce_max_sync(~0u, of_warps[min(lane(), p.stagers - 1)]);
+}
+
+template <typename A> CVY_DEVICE void stage_pixels(const parameter &p)
+{
+    const crew c = {(int)threadIdx.x - CONSUMER_THREADS, p.stagers * WARP};
+    cvy_ring ring;
+    tile_scale scale;
+    int turn = 0;
+
+    for (int n = blockIdx.x; n < p.items; n += gridDim.x) {
+        const item it(p, n);
+        scale = p.invariant ? tile_scale{} : tile_scale{scale.exponent};
+        for (int s = it.first_stage; s < it.end_stage; s++) {
+            const stage st(p, s);
+            if (s == it.first_stage || st.first_channel_step == 0) {
+                c.sync();
+                fill_table<typename A::element>(p, c, it, st.outer_tap);
+                c.sync();
+                cvy_await_previous();
+            }
+            uint32_t largest;
+            do {
+                largest = load_stage<A>(p, c, it, st, ring, operand_scale(scale.exponent));
+            } while (A::SCALED && !scale.holds(largest_of_crew(p, c, largest, turn ^= 1)));
+            if (A::SCALED && c.thread == 0)
+                control().stage_exponent[ring.index] = scale.exponent;
+            cvy_async_fence();
+            warp_arrive(control().pixels_full[ring.index]);
+            ring.advance(p.pixel_ring);
+        }
+    }
+}
+
+} // namespace halo
+
+#endif

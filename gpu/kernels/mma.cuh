@@ -1,0 +1,25 @@
+/* mma.sync, for sm_80 and later. */
+#ifndef CVY_GPU_KERNELS_MMA_CUH
+#define CVY_GPU_KERNELS_MMA_CUH
+
+#include "gpu/kernels/element.cuh"
+
+/* d[4] += a * b, for 16 rows, 8 columns and 32 bytes of terms. float means TF32. */
+template <typename T>
+CVY_DEVICE void cvy_mma(float *d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
+
+#define CVY_DEFINE_MMA(T, shape, type)                                                             \
+    template <>                                                                                    \
+    CVY_DEVICE void cvy_mma<T>(float *d, const uint32_t(&a)[4], uint32_t b0, uint32_t b1)          \
+    {                                                                                              \
+        asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3},"       \
+            "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                        \
+            : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                       \
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                       \
+    }
+
+CVY_DEFINE_MMA(float, "m16n8k8", "tf32")
+CVY_DEFINE_MMA(cvy_f16, "m16n8k16", "f16")
+CVY_DEFINE_MMA(cvy_bf16, "m16n8k16", "bf16")
+
+#endif

@@ -1,0 +1,43 @@
+/* Finding, launching and describing kernels on behalf of the GPU solvers. */
+#include "gpu/launch.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "core/arith.h"
+
+convoy_status cvy_call_find(cvy_call *call, const cvy_device *device, int nominal_registers,
+                            cvy_reason *why, const char *name_format, ...)
+{
+    va_list arguments;
+    va_start(arguments, name_format);
+    vsnprintf(call->name, sizeof call->name, name_format, arguments);
+    va_end(arguments);
+    call->kernel = (cvy_kernel){.registers = nominal_registers};
+    return device ? device->driver->find(device, call->name, &call->kernel, why) : CONVOY_OK;
+}
+
+convoy_status cvy_call_launch(const cvy_call *call, const cvy_device *device, const void *parameter,
+                              void *stream, cvy_reason *why)
+{
+    const convoy_status status =
+        device->driver->launch(device, &call->kernel, &call->launch, parameter, stream, why);
+    if (status != CONVOY_OK)
+        cvy_locate(why, "%s", call->name);
+    return status;
+}
+
+void cvy_call_describe(const cvy_call *call, cvy_description *description)
+{
+    if (description->kernel_count == CVY_MAX_KERNEL_USES)
+        return;
+    const cvy_launch *launch = &call->launch;
+    cvy_kernel_use *use = &description->kernels[description->kernel_count++];
+    snprintf(use->name, sizeof use->name, "%s", call->name);
+    use->blocks = 1;
+    for (int i = 0; i < CVY_COUNT(launch->grid); i++)
+        use->blocks *= cvy_max(launch->grid[i], 1);
+    use->threads = (int)launch->threads;
+    use->registers = call->kernel.registers;
+    use->shared_bytes = call->kernel.static_shared_bytes + (int)launch->shared_bytes;
+}
