@@ -1,0 +1,156 @@
+/* Walks the solvers and the vendor modules, and applies the caller's restrictions. */
+#include "dispatch/canvass.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "dispatch/modules.h"
+#include "dispatch/resources.h"
+#include "dispatch/solvers.h"
+
+typedef struct {
+    cvy_offers offers;
+    const cvy_query *query;
+    cvy_listener *listener;
+    cvy_request request;
+    const char *prefix;
+    bool names_variant;
+    const cvy_solver *solver; /* that is being asked */
+    int taken;                /* of its candidates */
+} canvass;
+
+void cvy_candidate_name(const cvy_candidate *candidate, char name[CONVOY_SOLVER_NAME_SIZE])
+{
+    snprintf(name, CONVOY_SOLVER_NAME_SIZE, "%.30s%s%s", candidate->solver->name,
+             *candidate->variant ? ":" : "", candidate->variant);
+}
+
+const cvy_device *cvy_context_device(const convoy_context *context, convoy_device kind)
+{
+    return kind == CONVOY_DEVICE_CPU ? &context->cpu : context->gpu.ops ? &context->gpu : NULL;
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static bool is_wanted(const canvass *c, const char *name, convoy_device device)
+{
+    const convoy_device wanted = c->query->context->wanted;
+    return (wanted == device || wanted == CONVOY_DEVICE_AUTO) &&
+           (starts_with(name, c->prefix) ||
+            (starts_with(c->prefix, name) && c->prefix[strlen(name)] == ':'));
+}
+
+static void take(cvy_offers *offers, const cvy_candidate *offered)
+{
+    canvass *c = (canvass *)offers;
+    const convoy_plan_options *options = &c->query->options;
+    if (c->names_variant && !starts_with(offered->variant, strchr(c->prefix, ':') + 1))
+        return;
+    cvy_candidate candidate = *offered;
+    candidate.solver = c->solver;
+    c->taken++;
+
+    cvy_reason barred;
+    const size_t workspace = cvy_workspace_total(&candidate, 1);
+    const bool admitted =
+        (!c->request.weight_format || candidate.weight_format == c->request.weight_format ||
+         cvy_decline(&barred, "reads weights in another format than the one asked for")) &&
+        (!options->workspace_cap || workspace <= options->workspace_cap ||
+         cvy_decline(&barred, "needs %zu bytes of workspace, over the cap of %zu", workspace,
+                     options->workspace_cap));
+    c->listener->offered(c->listener, &candidate, admitted ? NULL : barred.text);
+}
+
+static bool device_is_there(const canvass *c, convoy_device device, cvy_reason *why)
+{
+    const convoy_context *context = c->query->context;
+    return device == CONVOY_DEVICE_CPU || context->machine.gpu.capability > 0 ||
+           cvy_decline(why, "no GPU: %s", context->no_gpu.text);
+}
+
+static void ask(canvass *c, const cvy_solver *solver)
+{
+    cvy_reason why;
+    c->solver = solver;
+    c->taken = 0;
+    c->request.device = cvy_context_device(c->query->context, solver->device);
+    if (!*c->prefix && strcmp(solver->name, "ref") == 0)
+        cvy_explain(&why, "runs only when named");
+    else if (device_is_there(c, solver->device, &why) &&
+             solver->list(&c->request, &c->offers, &why) && c->taken == 0)
+        cvy_explain(&why, "has no candidate named %s for this problem", c->prefix);
+    if (c->taken == 0)
+        c->listener->declined(c->listener, solver->name, solver, why.text);
+}
+
+static bool vendor_may_compete(const canvass *c, convoy_device device, cvy_reason *why)
+{
+    if (!c->query->options.allow_vendors && !*c->prefix)
+        return cvy_decline(why, "vendors compete only when allowed or named");
+    if (c->query->options.batch_invariant)
+        return cvy_decline(why, "a vendor cannot promise batch invariance");
+    return device_is_there(c, device, why) &&
+           (cvy_context_device(c->query->context, device) ||
+            cvy_decline(why, "cannot plan for a GPU that is only described"));
+}
+
+static convoy_status unknown_solver(canvass *c, cvy_reason *why)
+{
+    const char *asked = c->prefix;
+    cvy_reason known = {""};
+    c->prefix = "";
+    for (convoy_device device = CONVOY_DEVICE_CPU; device <= CONVOY_DEVICE_CUDA; device++)
+        if (is_wanted(c, "", device))
+            cvy_append(&known, ", %s", cvy_module_name(cvy_vendor_of(device)));
+    const cvy_solver *solver;
+    for (int i = 0; (solver = cvy_solver_at(i)); i++)
+        if (is_wanted(c, "", solver->device))
+            cvy_append(&known, ", %s", solver->name);
+    return cvy_invalid(why, "no solver for this device starts with \"%s\"; there are%s", asked,
+                       known.text + 1);
+}
+
+convoy_status cvy_canvass(const cvy_query *query, cvy_listener *listener, cvy_reason *why)
+{
+    const convoy_plan_options *options = &query->options;
+    cvy_problem problem;
+    cvy_lower(query->problem, &problem);
+    canvass c = {.offers = {take}, .query = query, .listener = listener};
+    c.prefix = options->solver ? options->solver : "";
+    c.names_variant = strchr(c.prefix, ':') != NULL;
+    c.request = (cvy_request){
+        .problem = &problem,
+        .given = query->problem,
+        .machine = &query->context->machine,
+        .breadth = c.names_variant ? CVY_EVERY : query->breadth,
+        .weight_format = cvy_is_pooling(problem.op) ? 0 : options->weight_format,
+        .workspace_cap = cvy_solver_cap(options->workspace_cap),
+        .batch_invariant = options->batch_invariant,
+    };
+
+    int wanted = 0;
+    const cvy_solver *solver;
+    for (int i = 0; (solver = cvy_solver_at(i)); i++)
+        if (is_wanted(&c, solver->name, solver->device)) {
+            wanted++;
+            ask(&c, solver);
+        }
+    for (convoy_device device = CONVOY_DEVICE_CPU; device <= CONVOY_DEVICE_CUDA; device++) {
+        const char *name = cvy_module_name(cvy_vendor_of(device));
+        if (!is_wanted(&c, name, device))
+            continue;
+        wanted++;
+        cvy_reason absent;
+        const cvy_module *module = vendor_may_compete(&c, device, &absent)
+                                       ? cvy_module_load(cvy_vendor_of(device), &absent)
+                                       : NULL;
+        if (module)
+            ask(&c, module->solver);
+        else
+            listener->declined(listener, name, NULL, absent.text);
+    }
+    return wanted ? CONVOY_OK : unknown_solver(&c, why);
+}

@@ -1,0 +1,6 @@
+library_sources += dispatch/api.c dispatch/api.h dispatch/canvass.c dispatch/canvass.h \
+	dispatch/context.c dispatch/context.h dispatch/explain.c dispatch/explain.h \
+	dispatch/modules.c dispatch/modules.h dispatch/plan.c dispatch/plan.h dispatch/planner.c \
+	dispatch/planner.h dispatch/quota.c dispatch/quota.h dispatch/resources.c \
+	dispatch/resources.h dispatch/solvers.c dispatch/solvers.h dispatch/topology.c \
+	dispatch/topology.h dispatch/tuned.c dispatch/tuned.h dispatch/tuning.c dispatch/tuning.h

@@ -1,0 +1,193 @@
+/* Prepares plans, and checks the arguments of their runs. */
+#include "dispatch/plan.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/element.h"
+#include "dispatch/resources.h"
+#include "dispatch/tuned.h"
+
+void convoy_plan_destroy(convoy_plan *plan)
+{
+    if (!plan)
+        return;
+    if (plan->core.candidate.solver->release)
+        plan->core.candidate.solver->release(&plan->core);
+    else
+        free(plan->core.state);
+    free(plan);
+}
+
+convoy_status cvy_plan_from_entry(const cvy_query *query, const cvy_entry *entry,
+                                  convoy_plan **plan, cvy_reason *why)
+{
+    convoy_plan *made = malloc(sizeof *made);
+    if (!made)
+        return cvy_no_memory(why, "a plan");
+    made->core = (cvy_plan){.given = *query->problem,
+                            .machine = &query->context->machine,
+                            .device = entry->device,
+                            .candidate = entry->candidate,
+                            .workers = entry->workers};
+    cvy_lower(query->problem, &made->core.problem);
+    made->context = query->context;
+    made->entry = *entry;
+    made->options = query->options;
+    if (query->options.solver) {
+        snprintf(made->wanted_solver, sizeof made->wanted_solver, "%s", query->options.solver);
+        made->options.solver = made->wanted_solver;
+    }
+
+    const cvy_solver *solver = entry->candidate.solver;
+    const convoy_status status = solver->prepare ? solver->prepare(&made->core, why) : CONVOY_OK;
+    if (status != CONVOY_OK) {
+        cvy_locate(why, "%s", entry->name);
+        free(made);
+        return status;
+    }
+    const size_t workspace = cvy_workspace_total(&made->core.candidate, entry->workers);
+    if (query->options.workspace_cap && workspace > query->options.workspace_cap) {
+        convoy_plan_destroy(made);
+        return cvy_fail(why, CONVOY_ERROR_DECLINED,
+                        "%s: needs %zu bytes of workspace, over the cap of %zu", entry->name,
+                        workspace, query->options.workspace_cap);
+    }
+    made->entry.candidate = made->core.candidate;
+    made->entry.workspace_bytes = workspace;
+    *plan = made;
+    return CONVOY_OK;
+}
+
+/* A vendor can back out while preparing, and a module may lack a kernel for this GPU. */
+static convoy_status plan_next_best(const cvy_query *query, convoy_plan **plan, cvy_reason *why)
+{
+    cvy_query wider = *query;
+    cvy_survey survey;
+    wider.breadth = CVY_CONTENDERS;
+    convoy_status status = cvy_survey_create(&wider, &survey, why);
+    if (status != CONVOY_OK)
+        return status;
+    status = CONVOY_ERROR_DECLINED;
+    for (int i = 0; i < survey.viable && status == CONVOY_ERROR_DECLINED; i++)
+        status = cvy_plan_from_entry(query, &survey.entries[i], plan, why);
+    cvy_survey_destroy(&survey);
+    return status;
+}
+
+convoy_status cvy_plan_create(const cvy_query *query, convoy_plan **plan, cvy_reason *why)
+{
+    cvy_entry best;
+    convoy_status status = cvy_choose_tuned(query, &best, why);
+    if (status != CONVOY_OK)
+        return status;
+    status = cvy_plan_from_entry(query, &best, plan, why);
+    if (status == CONVOY_ERROR_DECLINED && !query->options.batch_invariant)
+        status = plan_next_best(query, plan, why);
+    return status;
+}
+
+static bool check_buffer(const char *name, const void *buffer, size_t alignment, cvy_reason *why)
+{
+    if (!buffer)
+        return cvy_decline(why, "%s is NULL, but this plan needs it", name);
+    return (uintptr_t)buffer % alignment == 0 ||
+           cvy_decline(why, "%s at %p is not aligned to %zu bytes", name, buffer, alignment);
+}
+
+static bool check_term(const char *name, bool used, const void *buffer, size_t alignment,
+                       cvy_reason *why)
+{
+    if (used)
+        return check_buffer(name, buffer, alignment, why);
+    return !buffer || cvy_decline(why, "%s is given, but the problem has %s=0", name, name);
+}
+
+static bool check_device(const convoy_plan *plan, cvy_reason *why)
+{
+    return plan->core.device || cvy_decline(why, "a plan for a described GPU cannot run");
+}
+
+convoy_status cvy_pack(const convoy_plan *plan, const void *w, void *packed, void *stream,
+                       cvy_reason *why)
+{
+    const cvy_plan *core = &plan->core;
+    if (core->candidate.packed_bytes == 0)
+        return CONVOY_OK;
+    if (!check_device(plan, why) ||
+        !check_buffer("w", w, cvy_element_bytes(core->problem.dtype), why) ||
+        !check_buffer("packed", packed, CONVOY_PACKED_ALIGNMENT, why))
+        return CONVOY_ERROR_INVALID;
+    return core->candidate.solver->pack(core, w, packed, stream, why);
+}
+
+/* In normal form, residual_strides are all 0 unless they differ from y's. */
+static bool check_aliases(const convoy_plan *plan, const convoy_run_args *args, cvy_reason *why)
+{
+    int64_t other_strides = 0;
+    for (int i = 0; i < CONVOY_MAX_DIMS; i++)
+        other_strides |= plan->core.given.residual_strides[i];
+    if (args->x == args->y)
+        return cvy_decline(why, "y is x: only the residual may be y");
+    return args->residual != args->y || !other_strides ||
+           cvy_decline(why, "the residual starts where y does, but has other strides: pass a copy");
+}
+
+static bool check_run(const convoy_plan *plan, const convoy_run_args *args, cvy_reason *why)
+{
+    const cvy_epilogue *epilogue = &plan->core.problem.epilogue;
+    const size_t element = cvy_element_bytes(plan->core.problem.dtype);
+    const size_t workspace = plan->entry.workspace_bytes;
+    if (workspace > 0 && args->workspace_bytes < workspace)
+        return cvy_decline(why, "the workspace has %zu bytes, but this plan needs %zu",
+                           args->workspace_bytes, workspace);
+    return check_device(plan, why) && check_buffer("x", args->x, element, why) &&
+           check_buffer("y", args->y, element, why) && check_aliases(plan, args, why) &&
+           (plan->core.candidate.packed_bytes == 0 ||
+            check_buffer("packed", args->packed, CONVOY_PACKED_ALIGNMENT, why)) &&
+           (workspace == 0 || check_buffer("workspace", args->workspace, 1, why)) &&
+           check_term("scale", epilogue->scale, args->scale, sizeof(float), why) &&
+           check_term("bias", epilogue->bias, args->bias, sizeof(float), why) &&
+           check_term("residual", epilogue->residual, args->residual, element, why);
+}
+
+convoy_status cvy_run(const convoy_plan *plan, const convoy_run_args *args, cvy_reason *why)
+{
+    return cvy_run_observed(plan, args, NULL, why);
+}
+
+static cvy_args solver_args(const convoy_plan *plan, const convoy_run_args *args)
+{
+    const size_t gap = -(uintptr_t)args->workspace % CVY_WORKSPACE_ALIGNMENT;
+    return (cvy_args){.x = args->x,
+                      .packed = args->packed,
+                      .residual = args->residual,
+                      .scale = args->scale,
+                      .bias = args->bias,
+                      .y = args->y,
+                      .workspace =
+                          plan->entry.workspace_bytes ? (char *)args->workspace + gap : NULL,
+                      .stream = args->stream};
+}
+
+convoy_status cvy_conversion_share(const convoy_plan *plan, const convoy_run_args *args,
+                                   double *share, cvy_reason *why)
+{
+    const cvy_solver *solver = plan->core.candidate.solver;
+    const cvy_args aligned = solver_args(plan, args);
+    *share = 0;
+    return solver->conversion_share ? solver->conversion_share(&plan->core, &aligned, share, why)
+                                    : CONVOY_OK;
+}
+
+convoy_status cvy_run_observed(const convoy_plan *plan, const convoy_run_args *args,
+                               cvy_observer *observer, cvy_reason *why)
+{
+    if (plan->core.problem.batch == 0)
+        return CONVOY_OK;
+    if (!check_run(plan, args, why))
+        return CONVOY_ERROR_INVALID;
+    cvy_args checked = solver_args(plan, args);
+    checked.observer = observer;
+    return plan->core.candidate.solver->run(&plan->core, &checked, why);
+}

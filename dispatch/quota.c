@@ -1,0 +1,78 @@
+/* Reads cgroup v2's cpu.max and v1's cpu.cfs_quota_us. */
+#include "dispatch/quota.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool cvy_read_first_line(const char *path, char *line, int capacity)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    const bool read = fgets(line, capacity, file) != NULL;
+    fclose(file);
+    if (read)
+        line[strcspn(line, "\n")] = '\0';
+    return read;
+}
+
+static bool read_setting(const char *folder, const char *name, char *line, int capacity)
+{
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path &&
+           cvy_read_first_line(path, line, capacity);
+}
+
+/* No limit is written "max" in v2 and -1 in v1. */
+static double folder_quota(const char *folder)
+{
+    char quota[64], period[64];
+    const char *period_text = period;
+    if (read_setting(folder, "cpu.max", quota, sizeof quota))
+        period_text = quota + strcspn(quota, " ");
+    else if (!read_setting(folder, "cpu.cfs_quota_us", quota, sizeof quota) ||
+             !read_setting(folder, "cpu.cfs_period_us", period, sizeof period))
+        return 0;
+    const long long allowed = strtoll(quota, NULL, 10), every = strtoll(period_text, NULL, 10);
+    return allowed > 0 && every > 0 ? (double)allowed / (double)every : 0;
+}
+
+static double tighter(double a, double b)
+{
+    return a > 0 && (b == 0 || a < b) ? a : b;
+}
+
+/* A container sees its own group at the top of the mount, so the walk goes all the way up. */
+static double group_quota(const char *root, const char *controllers, const char *group)
+{
+    char folder[PATH_MAX];
+    const int top = snprintf(NULL, 0, "%s/sys/fs/cgroup/%s", root, controllers);
+    snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%s%s/", root, controllers, group);
+    double quota = 0;
+    for (char *slash; (slash = strrchr(folder, '/')) && slash - folder >= top;) {
+        *slash = '\0';
+        quota = tighter(quota, folder_quota(folder));
+    }
+    return quota;
+}
+
+double cvy_cpu_quota(const char *root)
+{
+    char line[PATH_MAX];
+    snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
+    FILE *groups = fopen(line, "re");
+    if (!groups)
+        return 0;
+    double quota = 0;
+    while (fgets(line, sizeof line, groups)) { /* id:controllers:path */
+        char *rest = line;
+        strsep(&rest, ":");
+        const char *controllers = strsep(&rest, ":"), *group = strsep(&rest, "\n");
+        if (group && (!*controllers || strstr(controllers, "cpu")))
+            quota = tighter(quota, group_quota(root, controllers, group));
+    }
+    fclose(groups);
+    return quota;
+}

@@ -1,0 +1,14 @@
+/* The CPU quota of the process's control group, which hwloc does not see. */
+#ifndef CVY_DISPATCH_QUOTA_H
+#define CVY_DISPATCH_QUOTA_H
+
+#include <stdbool.h>
+
+/* The tightest quota, in cores, of the group and its ancestors; 0 for none. `root` goes before
+ * /proc and /sys. */
+double cvy_cpu_quota(const char *root);
+
+/* Reads a one-line file of the kernel's, without the newline. */
+bool cvy_read_first_line(const char *path, char *line, int capacity);
+
+#endif

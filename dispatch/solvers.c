@@ -1,0 +1,27 @@
+/* The list of solvers. */
+#include "dispatch/solvers.h"
+
+#include "core/arith.h"
+
+/* Each folder's solvers.c lists its own, and ends with NULL. */
+extern const cvy_solver *const cvy_cpu_direct_solvers[];
+extern const cvy_solver *const cvy_cpu_winograd_solvers[];
+extern const cvy_solver *const cvy_cpu_depthwise_solvers[];
+extern const cvy_solver *const cvy_gpu_gemm_solvers[];
+extern const cvy_solver *const cvy_gpu_halo_solvers[];
+extern const cvy_solver *const cvy_gpu_window_solvers[];
+extern const cvy_solver *const cvy_ref_solvers[];
+
+static const cvy_solver *const *const families[] = {
+    cvy_cpu_direct_solvers, cvy_cpu_winograd_solvers, cvy_cpu_depthwise_solvers,
+    cvy_gpu_gemm_solvers,   cvy_gpu_halo_solvers,     cvy_gpu_window_solvers,
+    cvy_ref_solvers};
+
+const cvy_solver *cvy_solver_at(int index)
+{
+    for (int family = 0; family < CVY_COUNT(families); family++)
+        for (const cvy_solver *const *solver = families[family]; *solver; solver++)
+            if (index-- == 0)
+                return *solver;
+    return NULL;
+}

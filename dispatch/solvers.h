@@ -1,0 +1,10 @@
+/* The list of solvers. */
+#ifndef CVY_DISPATCH_SOLVERS_H
+#define CVY_DISPATCH_SOLVERS_H
+
+#include "core/solver.h"
+
+/* The solvers inside the library, in a fixed order; NULL past the last. */
+const cvy_solver *cvy_solver_at(int index);
+
+#endif
