@@ -1,0 +1,232 @@
+/* The public calls for diagnosis and audits. */
+#include "dispatch/api.h"
+
+#include <stdlib.h>
+
+#include "check/audit.h"
+#include "check/margin.h"
+#include "core/writer.h"
+
+typedef struct {
+    convoy_report shown;
+    const char *causes[CVY_CAUSE_COUNT];
+    char *text;
+} owned_report;
+
+void convoy_report_destroy(convoy_report *report)
+{
+    if (report)
+        free(((owned_report *)report)->text);
+    free(report);
+}
+
+/* Closes the writer. */
+static convoy_status make_report(const cvy_findings *f, cvy_writer *writer, convoy_report **report,
+                                 cvy_reason *why)
+{
+    char *text;
+    const convoy_status status = cvy_writer_close(writer, &text, why);
+    if (status != CONVOY_OK)
+        return status;
+    owned_report *r = malloc(sizeof *r);
+    if (!r) {
+        free(text);
+        return cvy_no_memory(why, "a report");
+    }
+    *r = (owned_report){.text = text};
+    r->shown = (convoy_report){.size = sizeof r->shown,
+                               .ok = !f->failed,
+                               .causes = r->causes,
+                               .error_over_bound = f->error_over_bound,
+                               .effective_bits = f->effective_bits,
+                               .text = text};
+    for (cvy_cause cause = 0; cause < CVY_CAUSE_COUNT; cause++)
+        if (cvy_has_cause(f->causes, cause))
+            r->causes[r->shown.cause_count++] = cvy_cause_name(cause);
+    *report = &r->shown;
+    return CONVOY_OK;
+}
+
+static convoy_status check_tensors(const convoy_problem *p, const convoy_tensors *t,
+                                   cvy_reason *why)
+{
+    const size_t element = (size_t)cvy_element_bytes(p->dtype);
+    const struct {
+        const char *name;
+        const void *data;
+        bool wanted;
+        size_t alignment;
+    } tensors[] = {{"x", t->x, true, element},
+                   {"w", t->w, !cvy_is_pooling(p->op), element},
+                   {"scale", t->scale, p->scale, sizeof(float)},
+                   {"bias", t->bias, p->bias, sizeof(float)},
+                   {"residual", t->residual, p->residual, element},
+                   {"y", t->y, true, element}};
+    for (size_t i = 0; i < sizeof tensors / sizeof *tensors && p->x[0] > 0; i++) {
+        if (tensors[i].wanted != (tensors[i].data != NULL))
+            return cvy_invalid(why, "%s is %s", tensors[i].name,
+                               tensors[i].wanted ? "NULL, but the problem needs it"
+                                                 : "given, but the problem has none");
+        if ((uintptr_t)tensors[i].data % tensors[i].alignment != 0)
+            return cvy_invalid(why, "%s at %p is not aligned to %zu bytes", tensors[i].name,
+                               tensors[i].data, tensors[i].alignment);
+    }
+    if (t->y && t->y == t->residual)
+        return cvy_invalid(why, "the residual is y: a diagnosis needs it as it was before the run");
+    return CONVOY_OK;
+}
+
+static convoy_status diagnose(const convoy_context *context, const convoy_problem *normal,
+                              const convoy_tensors *t, convoy_report **report, cvy_reason *why)
+{
+    const cvy_case c = {normal,
+                        {t->x, t->w, t->residual, t->scale, t->bias},
+                        t->y,
+                        &context->cpu.pool,
+                        .screen = context};
+    cvy_diagnosis d;
+    convoy_status status = check_tensors(normal, t, why);
+    if (status != CONVOY_OK || (status = cvy_diagnose(&c, &d, why)) != CONVOY_OK)
+        return status;
+    cvy_writer writer;
+    if (cvy_writer_open(&writer))
+        cvy_diagnosis_write(&d, writer.stream);
+    const cvy_findings findings = {.failed = d.faults != 0,
+                                   .causes = d.causes,
+                                   .error_over_bound = d.error_over_bound,
+                                   .effective_bits = d.effective_bits};
+    return make_report(&findings, &writer, report, why);
+}
+
+convoy_status convoy_diagnose(convoy_context *context, const convoy_problem *problem,
+                              const convoy_tensors *tensors, convoy_report **report)
+{
+    CVY_REQUIRE(context);
+    CVY_REQUIRE(problem);
+    CVY_REQUIRE(tensors);
+    CVY_REQUIRE(report);
+    cvy_reason why;
+    convoy_problem normal;
+    convoy_tensors taken;
+    convoy_status status = cvy_take_problem(problem, &normal, &why);
+    if (status == CONVOY_OK)
+        status = cvy_take_struct("convoy_tensors", tensors, &taken, sizeof taken, &why);
+    if (status == CONVOY_OK)
+        status = diagnose(context, &normal, &taken, report, &why);
+    return cvy_publish(status, &why);
+}
+
+/* ----------------------------------------------------------------------------------- audit */
+
+typedef struct {
+    const convoy_context *context;
+    convoy_problem normal;
+    convoy_audit_options options;
+    convoy_implementation implementation;
+    void *argument;
+    convoy_tensors tensors;
+    cvy_data_kind kind; /* of the tensors */
+    bool y_has_margins;
+    cvy_findings findings;
+    cvy_diagnosis latest, shown; /* the first that failed, or else that of normal data */
+    cvy_data_kind shown_kind;
+} audit;
+
+static void check_margins(audit *a)
+{
+    cvy_reason finding;
+    if (!a->y_has_margins ||
+        cvy_margins_are_intact(a->tensors.y, cvy_tensor_bytes(&a->normal, CVY_Y), &finding))
+        return;
+    cvy_locate(&finding, "memory outside y was written");
+    cvy_findings_fail(&a->findings, a->kind, finding.text);
+    a->findings.causes |= CVY_CAUSE(UNEXPLAINED);
+    a->findings.error_over_bound = INFINITY;
+}
+
+static convoy_status call(void *argument, void *stream, cvy_reason *why)
+{
+    (void)stream;
+    audit *a = argument;
+    const int32_t result = a->implementation(a->argument, &a->normal, &a->tensors);
+    check_margins(a);
+    return result == 0 ? CONVOY_OK
+                       : cvy_fail(why, CONVOY_ERROR_DECLINED, "the implementation returned %d",
+                                  (int)result);
+}
+
+static convoy_status audit_kind(audit *a, cvy_data_kind kind, cvy_reason *why)
+{
+    const convoy_context *context = a->context;
+    const cvy_device *device =
+        context->wanted == CONVOY_DEVICE_CUDA ? &context->gpu : &context->cpu;
+    const cvy_heap *heap = device == &context->cpu ? &cvy_heap_with_margins : NULL;
+    /* The diagnosis draws its own sample. */
+    const cvy_trial_options options = {kind, a->options.seed, .budget = 1, .heap = heap,
+                                       .pool = &context->cpu.pool};
+    cvy_trial *trial;
+    convoy_status status = cvy_trial_create_with(&a->normal, device, &options, &trial, why);
+    if (status != CONVOY_OK)
+        return status;
+    const cvy_inputs in = cvy_trial_inputs(trial);
+    const cvy_subject subject = {&a->normal, call, a, .context = context};
+    a->tensors = (convoy_tensors){sizeof a->tensors, in.x, in.w, in.scale, in.bias, in.residual,
+                                  cvy_trial_y(trial)};
+    a->kind = kind;
+    a->y_has_margins = heap && a->tensors.y;
+    status = cvy_audit_trial(&subject, trial, kind, &a->findings, &a->latest, why);
+    cvy_trial_destroy(trial);
+    if (kind == CVY_DATA_NORMAL || a->latest.faults) {
+        a->shown = a->latest;
+        a->shown_kind = kind;
+    }
+    return status;
+}
+
+static void write_audit(const audit *a, FILE *out)
+{
+    const cvy_findings *f = &a->findings;
+    if (f->failed)
+        fprintf(out, "The audit failed on %s.\n", f->failure.text);
+    else
+        fputs("The audit passed on normal, positive, integer and NaN data.\n", out);
+    if (f->varies)
+        fputs("Note: a second run gave other bits.\n", out);
+    if (f->failed && !a->shown.faults)
+        return;
+    fprintf(out, "\nOn %s data the result is ", cvy_data_name(a->shown_kind));
+    cvy_diagnosis_write(&a->shown, out);
+}
+
+static convoy_status run_audit(audit *a, convoy_report **report, cvy_reason *why)
+{
+    for (cvy_data_kind kind = 0; kind < CVY_DATA_KINDS && !a->findings.failed; kind++) {
+        const convoy_status status = audit_kind(a, kind, why);
+        if (status != CONVOY_OK)
+            return status;
+    }
+    cvy_writer writer;
+    if (cvy_writer_open(&writer))
+        write_audit(a, writer.stream);
+    return make_report(&a->findings, &writer, report, why);
+}
+
+convoy_status convoy_audit(convoy_context *context, const convoy_problem *problem,
+                           const convoy_audit_options *options,
+                           convoy_implementation implementation, void *argument,
+                           convoy_report **report)
+{
+    CVY_REQUIRE(context);
+    CVY_REQUIRE(problem);
+    CVY_REQUIRE(implementation);
+    CVY_REQUIRE(report);
+    cvy_reason why;
+    audit a = {.context = context, .implementation = implementation, .argument = argument};
+    convoy_status status = cvy_take_problem(problem, &a.normal, &why);
+    if (status == CONVOY_OK)
+        status =
+            cvy_take_struct("convoy_audit_options", options, &a.options, sizeof a.options, &why);
+    if (status == CONVOY_OK)
+        status = run_audit(&a, report, &why);
+    return cvy_publish(status, &why);
+}

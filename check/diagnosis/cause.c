@@ -1,0 +1,86 @@
+/* Each cause's name, and its remedies in the common libraries. */
+#include "check/diagnosis/cause.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+    const char *name, *advice;
+} causes[CVY_CAUSE_COUNT] = {
+    {"flipped_kernel", "cuDNN: CUDNN_CROSS_CORRELATION (mode 1) is flip=0, and CUDNN_CONVOLUTION "
+                       "(mode 0) is flip=1.\n"
+                       "oneDNN and PyTorch always cross-correlate; scipy.signal.convolve flips.\n"
+                       "Precision settings will not change this.\n"},
+    {"tf32", "State math=tf32 if this precision will do. To turn TF32 off:\n"
+             "cuDNN: CUDNN_FMA_MATH, or skip engines with CUDNN_NUMERICAL_NOTE_TENSOR_CORE.\n"
+             "oneDNN: dnnl_fpmath_mode_strict.\n"
+             "PyTorch: torch.backends.cudnn.allow_tf32 = False.\n"},
+    {"f16", "cuDNN: avoid CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION and DOWN_CONVERT_INPUTS engines.\n"
+            "oneDNN: dnnl_fpmath_mode_strict.\n"
+            "PyTorch: look for torch.autocast or .half().\n"},
+    {"bf16", "cuDNN: skip engines with CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS.\n"
+             "oneDNN: dnnl_fpmath_mode_strict.\n"
+             "PyTorch: look for torch.autocast or .bfloat16().\n"},
+    {"accumulator",
+     "cuDNN: compute type CUDNN_DATA_FLOAT, and no REDUCED_PRECISION_REDUCTION engines.\n"
+     "oneDNN: dnnl_accumulation_mode_strict.\n"
+     "PyTorch: turn off the allow_*_reduced_precision_reduction flags of torch.backends.\n"},
+    {"transform", "For a direct sum's error:\n"
+                  "cuDNN: skip the Winograd and FFT algorithms, or engines with those notes.\n"
+                  "oneDNN: dnnl_convolution_direct.\n"
+                  "PyTorch: torch.backends.cudnn.benchmark may choose them.\n"
+                  "Convoy: math=direct.\n"},
+    {"x_layout", "Make x's descriptor (cuDNN's strides, oneDNN's format tag) match its memory.\n"
+                 "PyTorch: permute() moves no data; call contiguous() before taking a pointer.\n"},
+    {"w_layout",
+     "cuDNN and PyTorch hold K x C/groups x kernel, and C x K/groups x kernel when\n"
+     "transposed; cuDNN's NHWC filters are w_layout=ohwi. oneDNN puts K first in both.\n"
+     "TensorFlow's weights are w_layout=hwio.\n"},
+    {"y_layout",
+     "Make y's descriptor (cuDNN's strides, oneDNN's format tag) match how it is read.\n"
+     "PyTorch: a channels_last input gives a channels_last output.\n"},
+    {"padding", "cuDNN and oneDNN pad with zeros only, and take the two ends separately.\n"
+                "pad=same puts any extra at the end, as PyTorch and TensorFlow do.\n"
+                "Averages: PyTorch's count_include_pad, true by default, is count_pad=1.\n"},
+    {"dilation", "cuDNN and PyTorch count dilation from 1, and oneDNN from 0.\n"},
+    {"groups",
+     "A group takes consecutive input channels and gives consecutive outputs.\n"
+     "cuDNN: cudnnSetConvolutionGroupCount. oneDNN: weights need a leading group axis.\n"},
+    {"bias", "The bias is added once, after the scale and before the activation.\n"
+             "cuDNN's plain convolution adds none; oneDNN's and PyTorch's do.\n"},
+    {"scale", "The scale multiplies the sum once, before the bias.\n"
+              "Check whether a batch norm was already folded into the weights.\n"},
+    {"residual", "The residual is added once, before the activation.\n"
+                 "cuDNN: check beta and alpha2. oneDNN: post-ops run in the order appended.\n"},
+    {"activation", "The activation comes last. act=gelu is the erf form: PyTorch's\n"
+                   "approximate='none', oneDNN's dnnl_eltwise_gelu_erf.\n"},
+    {"nan", "cuDNN: CUDNN_PROPAGATE_NAN, and engines with CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP.\n"
+            "oneDNN's ReLU and max pooling lose NaNs. Winograd and FFT spread them.\n"},
+    {"unwritten", "Check the call's status, that its stream had finished before y was read, the\n"
+                  "sizes in y's descriptor, and for 32-bit offsets in a large tensor.\n"},
+    {"unexplained",
+     "Check that x and w are the very tensors that gave y. Then try small integers,\n"
+     "whose sums are exact, and shrink the problem.\n"},
+};
+
+const char *cvy_cause_name(cvy_cause cause)
+{
+    return causes[cause].name;
+}
+
+const char *cvy_cause_advice(cvy_cause cause)
+{
+    return causes[cause].advice;
+}
+
+cvy_causes_text cvy_name_causes(cvy_causes set)
+{
+    cvy_causes_text out = {""};
+    for (cvy_cause cause = 0; cause < CVY_CAUSE_COUNT; cause++) {
+        const size_t used = strlen(out.text);
+        if (cvy_has_cause(set, cause))
+            (void)snprintf(out.text + used, sizeof out.text - used, "%s%s", used ? ", " : "",
+                           causes[cause].name);
+    }
+    return out;
+}

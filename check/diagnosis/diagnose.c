@@ -1,0 +1,179 @@
+/* Gathers the evidence, finds the best account of it, and keeps only what is confirmed. */
+#include "check/diagnosis/diagnose.h"
+
+#include <stdlib.h>
+
+#include "check/diagnosis/conclude.h"
+#include "check/diagnosis/region.h"
+#include "check/diagnosis/screen.h"
+#include "check/diagnosis/transform.h"
+#include "check/random.h"
+#include "check/sample.h"
+#include "check/scan.h"
+
+#define CONVINCING_BITS 20.0 /* of agreement gained, against some thousands of theories tried */
+
+enum { USUAL_BUDGET = 24000000, MOST_DRAWN = 32768, FIXED_PER_BROKEN = 20 };
+
+static cvy_data_facts find_facts(const cvy_evidence *e)
+{
+    const cvy_reference *r = &e->stated;
+    const cvy_tensor x = {r->inputs.x, r->problem.dtype, r->x};
+    const cvy_tensor w = {r->inputs.w, r->problem.dtype, r->w};
+    return (cvy_data_facts){
+        .x_peak = cvy_peak(e->pool, &x),
+        .w_peak = cvy_is_pooling(r->problem.op) ? 1 : cvy_peak(e->pool, &w),
+        .non_finite = cvy_count_nans(e->pool, &x, true) + cvy_count_nans(e->pool, &w, true) > 0};
+}
+
+static convoy_status draw_points(cvy_evidence *e, cvy_reason *why)
+{
+    const cvy_sampling sampling = {
+        .budget = cvy_min(e->budget, MOST_DRAWN * cvy_output_cost(&e->stated))};
+    cvy_sample sample;
+    const convoy_status status = cvy_sample_create(&e->stated, &sampling, &sample, why);
+    if (status != CONVOY_OK)
+        return status;
+    const size_t room = (size_t)sample.count + CVY_MAX_SUSPECTS + 1;
+    e->points = calloc(room, sizeof *e->points);
+    e->readings = calloc(room, sizeof *e->readings);
+    e->spare = calloc(room, sizeof *e->spare);
+    e->numbers = calloc(room, sizeof *e->numbers);
+    const bool allocated = e->points && e->readings && e->spare && e->numbers;
+    cvy_random random = {0};
+    for (; allocated && e->count < sample.count; e->count++) {
+        const int64_t place = cvy_random_in(&random, 0, e->count);
+        e->points[e->count] = e->points[place];
+        e->points[place] = sample.points[e->count];
+    }
+    e->drawn = e->count;
+    cvy_sample_destroy(&sample);
+    return allocated ? CONVOY_OK : cvy_no_memory(why, "a diagnosis");
+}
+
+static convoy_status gather(const cvy_case *c, cvy_evidence *e, cvy_diagnosis *d, cvy_reason *why)
+{
+    e->facts = c->facts ? *c->facts : find_facts(e);
+    convoy_status status = draw_points(e, why);
+    if (status == CONVOY_OK && e->drawn < d->outputs && c->screen)
+        status = cvy_screen(c->screen, c->normal, e, &d->screened, why);
+    if (status == CONVOY_OK && e->drawn < d->outputs && c->suspect)
+        e->points[e->count++] = *c->suspect;
+    d->recomputed = cvy_min(e->count, d->outputs);
+    return status;
+}
+
+/* Rounding that cannot be recomputed term by term. It comes last, since it explains so much. */
+static void admit_noise(const cvy_evidence *e, cvy_inquiry *q)
+{
+    cvy_find_transform(e, q);
+    if (!cvy_fits(&q->summary))
+        cvy_find_unordered_sums(e, q);
+}
+
+static cvy_inquiry inquire(const cvy_evidence *e, const cvy_choice *choice)
+{
+    cvy_inquiry q = {.account = cvy_stated_account(e)};
+    q.account.theory = cvy_theory_of(e, choice, -1);
+    cvy_reread(e, &q);
+    cvy_find_precision(e, &q);
+    return q;
+}
+
+/* A departure must mend more outputs than stay wrong, break next to none, and not do so by luck. */
+static bool is_confirmed(const cvy_evidence *e, const cvy_inquiry *q, const cvy_choice *choice,
+                         int index)
+{
+    cvy_account without = q->account;
+    without.theory = cvy_theory_of(e, choice, index);
+    without.theory.arithmetic = q->account.theory.arithmetic;
+    cvy_read(e, &without, e->count, e->spare);
+    int64_t fixed = 0, broken = 0;
+    double bits = 0;
+    for (int64_t i = 0; i < e->count; i++) {
+        const cvy_reading *now = &e->readings[i], *before = &e->spare[i];
+        broken += now->state == CVY_WRONG && before->state == CVY_RIGHT && before->got != 0;
+        if (now->state != CVY_RIGHT || before->state == CVY_RIGHT ||
+            (now->value == 0 && q->summary.wrong > 0))
+            continue;
+        fixed++;
+        bits += fmin(log2(before->error_over_bound), CONVINCING_BITS);
+    }
+    cvy_reason unused;
+    return bits >= CONVINCING_BITS && broken <= fixed / FIXED_PER_BROKEN &&
+           (fixed >= q->summary.wrong || cvy_find_unwritten(e, q, &unused));
+}
+
+/* Drops departures until the rest are confirmed. False if none is left. */
+static bool confirm(const cvy_evidence *e, cvy_choice *choice, cvy_inquiry *q)
+{
+    while (choice->count > 0) {
+        *q = inquire(e, choice);
+        admit_noise(e, q);
+        int doubtful = choice->count - 1;
+        while (doubtful >= 0 && is_confirmed(e, q, choice, doubtful))
+            doubtful--;
+        if (doubtful < 0)
+            return true;
+        cvy_drop_departure(choice, doubtful);
+    }
+    return false;
+}
+
+static void note_worst(const cvy_evidence *e, const cvy_summary *s, cvy_diagnosis *d)
+{
+    const cvy_reading *r = &e->readings[s->worst];
+    d->worst = e->points[s->worst];
+    d->got = r->got;
+    d->expected = r->value;
+    d->bound = r->bound;
+    d->error_over_bound = r->error_over_bound;
+}
+
+static convoy_status examine(const cvy_evidence *e, cvy_diagnosis *d, cvy_reason *why)
+{
+    cvy_choice choice = {0};
+    cvy_inquiry q = {.account = cvy_stated_account(e)}, departed;
+    cvy_reread(e, &q);
+    note_worst(e, &q.summary, d);
+    cvy_map_fill(&d->map, e);
+    cvy_note_step(e, e->readings, "as stated", d);
+    cvy_find_precision(e, &q);
+    const convoy_status status = cvy_fits(&q.summary) ? CONVOY_OK : cvy_search(e, &choice, why);
+    if (status != CONVOY_OK)
+        return status;
+    const bool suspected = choice.count > 0;
+    if (confirm(e, &choice, &departed)) {
+        q = departed;
+    } else {
+        if (suspected)
+            cvy_reread(e, &q);
+        admit_noise(e, &q);
+    }
+    cvy_conclude(e, &q, &choice, d);
+    if (!d->faults && d->error_over_bound > 1) /* what math admits has a bound of its own */
+        note_worst(e, &q.summary, d);
+    return CONVOY_OK;
+}
+
+convoy_status cvy_diagnose(const cvy_case *c, cvy_diagnosis *d, cvy_reason *why)
+{
+    cvy_evidence e = {.stated = cvy_reference_of(c->normal, &c->inputs),
+                      .y = c->y,
+                      .pool = c->pool,
+                      .budget = c->budget ? c->budget : USUAL_BUDGET};
+    *d = (cvy_diagnosis){.precision = cvy_width_of(c->normal->dtype),
+                         .effective_bits = CVY_MOST_BITS,
+                         .rank = c->normal->rank,
+                         .outputs = cvy_view_elements(&e.stated.y)};
+    if (d->outputs == 0)
+        return CONVOY_OK;
+    convoy_status status = gather(c, &e, d, why);
+    if (status == CONVOY_OK)
+        status = examine(&e, d, why);
+    free(e.points);
+    free(e.readings);
+    free(e.spare);
+    free(e.numbers);
+    return status;
+}

@@ -1,0 +1,210 @@
+/* Computes one output as a theory has it. */
+#include "check/diagnosis/theory.h"
+
+#include "check/scan.h"
+
+typedef struct {
+    const cvy_theory *theory;
+    cvy_filter filter;
+    int64_t channel_step; /* between the filter's inputs */
+    int64_t first, end;   /* of the filter's channels, for one pass over the taps */
+    cvy_sum sum;
+    double kept, pending; /* the narrow running sum, and the block that has yet to join it */
+    int64_t pending_terms;
+} summing;
+
+static void split_filter(summing *s, int64_t k, int64_t outputs)
+{
+    const cvy_theory *t = s->theory;
+    const int64_t part = k % outputs / (outputs / t->parts);
+    s->filter.channels /= t->parts;
+    s->filter.first_channel += part * s->filter.channels;
+    if (t->grouping == CVY_GROUPS_SPLIT_DIAGONAL)
+        s->filter.origin += part * s->filter.channels * s->filter.channel_stride;
+    if (t->grouping == CVY_GROUPS_SPLIT_PACKED)
+        s->filter.origin /= t->parts;
+}
+
+static void choose_filter(summing *s, int64_t k)
+{
+    const cvy_reference *r = &s->theory->reference;
+    const cvy_grouping how = s->theory->grouping;
+    const int64_t groups = r->problem.groups, outputs = r->y.size[1] / groups;
+    if (how == CVY_GROUPS_SHUFFLED)
+        k = k % groups * outputs + k / groups;
+    if (how == CVY_GROUPS_UNSHUFFLED)
+        k = k % outputs * groups + k / outputs;
+    s->filter = cvy_reference_filter(r, k);
+    int64_t group = k / outputs;
+    if (how == CVY_GROUPS_DEAL_OUTPUTS || how == CVY_GROUPS_DEAL_BOTH)
+        group = k % groups;
+    else if (how == CVY_GROUPS_ALL_FIRST)
+        group = 0;
+    else if (how == CVY_GROUPS_REVERSED)
+        group = groups - 1 - group;
+    else if (how == CVY_GROUPS_NEXT || how == CVY_GROUPS_PREVIOUS)
+        group = (group + (how == CVY_GROUPS_NEXT ? 1 : groups - 1)) % groups;
+    const bool dealt = how == CVY_GROUPS_DEAL_INPUTS || how == CVY_GROUPS_DEAL_BOTH;
+    s->filter.first_channel = dealt ? group : group * s->filter.channels;
+    s->channel_step = dealt ? groups : 1;
+    if (how >= CVY_GROUPS_SPLIT_DIAGONAL)
+        split_filter(s, k, outputs);
+}
+
+static void close_block(summing *s)
+{
+    const cvy_accumulator *a = &s->theory->arithmetic.accumulator;
+    if (a->rounds_blocks)
+        s->pending = cvy_narrow((float)s->pending, a->width, CVY_TIES_TO_EVEN);
+    s->kept = cvy_narrow((float)(s->kept + s->pending), a->width, CVY_TIES_TO_EVEN);
+    s->pending = 0;
+    s->pending_terms = 0;
+}
+
+static int64_t weight_offset(const cvy_theory *t, const cvy_point *tap)
+{
+    const cvy_view *w = &t->reference.w;
+    int64_t offset = 0;
+    for (int d = 2; d < w->dims; d++)
+        offset += (t->flipped_axes >> (d - 2) & 1 ? w->size[d] - 1 - tap->at[d] : tap->at[d]) *
+                  w->stride[d];
+    return offset;
+}
+
+static inline float load(const cvy_theory *t, cvy_role role, const void *tensor, int64_t offset)
+{
+    const cvy_reference *r = &t->reference;
+    if (t->converted[role].dims) {
+        const cvy_point point = cvy_point_from_offset(&t->converted[role], offset);
+        offset = cvy_point_offset(role == CVY_X ? &r->x : role == CVY_Y ? &r->y : &r->w, &point);
+    }
+    return cvy_load(tensor, r->problem.dtype, offset);
+}
+
+double cvy_theory_output(const cvy_theory *t, const void *y, const cvy_point *output)
+{
+    return load(t, CVY_Y, y, cvy_point_offset(&t->reference.y, output));
+}
+
+static void add_unusual_terms(summing *s, int64_t x_at, int64_t w_at)
+{
+    const cvy_theory *t = s->theory;
+    const cvy_reference *r = &t->reference;
+    const cvy_arithmetic a = t->arithmetic;
+    const cvy_width x_width = a.spares_x ? CVY_AS_F32 : a.operands;
+    const cvy_width w_width = a.spares_w ? CVY_AS_F32 : a.operands;
+    const int64_t x_step = s->channel_step * r->x.stride[1], w_step = s->filter.channel_stride;
+    const bool narrow = a.accumulator.width != CVY_AS_F32;
+    cvy_sum sum = s->sum;
+    for (int64_t c = s->first; c < s->end; c++) {
+        double term =
+            cvy_narrow(load(t, CVY_X, r->inputs.x, x_at + c * x_step), x_width, a.rounding);
+        if (!cvy_is_pooling(r->problem.op))
+            term *= cvy_narrow(load(t, CVY_W_TENSOR, r->inputs.w, w_at + c * w_step), w_width,
+                               a.rounding);
+        if (r->problem.op == CONVOY_OP_MAXPOOL)
+            cvy_sum_raise(&sum, term);
+        else
+            cvy_sum_add(&sum, term);
+        if (narrow) {
+            s->pending += term;
+            if (++s->pending_terms == a.accumulator.block)
+                close_block(s);
+        }
+    }
+    s->sum = sum;
+    if (narrow && a.accumulator.block == 0 && !a.accumulator.taps_innermost)
+        close_block(s);
+}
+
+static void add_tap(void *argument, const cvy_point *input, const cvy_point *tap)
+{
+    summing *s = argument;
+    const cvy_theory *t = s->theory;
+    const cvy_reference *r = &t->reference;
+    int64_t x_at = cvy_point_offset(&r->x, input) + s->filter.first_channel * r->x.stride[1];
+    int64_t w_at = weight_offset(t, tap) + s->filter.origin;
+    if (t->arithmetic.operands || t->arithmetic.accumulator.width || t->converted[CVY_X].dims ||
+        t->converted[CVY_W_TENSOR].dims || cvy_is_pooling(r->problem.op)) {
+        add_unusual_terms(s, x_at, w_at);
+        return;
+    }
+    cvy_sum sum = s->sum;
+    for (int64_t c = 0; c < s->filter.channels; c++) {
+        cvy_sum_add(&sum, (double)cvy_load(r->inputs.x, r->problem.dtype, x_at) *
+                              cvy_load(r->inputs.w, r->problem.dtype, w_at));
+        x_at += s->channel_step * r->x.stride[1];
+        w_at += s->filter.channel_stride;
+    }
+    s->sum = sum;
+}
+
+static void count_tap(void *taps, const cvy_point *input, const cvy_point *tap)
+{
+    (void)input, (void)tap;
+    ++*(int64_t *)taps;
+}
+
+static void add_padding(const cvy_reference *r, const cvy_point *output, cvy_sum *sum)
+{
+    const int64_t *kernel = r->problem.kernel, window = kernel[0] * kernel[1] * kernel[2];
+    int64_t taps = 0;
+    cvy_reference_taps(r, output, count_tap, &taps);
+    if (r->problem.op == CONVOY_OP_AVGPOOL)
+        sum->terms = window;
+    else if (taps < window)
+        cvy_sum_raise(sum, 0);
+}
+
+static cvy_sum sum_at(const cvy_theory *t, const cvy_point *output)
+{
+    const cvy_accumulator *a = &t->arithmetic.accumulator;
+    summing s = {.theory = t, .sum = cvy_sum_start(t->reference.problem.op)};
+    choose_filter(&s, output->at[1]);
+    for (; s.end < s.filter.channels; s.first = s.end) {
+        s.end = a->taps_innermost ? s.first + 1 : s.filter.channels;
+        cvy_reference_taps(&t->reference, output, add_tap, &s);
+        if (a->width != CVY_AS_F32 && (a->block == 0 || s.end == s.filter.channels))
+            close_block(&s);
+    }
+    if (a->width != CVY_AS_F32)
+        s.sum.value = s.kept;
+    if (t->padding_is_data)
+        add_padding(&t->reference, output, &s.sum);
+    return s.sum;
+}
+
+static double activate(const cvy_theory *t, double v)
+{
+    if (t->gelu_by_tanh)
+        return v * (1 + tanh(M_2_SQRTPI * M_SQRT1_2 * (v + 0.044715 * v * v * v))) / 2;
+    if (t->activates_twice)
+        v = cvy_reference_activation(&t->reference.problem, v);
+    return cvy_reference_activation(&t->reference.problem, v);
+}
+
+/* What a term comes to, where `absent` stands for none. */
+static double used(cvy_term_use use, double term, double scale, double absent)
+{
+    return use == CVY_TERM_MISSING   ? absent
+           : use == CVY_TERM_DOUBLED ? 2 * term
+           : use == CVY_TERM_SCALED  ? scale * term
+                                     : term;
+}
+
+cvy_exact cvy_theory_at(const cvy_theory *t, const cvy_point *output)
+{
+    cvy_exact e = cvy_reference_finish(&t->reference, output, sum_at(t, output));
+    if (!t->scale && !t->bias && !t->residual && !t->activates_twice && !t->gelu_by_tanh)
+        return e;
+    e.bias = used(t->bias, e.bias, e.scale, 0);
+    e.residual = used(t->residual, e.residual, e.scale, 0);
+    e.scale = used(t->scale, e.scale, e.scale, 1);
+    const bool late_scale = t->scale == CVY_TERM_LATE, late_bias = t->bias == CVY_TERM_LATE;
+    const bool late_residual = t->residual == CVY_TERM_LATE;
+    e.argument = (late_scale ? 1 : e.scale) * e.sum.value + (late_bias ? 0 : e.bias) +
+                 (late_residual ? 0 : e.residual);
+    e.value = (late_scale ? e.scale : 1) * activate(t, e.argument) + (late_bias ? e.bias : 0) +
+              (late_residual ? e.residual : 0);
+    return e;
+}

@@ -1,0 +1,106 @@
+/* A transform's errors repeat from tile to tile, or spread from large outputs to small ones. */
+#include "check/diagnosis/transform.h"
+
+#include "core/arith.h"
+
+#define BEYOND_DIRECT 1.3 /* rms error over a sequential sum's */
+#define SIGNIFICANT 45.0  /* chi-squared, beyond twice its degrees of freedom */
+#define LEAST_SHARE 0.03  /* of the errors' variance that their place in a tile must explain */
+#define MOST_BIAS 0.3     /* of it that may be in proportion to the sums, as truncation's is */
+#define NEARLY_ALL 0.98   /* of outputs */
+#define NOISE_OVER_RMS 16.0
+
+/* Limits on the rms error over S2. */
+#define FP32_LIMIT 0x1p-14 /* still of fp32's order */
+#define TF32_LIMIT 0x1p-6  /* the same for operands of 11 bits */
+#define ANY_LIMIT 0x1p-3   /* beyond it, an error is no rounding at all */
+
+/* Limits in terms of a direct sum's error. */
+#define RMS_GAIN 8.0
+#define WORST_GAIN 64.0
+
+enum { LONGEST_TILE = 16 };
+
+/* How strongly the size of the errors depends on the place within tiles of one axis. */
+static double periodicity(const cvy_evidence *e, const cvy_summary *s, int axis, int64_t spacing,
+                          int64_t tile)
+{
+    double totals[LONGEST_TILE] = {0}, counts[LONGEST_TILE] = {0}, total = 0, squares = 0;
+    for (int64_t i = 0; i < e->drawn; i++) {
+        const cvy_reading *r = &e->readings[i];
+        if (!cvy_is_kept(s, r))
+            continue;
+        const int64_t place = e->points[i].at[2 + axis] / spacing % tile;
+        const double size = sqrt(fabs(r->got - r->value) / r->usual_error);
+        totals[place] += size;
+        counts[place] += 1;
+        total += size;
+        squares += size * size;
+    }
+    const double mean = total / (double)s->kept, variance = squares / (double)s->kept - mean * mean;
+    double between = 0;
+    for (int64_t place = 0; place < tile; place++)
+        if (counts[place] > 0)
+            between += counts[place] * pow(totals[place] / counts[place] - mean, 2);
+    return between > LEAST_SHARE * variance * (double)s->kept
+               ? between / variance - 2 * (double)tile
+               : 0;
+}
+
+static int64_t find_tile(const cvy_evidence *e, const cvy_summary *s)
+{
+    const convoy_problem *p = &e->stated.problem;
+    int64_t found = 0;
+    double strongest = SIGNIFICANT;
+    for (int a = 0; a < p->rank; a++) {
+        const int64_t spacing = p->op == CONVOY_OP_TRANSPOSED ? p->stride[a] : p->dilation[a];
+        const int64_t longest = cvy_clamp(e->stated.y.size[2 + a] / spacing / 2, 4, LONGEST_TILE);
+        for (int64_t tile = 2; tile <= longest && p->kernel[a] > 1; tile++) {
+            const double strength = periodicity(e, s, a, spacing, tile);
+            if (strength > strongest && (!found || tile % found || strength > 2 * strongest)) {
+                strongest = strength;
+                found = tile;
+            }
+        }
+    }
+    return found;
+}
+
+/* Whether the errors are mostly one factor on the sums, which no transform gives. */
+static bool is_proportional(const cvy_evidence *e, const cvy_summary *s)
+{
+    double along = 0, length = 0;
+    for (const cvy_reading *r = e->readings; r < e->readings + e->drawn; r++)
+        if (cvy_is_kept(s, r)) {
+            along += (r->got - r->value) * r->effect;
+            length += r->effect * r->effect;
+        }
+    return along * along > MOST_BIAS * length * s->rms * s->rms * (double)s->kept;
+}
+
+void cvy_find_transform(const cvy_evidence *e, cvy_inquiry *q)
+{
+    const cvy_summary s = q->summary;
+    const convoy_problem *p = &e->stated.problem;
+    if (cvy_is_pooling(p->op) || q->narrow_sums || (cvy_fits(&s) && s.over_usual < BEYOND_DIRECT))
+        return;
+    const bool unbiased = !is_proportional(e, &s);
+    const bool everywhere = (double)s.kept >= NEARLY_ALL * (double)s.usable &&
+                            s.over_usual >= BEYOND_DIRECT && s.rms < ANY_LIMIT * s.rms_norm;
+    q->tile = everywhere && unbiased ? find_tile(e, &s) : 0;
+    /* That of the largest outputs, or of the largest product, which may only be in a tile. */
+    const double direct = fmax(s.largest_fp32, CVY_UNIT * e->facts.x_peak * e->facts.w_peak);
+    const bool slight = q->account.stored != CVY_AS_F32 || s.over_most <= 1 ||
+                        (s.rms <= RMS_GAIN * direct && (unbiased || s.wrong));
+    const bool spreads = !cvy_fits(&s) && slight && s.largest_wrong <= WORST_GAIN * direct;
+    if (!q->tile && !spreads)
+        return;
+    const double limit = p->math == CONVOY_MATH_TF32 ? TF32_LIMIT : FP32_LIMIT;
+    cvy_inquiry with = *q;
+    with.coarse_transform =
+        q->tile && !cvy_fits(&s) && s.rms > limit * s.rms_norm + 2 * RMS_GAIN * s.rms_fp32;
+    with.account.transform = true;
+    with.account.noise = q->tile ? NOISE_OVER_RMS * s.rms / s.rms_norm : 0;
+    with.account.floor = WORST_GAIN * direct;
+    cvy_adopt_if_better(e, q, &with);
+}

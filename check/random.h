@@ -1,0 +1,45 @@
+/* Seeded random numbers that are the same on every machine. */
+#ifndef CVY_CHECK_RANDOM_H
+#define CVY_CHECK_RANDOM_H
+
+#include <stdbool.h>
+
+#include "core/arith.h"
+
+typedef struct cvy_random {
+    uint64_t state;
+} cvy_random;
+
+/* SplitMix64's finaliser. */
+static inline uint64_t cvy_mix(uint64_t z)
+{
+    z = (z ^ z >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    z = (z ^ z >> 27) * UINT64_C(0x94d049bb133111eb);
+    return z ^ z >> 31;
+}
+
+/* One of a seed's independent streams. */
+static inline cvy_random cvy_random_stream(uint64_t seed, uint64_t stream)
+{
+    return (cvy_random){cvy_mix(cvy_mix(seed + 1) + stream)};
+}
+
+static inline uint64_t cvy_random_bits(cvy_random *random)
+{
+    return cvy_mix(random->state += UINT64_C(0x9e3779b97f4a7c15));
+}
+
+/* From low to high, both included. */
+static inline int64_t cvy_random_in(cvy_random *random, int64_t low, int64_t high)
+{
+    return low + (int64_t)(cvy_random_bits(random) % (uint64_t)(high - low + 1));
+}
+
+static inline bool cvy_one_in(cvy_random *random, int64_t n)
+{
+    return cvy_random_in(random, 1, n) == 1;
+}
+
+#define CVY_RANDOM_OF(random, array) ((array)[cvy_random_in(random, 0, CVY_COUNT(array) - 1)])
+
+#endif

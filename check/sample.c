@@ -1,0 +1,124 @@
+/* Chooses outputs within a budget of work, and computes the reference at them. */
+#include "check/sample.h"
+
+#include <stdlib.h>
+
+#include "check/random.h"
+#include "cpu/parallel.h"
+
+enum {
+    FEWEST_POINTS = 192,
+    OUTPUT_COST = 64, /* of choosing an output, its epilogue and its bound, in products */
+    TAP_COST = 4,
+    TASK_COST = 1 << 17,
+    EDGE_DEPTH = 4,
+};
+
+int64_t cvy_output_cost(const cvy_reference *r)
+{
+    const convoy_problem *p = &r->problem;
+    int64_t cost = cvy_reference_filter(r, 0).channels + TAP_COST;
+    for (int a = 0; a < p->rank; a++)
+        cost *=
+            p->op == CONVOY_OP_TRANSPOSED ? cvy_ceil_div(p->kernel[a], p->stride[a]) : p->kernel[a];
+    return cost + OUTPUT_COST;
+}
+
+static cvy_point corner(const cvy_view *y, int64_t index)
+{
+    cvy_point point = {{0}};
+    for (int d = 0; d < y->dims; d++)
+        point.at[d] = (index >> d & 1) * (y->size[d] - 1);
+    return point;
+}
+
+static cvy_point anywhere(const cvy_view *y, bool favour_edges, cvy_random *random)
+{
+    cvy_point point = {{0}};
+    for (int d = 0; d < y->dims; d++) {
+        const int64_t last = y->size[d] - 1;
+        if (favour_edges && cvy_one_in(random, 2)) {
+            const int64_t depth = cvy_random_in(random, 0, cvy_min(EDGE_DEPTH - 1, last));
+            point.at[d] = cvy_one_in(random, 3) ? depth : last - depth;
+        } else {
+            point.at[d] = cvy_random_in(random, 0, last);
+        }
+    }
+    return point;
+}
+
+/* An output that depends on an input, or nearly does. */
+static cvy_point around(const cvy_reference *r, const cvy_point *input, cvy_random *random)
+{
+    const convoy_problem *p = &r->problem;
+    const int64_t inputs = r->x.size[1] / p->groups, outputs = r->y.size[1] / p->groups;
+    cvy_point point = {{input->at[0]}};
+    point.at[1] = input->at[1] / inputs * outputs + cvy_random_in(random, -1, outputs);
+    for (int a = 0; a < p->rank; a++) {
+        const int64_t i = input->at[2 + a];
+        const int64_t shift = cvy_random_in(random, -1, p->kernel[a]) * p->dilation[a] - p->pad[a];
+        point.at[2 + a] =
+            p->op == CONVOY_OP_TRANSPOSED ? i * p->stride[a] + shift : (i - shift) / p->stride[a];
+    }
+    for (int d = 0; d < r->y.dims; d++)
+        point.at[d] = cvy_clamp(point.at[d], 0, r->y.size[d] - 1);
+    return point;
+}
+
+static cvy_point choose(const cvy_reference *r, const cvy_sampling *s, int64_t i,
+                        cvy_random *random)
+{
+    if (i < 1 << r->y.dims)
+        return corner(&r->y, i);
+    if (s->input_count > 0 && i % 4 == 0)
+        return around(r, &s->inputs[i / 4 % s->input_count], random);
+    return anywhere(&r->y, i % 4 == 1, random);
+}
+
+convoy_status cvy_sample_create(const cvy_reference *r, const cvy_sampling *sampling,
+                                cvy_sample *sample, cvy_reason *why)
+{
+    const int64_t outputs = cvy_view_elements(&r->y);
+    const int64_t affordable = cvy_max(sampling->budget / cvy_output_cost(r), FEWEST_POINTS);
+    *sample = (cvy_sample){.count = cvy_min(outputs, affordable)};
+    sample->points = calloc((size_t)sample->count + 1, sizeof *sample->points);
+    sample->exact = calloc((size_t)sample->count + 1, sizeof *sample->exact);
+    if (!sample->points || !sample->exact) {
+        cvy_sample_destroy(sample);
+        return cvy_no_memory(why, "the reference's values");
+    }
+    cvy_random random = cvy_random_stream(sampling->seed, 0);
+    for (int64_t i = 0; i < sample->count; i++)
+        sample->points[i] =
+            sample->count == outputs ? cvy_point_at(&r->y, i) : choose(r, sampling, i, &random);
+    return CONVOY_OK;
+}
+
+void cvy_sample_destroy(cvy_sample *sample)
+{
+    free(sample->points);
+    free(sample->exact);
+    *sample = (cvy_sample){0};
+}
+
+typedef struct {
+    cvy_sample *sample;
+    const cvy_reference *reference;
+    int64_t points_per_task;
+} compute_job;
+
+static void compute_task(void *argument, int64_t task, int worker)
+{
+    (void)worker;
+    const compute_job *job = argument;
+    const int64_t end = cvy_min((task + 1) * job->points_per_task, job->sample->count);
+    for (int64_t i = task * job->points_per_task; i < end; i++)
+        job->sample->exact[i] = cvy_reference_at(job->reference, &job->sample->points[i]);
+}
+
+void cvy_sample_compute(cvy_sample *sample, const cvy_reference *r, const cvy_pool *pool)
+{
+    compute_job job = {sample, r, cvy_ceil_div(TASK_COST, cvy_output_cost(r))};
+    cvy_parallel_for(pool, pool->threads, cvy_ceil_div(sample->count, job.points_per_task),
+                     compute_task, &job);
+}
