@@ -1,0 +1,1 @@
+"""Reads ONNX models for convoy.onnx."""
