@@ -1,0 +1,4 @@
+examplesdir = $(docdir)/examples
+dist_examples_DATA = examples/CMakeLists.txt examples/audit.c \
+	examples/inception3d.txt examples/layer.c \
+	examples/resnet50-decoder.txt examples/runtime.c

@@ -1,0 +1,201 @@
+/* The commands that plan and time: their keys, their exit statuses and their files. */
+#include <math.h>
+
+#include "tests/program.h"
+
+#define LAYER "x=1x16x12x12 w=16x16x3x3"
+#define QUICK " --threads 1 --budget 0.001"
+
+/* The only line of a command's JSON, which the caller releases. */
+static json_t *json_of(int status, const char *command)
+{
+    json_t *lines = json_lines(expect(status, command)->out);
+    assert_int_equal(json_array_size(lines), 1);
+    json_t *line = json_incref(json_array_get(lines, 0));
+    json_decref(lines);
+    return line;
+}
+
+static void assert_near(double got, double expected)
+{
+    if (!(fabs(got / expected - 1) < 1e-5))
+        fail_msg("%g is not %g", got, expected);
+}
+
+static void usage_errors_give_2_and_absent_devices_3(void **state)
+{
+    (void)state;
+    assert_contains(expect(0, "convoy bench --help")->out, "--budget SECONDS");
+    assert_contains(expect(2, "convoy")->err, "usage:");
+    assert_contains(expect(2, "convoy bench --thread-count 2")->err, "unknown flag --thread-count");
+    assert_contains(expect(2, "convoy bench '" LAYER "' --threads 0")->err, "--threads");
+    assert_contains(expect(2, "convoy bench absent.txt")->err, "absent.txt: No such file");
+    assert_contains(expect(2, "convoy bench '" LAYER "' --only b")->err,
+                    "no problem's name matches b");
+    assert_contains(expect(3, "convoy bench '" LAYER "' --device cuda:99")->err,
+                    "CUDA is unavailable");
+    assert_contains(expect(3, "convoy bench '" LAYER "' --solver cpu.pool")->err,
+                    "every solver declined");
+    assert_contains(expect(2, "convoy bench 'x=1x1024x30000x30000 w=1x1024x1x1'")->err, "memory");
+}
+
+static void bench_gives_its_keys_without_a_vendor(void **state)
+{
+    (void)state;
+    json_t *line = json_of(0, "CONVOY_MODULE_PATH=. convoy bench 'name=\"<a>\" " LAYER "' "
+                              "--set layout=nhwc --json" QUICK);
+    assert_string_equal(text_at(line, "name"), "\"<a>\"");
+    assert_string_equal(text_at(line, "problem"), LAYER " layout=nhwc");
+    assert_contains(text_at(line, "solver"), "cpu.");
+    assert_true(json_is_true(json_object_get(line, "verified")));
+    assert_true(json_is_null(json_object_get(line, "vendor")));
+    assert_true(json_is_null(json_object_get(line, "vendor_seconds")));
+    assert_true(json_is_null(json_object_get(line, "speedup")));
+    assert_near(number_at(line, "gflops") * number_at(line, "seconds"), 2e-9 * 16 * 16 * 9 * 100);
+    assert_near(number_at(line, "percent_of_peak") * number_at(line, "peak_gflops"),
+                100 * number_at(line, "gflops"));
+    assert_true(number_at(line, "limit_seconds") > 0);
+    json_decref(line);
+}
+
+static void absent_and_foreign_modules_are_named(void **state)
+{
+    (void)state;
+    expect(0, "mkdir modules && echo text >modules/convoy_onednn.so");
+    const outcome *o = expect(0, "CONVOY_MODULE_PATH=modules convoy info");
+    assert_contains(o->out, "convoy_cuda.so is not in CONVOY_MODULE_PATH");
+    assert_contains(o->out, "cannot load the onednn module");
+    expect(0, "cp \"$CONVOY_MODULE_PATH/stale_module.so\" modules/convoy_onednn.so");
+    assert_contains(
+        expect(3, "CONVOY_MODULE_PATH=modules convoy bench '" LAYER "' --solver onednn")->err,
+        "belongs to another build");
+    expect(0, "cp \"$CONVOY_MODULE_PATH/faulty_module.so\" modules/convoy_cuda.so");
+    assert_contains(
+        expect(3, "CONVOY_MODULE_PATH=modules convoy bench '" LAYER "' --device cuda")->err,
+        "another module than the cuda one");
+}
+
+static void explain_lists_every_candidate_and_the_limit(void **state)
+{
+    (void)state;
+    json_t *line = json_of(0, "convoy explain '" LAYER " seconds=1e-9' --measure --json" QUICK);
+    const json_t *candidates = json_object_get(line, "candidates"), *candidate;
+    size_t i;
+    assert_string_equal(text_at(json_array_get(candidates, 0), "solver"), text_at(line, "solver"));
+    json_array_foreach(candidates, i, candidate)
+        assert_true(!json_object_get(candidate, "declined") !=
+                    !json_object_get(candidate, "estimated_seconds"));
+    assert_near(number_at(line, "bytes"), 4 * 16 * (144 + 144 + 100));
+    assert_contains(text_at(line, "beyond_fp32_peak"), "Winograd");
+    const json_t *steps = json_object_get(line, "steps");
+    assert_near(number_at(steps, "staging") + number_at(steps, "multiplying") +
+                    number_at(steps, "finishing"),
+                1);
+    assert_true(json_array_size(json_object_get(line, "advice")) > 0);
+    json_decref(line);
+    assert_contains(expect(3, "convoy explain '" LAYER " math=direct' --solver cpu.winograd")->out,
+                    "declined: math=direct");
+}
+
+static void explain_plans_for_every_described_gpu(void **state)
+{
+    (void)state;
+    json_t *lines =
+        json_lines(expect(0, "for gpu in 'Jetson TX2' 1080ti T4 A100 'RTX 4090' orin H100; do "
+                             "convoy explain '" LAYER "' --gpu \"$gpu\" --json || exit; done")
+                       ->out);
+    assert_int_equal(json_array_size(lines), 7);
+    for (size_t i = 0; i < 7; i++) {
+        const json_t *line = json_array_get(lines, i);
+        assert_contains(text_at(line, "solver"), "cuda.");
+        assert_true(
+            number_at(json_array_get(json_object_get(line, "kernels"), 0), "blocks_per_sm") >= 1);
+    }
+    json_decref(lines);
+    assert_contains(expect(2, "convoy explain '" LAYER "' --gpu K80")->err, "A100");
+}
+
+static void occupancy_names_the_limit_and_the_way_out(void **state)
+{
+    (void)state;
+    json_t *line =
+        json_of(0, "convoy occupancy --gpu tx2 --block 256 --registers 128 --shared 34KiB --json");
+    assert_near(number_at(line, "blocks_per_sm"), 1);
+    assert_near(number_at(line, "occupancy"), 0.125);
+    assert_string_equal(text_at(line, "limited_by"), "shared memory");
+    assert_near(number_at(json_object_get(line, "one_more"), "shared_bytes"), 32768);
+    json_decref(line);
+    assert_contains(
+        expect(0, "convoy occupancy --gpu 'GTX 1080 Ti' --block 256 --registers 128 --shared 34816")
+            ->out,
+        "blocks/SM    2\n");
+    assert_contains(expect(2, "convoy occupancy --gpu T4 --block 2048 --registers 8")->err,
+                    "at most 1024");
+}
+
+static void profile_weighs_by_count_and_ranks_by_what_could_be_won(void **state)
+{
+    (void)state;
+    static char page[1 << 16];
+    write_text("net.txt", "name=once " LAYER "\nname=<b>thrice " LAYER " count=3\n");
+    json_t *lines =
+        json_lines(expect(0, "convoy profile net.txt --json --html page.html" QUICK)->out);
+    assert_string_equal(text_at(json_array_get(lines, 0), "name"), "<b>thrice");
+    assert_near(number_at(json_array_get(lines, 0), "share"), 0.75);
+    json_decref(lines);
+    read_into("page.html", page, sizeof page);
+    assert_contains(page, "&#60;b&#62;thrice");
+    assert_null(strstr(page, "<b>thrice"));
+    assert_contains(page, "<circle class=ours");
+
+    write_text("net.txt",
+               "name=often " LAYER " count=30 seconds=1\nname=slow " LAYER " seconds=100\n");
+    lines = json_lines(expect(0, "convoy profile net.txt --json" QUICK)->out);
+    assert_string_equal(text_at(json_array_get(lines, 0), "name"), "slow");
+    json_decref(lines);
+}
+
+static void tune_keeps_other_machines_and_is_followed(void **state)
+{
+    (void)state;
+    static const char foreign[] =
+        "hardware=Other/avx2 vendor=none solver=cpu.gone time=1 " LAYER "\n";
+    char text[1024];
+    snprintf(text, sizeof text, "convoy-tuning 1\n%s", foreign);
+    write_text("t", text);
+    expect(0,
+           "for i in 1 2; do convoy tune '" LAYER "' --solver ref --no-vendor -o t" QUICK "; done");
+    assert_string_equal(expect(0, "wc -l <t")->out, "3\n");
+    read_into("t", text, sizeof text);
+    assert_contains(text, foreign);
+    json_t *line = json_of(0, "convoy explain 'name=any " LAYER "' --tuning t --json");
+    assert_string_equal(text_at(line, "solver"), "ref");
+    json_decref(line);
+
+    assert_contains(
+        expect(0, "sed s/=ref/=cpu.direct:gone/ t >u; convoy explain '" LAYER "' --tuning u")->out,
+        "tuning     ignored: ");
+    assert_contains(expect(0, "sed s/vendor=none/vendor=oneDNN_0.1/ t >u; convoy explain '" LAYER
+                              "' --tuning u")
+                        ->out,
+                    "it was timed with oneDNN_0.1");
+    write_text("notes", "my notes\n");
+    assert_contains(expect(2, "convoy tune '" LAYER "' -o notes")->err,
+                    "notes: line 1: not a tuning file");
+    assert_string_equal(expect(0, "cat notes")->out, "my notes\n");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(usage_errors_give_2_and_absent_devices_3),
+        cmocka_unit_test(bench_gives_its_keys_without_a_vendor),
+        cmocka_unit_test(absent_and_foreign_modules_are_named),
+        cmocka_unit_test(explain_lists_every_candidate_and_the_limit),
+        cmocka_unit_test(explain_plans_for_every_described_gpu),
+        cmocka_unit_test(occupancy_names_the_limit_and_the_way_out),
+        cmocka_unit_test(profile_weighs_by_count_and_ranks_by_what_could_be_won),
+        cmocka_unit_test(tune_keeps_other_machines_and_is_followed),
+    };
+    return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
+}

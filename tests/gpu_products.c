@@ -1,0 +1,151 @@
+/* The tensor-core products on a real GPU: layers that random problems seldom are, and the error of
+ * split products. Skipped without a GPU. */
+#include <math.h>
+#include <stdio.h>
+
+#include "check/random.h"
+#include "core/arith.h"
+#include "tests/fixture.h"
+#include "tests/sweep.h"
+
+static cvy_reason why;
+
+static const char *const layers[] = {
+    /* several tiles for each team; weights that stay, and weights that stream */
+    "x=3x40x100x120 w=136x40x1x1 scale=1 bias=1 residual=1 act=relu",
+    "x=2x1096x14x14 w=200x1096x1x1 bias=1 act=gelu",
+    "x=5x64x7x7 w=72x32x1x1 groups=2 residual=1",
+    "x=2x32x15x15 w=48x32x1x1 stride=2 y_layout=nchw",
+    "x=2x3x48x64 w=96x3x8x8 stride=8 bias=1",
+    "op=transposed x=2x24x6x8 w=24x40x2x2 stride=2 bias=1 residual=1",
+    "op=transposed x=1x16x3x4x5 w=16x8x2x2x2 stride=2",
+    "x=2x3x70x66 w=40x3x7x7 stride=2 pad=3 bias=1 residual=1 act=relu",
+    "x=1x1x3001 w=72x1x10 stride=5",
+    "x=1x256x4x3x1 w=24x256x3x3x3 stride=2 pad=1 pad_mode=circular",
+};
+
+static void every_variant_computes_thin_layers(void **state)
+{
+    (void)state;
+    sweep_gpu_layers(layers, CVY_COUNT(layers), 3, 0);
+}
+
+/* Random problems are too small for a persistent block to take several tiles. */
+static void dense_layers_of_many_tiles_are_right(void **state)
+{
+    (void)state;
+    static const char *const dense[] = {
+        "x=14x72x58x62 w=136x72x3x3 pad=1 scale=1 bias=1 residual=1 act=relu",
+        "x=2x40x301x283 w=72x40x3x3 stride=2 pad=1 pad_mode=reflect act=silu",
+        "x=1x24x330x404 w=24x24x3x3 pad=2 dilation=2 bias=1",
+        "x=3x48x30001 w=40x24x7 pad=3 groups=2 residual=1",
+        "x=1x16x21x60x66 w=32x16x3x3x3 pad=1 bias=1",
+        "op=transposed x=2x64x90x110 w=64x48x4x4 stride=2 pad=1 bias=1 residual=1",
+        "op=transposed x=4x96x2500 w=96x32x16 stride=8 pad=4",
+        "x=1x520x9x9 w=200x520x3x3 pad=1 bias=1 residual=1"};
+    sweep_gpu_layers(dense, CVY_COUNT(dense), 3, 4);
+}
+
+enum { PIXELS = 64, OUTPUTS = 32, MOST_TERMS = 4096 };
+
+typedef struct operands {
+    float x[PIXELS * MOST_TERMS], w[OUTPUTS * MOST_TERMS], y[PIXELS * OUTPUTS];
+} operands;
+
+typedef enum data_kind { SIGNED, POSITIVE, OUTLIERS, DATA_KINDS } data_kind;
+
+static void fill(float *values, int count, data_kind kind, cvy_random *r)
+{
+    for (int i = 0; i < count; i++) {
+        const float v = (float)cvy_random_in(r, 0, (1 << 24) - 1) * 0x1p-24f;
+        values[i] = kind == POSITIVE ? v : (2 * v - 1) * 1.1f;
+        if (kind == OUTLIERS && cvy_one_in(r, 500))
+            values[i] *= 0x1p24f;
+    }
+}
+
+static void multiply_on_gpu(const convoy_plan *plan, operands *host)
+{
+    const cvy_device *d = plan->core.device;
+    void *memory, *packed;
+    assert_ok(d->ops->allocate(d, sizeof *host, &memory, &why), &why);
+    assert_ok(d->ops->allocate(d, plan->core.candidate.packed_bytes, &packed, &why), &why);
+    operands *there = memory;
+    const convoy_run_args args = {
+        .size = sizeof args, .x = there->x, .packed = packed, .y = there->y};
+    assert_ok(d->ops->copy(d, there, host, sizeof *host, CVY_TO_DEVICE, NULL, &why), &why);
+    assert_ok(cvy_pack(plan, there->w, packed, NULL, &why), &why);
+    assert_ok(cvy_run(plan, &args, &why), &why);
+    assert_ok(d->ops->copy(d, host->y, there->y, sizeof host->y, CVY_TO_HOST, NULL, &why), &why);
+    assert_ok(d->ops->synchronize(d, NULL, &why), &why);
+    d->ops->release(d, packed);
+    d->ops->release(d, memory);
+}
+
+/* The worst error of y in units of u S1, and that of a serial fp32 sum. */
+static double worst_error(const operands *o, int terms, double *serial)
+{
+    double worst = *serial = 0;
+    for (int i = 0; i < PIXELS * OUTPUTS; i++) {
+        double exact = 0, magnitude = 0;
+        float sum = 0;
+        for (int t = 0; t < terms; t++) {
+            const float x = o->x[i / OUTPUTS * terms + t], w = o->w[i % OUTPUTS * terms + t];
+            exact += (double)x * w;
+            magnitude += fabs((double)x * w);
+            sum = fmaf(x, w, sum);
+        }
+        assert_true(isfinite(o->y[i]));
+        worst = fmax(worst, fabs(o->y[i] - exact) / magnitude * 0x1p24);
+        *serial = fmax(*serial, fabs(sum - exact) / magnitude * 0x1p24);
+    }
+    return worst;
+}
+
+static void check_split_error(convoy_context *context, const char *solver, int terms)
+{
+    static operands o;
+    char text[128];
+    snprintf(text, sizeof text, "x=1x%dx%d w=%dx%dx1 layout=nhwc", terms, PIXELS, OUTPUTS, terms);
+    const convoy_problem p = problem_of(text);
+    const convoy_plan_options options = {.size = sizeof options, .solver = solver};
+    convoy_plan *plan;
+    if (convoy_plan_create(context, &p, &options, &plan) != CONVOY_OK) {
+        print_message("skipped for %d terms: %s\n", terms, convoy_last_error());
+        return;
+    }
+    for (data_kind kind = SIGNED; kind < DATA_KINDS; kind++) {
+        cvy_random r = {(uint64_t)terms + kind};
+        fill(o.x, PIXELS * terms, kind, &r);
+        fill(o.w, OUTPUTS * terms, kind == POSITIVE ? POSITIVE : SIGNED, &r);
+        multiply_on_gpu(plan, &o);
+        double serial;
+        const double worst = worst_error(&o, terms, &serial);
+        print_message("%s, %d terms, data %d: %.1f u S1; serial %.1f\n", solver, terms, kind, worst,
+                      serial);
+        assert_true(worst <= fmax(20, 1.5 * serial));
+    }
+    convoy_plan_destroy(plan);
+}
+
+static void split_products_are_as_accurate_as_fp32(void **state)
+{
+    (void)state;
+    convoy_context *context = sweep_open_gpu();
+    static const char *const solvers[] = {"cuda.mma", "cuda.small", "cuda.matrix", "cuda.gather",
+                                          "cuda.halo"};
+    for (int i = 0; i < CVY_COUNT(solvers); i++)
+        for (int terms = 16; terms <= MOST_TERMS; terms *= 16)
+            check_split_error(context, solvers[i], terms);
+    convoy_context_destroy(context);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_variant_computes_thin_layers),
+        cmocka_unit_test(dense_layers_of_many_tiles_are_right),
+        cmocka_unit_test(split_products_are_as_accurate_as_fp32),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

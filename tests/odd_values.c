@@ -1,0 +1,284 @@
+/* NaNs, infinities, denormals and extreme magnitudes through every solver, on each device.
+ * `odd_values cuda` runs one device; `odd_values cuda measure` prints the range of math=fp32. */
+#include <math.h>
+
+#include "check/random.h"
+#include "core/element.h"
+#include "dispatch/solvers.h"
+#include "tests/fixture.h"
+#include "tests/sweep.h"
+
+/* The range of math=fp32 that docs/accuracy.md states, in powers of two. */
+enum { LEAST_OPERAND = -100, MOST_OPERAND = 100, LEAST_SUM = -100, MOST_SUM = 100 };
+
+#define FP32_RMS 0x1p-17 /* over S2: several times what the coarsest Winograd tile gives */
+
+enum { REFERENCE_PRODUCTS = 100000, RMS_POINTS = 64, VARIANTS = 2 };
+
+static const char *const layers[] = {
+    "x=2x32x9x10 w=32x32x3x3 pad=1",
+    "x=2x32x70 w=24x32x7 pad=3",
+    "x=2x16x4x5x6 w=16x16x3x3x3 pad=1",
+    "x=2x64x8x8 w=64x64x1x1",
+    "x=2x32x9x9 w=32x32x3x3 stride=2",
+    "x=2x3x16x16 w=32x3x5x5 stride=2 pad=2",
+    "x=2x32x10x12 w=2x32x5x5",
+    "x=2x16x9x16 w=16x1x3x3 groups=16 pad=1",
+    "x=2x32x8x8 w=32x4x3x3 groups=8 pad=1",
+    "op=transposed x=2x32x6x6 w=32x16x4x4 stride=2 pad=1",
+    "op=avgpool x=2x16x9x16 kernel=3 pad=1",
+    "op=avgpool x=2x16x6x6 kernel=6",
+    "op=maxpool x=2x16x9x16 kernel=3 stride=2 pad=1",
+};
+
+typedef void (*adjuster)(cvy_data *data, const convoy_problem *p, const void *argument);
+
+static const sweep_target *target;
+static convoy_context *context;
+
+static sweep sweep_of(adjuster adjust, const void *argument)
+{
+    context = context ? context : sweep_open(target);
+    return (sweep){context,
+                   .data = {.budget = REFERENCE_PRODUCTS, .adjust = adjust, .adjustment = argument},
+                   .most_variants = VARIANTS};
+}
+
+static void sweep_layers(sweep *s, const char *keys)
+{
+    for (int i = 0; i < 2 * CVY_COUNT(layers); i++) {
+        cvy_reason overrides;
+        cvy_explain(&overrides, "%s layout=%s", keys, i % 2 ? "nhwc" : "nchw");
+        const convoy_problem p = problem_with(layers[i / 2], overrides.text);
+        s->data.seed++;
+        sweep_problem(s, &p);
+    }
+}
+
+/* ---------------------------------------------------------------------- NaN and infinity */
+
+/* In the first image. The judge samples the outputs around it. */
+static void plant_in_x(cvy_data *data, const convoy_problem *p, const void *value)
+{
+    const float v = *(const float *)value;
+    const cvy_view x = cvy_view_of(p, CVY_X);
+    data->planted[data->planted_count++] = (cvy_point){{0, 1, 2}};
+    cvy_store(data->x, p->dtype, x.stride[1] + 2 * x.stride[2], v);
+    data->facts.non_finite = !isfinite(v);
+    data->facts.x_peak = isfinite(v) ? fabsf(v) : data->facts.x_peak;
+}
+
+static void plant_elsewhere(cvy_data *data, const convoy_problem *p, const void *value)
+{
+    const float v = *(const float *)value;
+    if (data->w)
+        cvy_store(data->w, p->dtype, 4, v);
+    cvy_store(data->residual, p->dtype, 0, v);
+    data->bias[1] = -v;
+    data->facts.non_finite = true;
+}
+
+static bool spares_the_other_image(sweep *s, cvy_trial *trial, cvy_binding *binding,
+                                   cvy_reason *why)
+{
+    if (!sweep_judge(s, trial, binding, why))
+        return false;
+    const cvy_reference *r = cvy_trial_reference(trial);
+    cvy_tensor image = {(const char *)cvy_trial_output(trial) +
+                            r->y.stride[0] * cvy_element_bytes(r->problem.dtype),
+                        r->problem.dtype, r->y};
+    image.view.size[0] = 1;
+    return cvy_count_nans(cvy_trial_pool(trial), &image, true) == 0 ||
+           cvy_decline(why, "a NaN in the first image reached the second");
+}
+
+static const float non_finite[] = {NAN, INFINITY, -INFINITY};
+static const char *const modes[] = {"math=direct act=relu",  "math=fp32 act=relu6",
+                                    "math=tf32 act=sigmoid", "math=direct dtype=bf16 act=tanh",
+                                    "math=fp32 act=gelu",    "dtype=f16 act=leaky_relu",
+                                    "math=direct act=silu"};
+
+static void non_finite_inputs_reach_their_outputs_and_no_other_image(void **state)
+{
+    (void)state;
+    sweep s = sweep_of(plant_in_x, NULL);
+    s.check = spares_the_other_image;
+    for (int i = 0; i < CVY_COUNT(modes); i++) {
+        s.data.adjustment = &non_finite[0];
+        sweep_layers(&s, modes[i]);
+        s.data.adjustment = &non_finite[1 + i % 2];
+        sweep_layers(&s, modes[i]);
+    }
+    sweep_conclude(&s);
+    const cvy_solver *solver;
+    for (int i = 0; s.context->wanted == CONVOY_DEVICE_CPU && (solver = cvy_solver_at(i)); i++)
+        if (solver->device == CONVOY_DEVICE_CPU && strcmp(solver->name, "ref") != 0 &&
+            !sweep_reached(&s, solver))
+            fail_msg("no layer here reaches %s", solver->name);
+}
+
+static void non_finite_weights_and_terms_are_never_lost(void **state)
+{
+    (void)state;
+    sweep s = sweep_of(plant_elsewhere, NULL);
+    for (int i = 0; i < CVY_COUNT(non_finite); i++) {
+        cvy_reason keys;
+        cvy_explain(&keys, "%s bias=1 residual=1", modes[i]);
+        s.data.adjustment = &non_finite[i];
+        sweep_layers(&s, keys.text);
+    }
+    sweep_conclude(&s);
+}
+
+static void a_huge_value_spoils_only_what_math_admits(void **state)
+{
+    (void)state;
+    sweep s = sweep_of(plant_in_x, &(float){0x1p120f});
+    sweep_layers(&s, "math=direct");
+    sweep_layers(&s, "math=direct dtype=bf16");
+    s.data.adjustment = &(float){0x1p24f};
+    sweep_layers(&s, "math=fp32");
+    sweep_conclude(&s);
+}
+
+/* ------------------------------------------------------------------------------ magnitudes */
+
+typedef struct {
+    int x, w; /* powers of two */
+} magnitudes;
+
+static void scale_tensor(void *tensor, const convoy_problem *p, cvy_role role, int exponent)
+{
+    const cvy_view view = cvy_view_of(p, role);
+    for (int64_t i = 0; i < cvy_view_elements(&view); i++)
+        cvy_store(tensor, p->dtype, i, ldexpf(cvy_load(tensor, p->dtype, i), exponent));
+}
+
+static void scale_data(cvy_data *data, const convoy_problem *p, const void *argument)
+{
+    const magnitudes m = *(const magnitudes *)argument;
+    const int w = data->w ? m.w : 0, x = data->w ? m.x : m.x + m.w;
+    scale_tensor(data->x, p, CVY_X, x);
+    if (data->w)
+        scale_tensor(data->w, p, CVY_W_TENSOR, w);
+    data->facts.x_peak = ldexp(data->facts.x_peak, x);
+    data->facts.w_peak = ldexp(data->facts.w_peak, w);
+    data->facts.quantum = ldexp(data->facts.quantum, x + w);
+}
+
+/* The bound alone would let many bits go, and would let denormal results be flushed. */
+static bool keeps_its_bits(sweep *s, cvy_trial *trial, cvy_binding *binding, cvy_reason *why)
+{
+    if (!sweep_judge(s, trial, binding, why))
+        return false;
+    const cvy_reference *r = cvy_trial_reference(trial);
+    cvy_random random = {0};
+    double errors = 0, norms = 0;
+    for (int i = 0; i < RMS_POINTS; i++) {
+        const cvy_point point =
+            cvy_point_at(&r->y, cvy_random_in(&random, 0, cvy_view_elements(&r->y) - 1));
+        const cvy_exact e = cvy_reference_at(r, &point);
+        const float got =
+            cvy_load(cvy_trial_output(trial), CONVOY_F32, cvy_point_offset(&r->y, &point));
+        errors += pow(got - (float)e.value, 2);
+        norms += pow(e.sum.norm, 2);
+    }
+    return errors <= FP32_RMS * FP32_RMS * norms ||
+           cvy_decline(why, "the rms error is %.2g of S2", sqrt(errors / norms));
+}
+
+static void direct_sums_cover_the_whole_range(void **state)
+{
+    (void)state;
+    static const magnitudes ends[] = {{-135, 100}, {100, -130}, {123, -100}, {-100, 125}, {60, 60}};
+    sweep s = sweep_of(scale_data, NULL);
+    s.check = keeps_its_bits;
+    for (int i = 0; i < CVY_COUNT(ends); i++) {
+        s.data.adjustment = &ends[i];
+        sweep_layers(&s, "math=direct");
+    }
+    s.data.kind = CVY_DATA_INTEGER; /* whose denormal products and sums are exact */
+    s.data.adjustment = &(magnitudes){-65, -65};
+    sweep_layers(&s, "math=direct");
+    sweep_conclude(&s);
+}
+
+static void denormals_of_16_bits_count(void **state)
+{
+    (void)state;
+    sweep s = sweep_of(scale_data, &(magnitudes){-17, 12});
+    sweep_layers(&s, "math=direct dtype=f16");
+    s.data.adjustment = &(magnitudes){-129, 100};
+    sweep_layers(&s, "math=direct dtype=bf16");
+    sweep_conclude(&s);
+}
+
+static void fp32_holds_at_the_ends_of_its_range(void **state)
+{
+    (void)state;
+    static const magnitudes ends[] = {{LEAST_OPERAND, LEAST_SUM - LEAST_OPERAND},
+                                      {LEAST_SUM - LEAST_OPERAND, LEAST_OPERAND},
+                                      {MOST_OPERAND, MOST_SUM - MOST_OPERAND},
+                                      {MOST_SUM - MOST_OPERAND, MOST_OPERAND},
+                                      {LEAST_OPERAND, MOST_OPERAND},
+                                      {MOST_OPERAND, LEAST_OPERAND}};
+    sweep s = sweep_of(scale_data, NULL);
+    s.check = keeps_its_bits;
+    for (int i = 0; i < CVY_COUNT(ends); i++) {
+        s.data.adjustment = &ends[i];
+        sweep_layers(&s, "math=fp32");
+    }
+    sweep_conclude(&s);
+}
+
+/* Bisects for the furthest power of two at which x, w or their sums still keep their bits. */
+static int measure_end(int which, int sign)
+{
+    int holds = 0, fails = sign < 0 ? 141 : 127;
+    while (fails - holds > 1) {
+        const int middle = (holds + fails) / 2, e = sign * middle;
+        const magnitudes m[] = {{e, -e / 2}, {-e / 2, e}, {e / 2, e - e / 2}};
+        sweep s = sweep_of(scale_data, &m[which]);
+        s.check = keeps_its_bits;
+        s.quiet = true;
+        sweep_layers(&s, "math=fp32");
+        *(s.faults ? &fails : &holds) = middle;
+    }
+    return sign * holds;
+}
+
+static void measure(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"x", "w times the root of its terms", "sums"};
+    for (int which = 0; which < CVY_COUNT(names); which++)
+        print_message("%s: 2^%d to 2^%d\n", names[which], measure_end(which, -1),
+                      measure_end(which, 1));
+}
+
+static int close_context(void **state)
+{
+    (void)state;
+    convoy_context_destroy(context);
+    context = NULL;
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(non_finite_inputs_reach_their_outputs_and_no_other_image),
+        cmocka_unit_test(non_finite_weights_and_terms_are_never_lost),
+        cmocka_unit_test(a_huge_value_spoils_only_what_math_admits),
+        cmocka_unit_test(direct_sums_cover_the_whole_range),
+        cmocka_unit_test(denormals_of_16_bits_count),
+        cmocka_unit_test(fp32_holds_at_the_ends_of_its_range),
+    };
+    const struct CMUnitTest measuring[] = {cmocka_unit_test(measure)};
+    int failed = 0;
+    for (target = sweep_targets; target->name; target++)
+        if (argc < 2 || strcmp(argv[1], target->name) == 0)
+            failed += argc > 2 ? cmocka_run_group_tests(measuring, NULL, close_context)
+                               : cmocka_run_group_tests(tests, NULL, close_context);
+    return failed;
+}

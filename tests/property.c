@@ -1,0 +1,96 @@
+/* Random problems through every variant of every solver, at every instruction set and on a GPU.
+ * tests/sweep.h lists the settings. `property cuda` runs that test alone, as for
+ * compute-sanitizer. */
+#include <stdlib.h>
+
+#include "check/generate.h"
+#include "core/arith.h"
+#include "tests/fixture.h"
+#include "tests/sweep.h"
+
+enum { USUAL_PROBLEMS = 120, REFERENCE_PRODUCTS = 1000000 };
+
+static bool gives_digest(cvy_trial *trial, cvy_binding *binding, uint64_t digest, cvy_reason *why)
+{
+    return cvy_trial_run(trial, binding, why) == CONVOY_OK &&
+           (cvy_trial_digest(trial) == digest || cvy_decline(why, "the bits differ"));
+}
+
+/* Forces the threads on the plan, since the planner leaves small problems to one. */
+static bool same_bits_on(const cvy_pool *pool, cvy_trial *trial, const convoy_plan *single,
+                         uint64_t digest, cvy_reason *why)
+{
+    convoy_context context = *single->context;
+    context.cpu.pool = *pool;
+    context.machine.cpu.threads = pool->threads;
+    cvy_entry entry = single->entry;
+    entry.device = &context.cpu;
+    entry.workers = pool->threads;
+    const cvy_query query = {&context, &single->core.given, single->options, CVY_EVERY};
+    convoy_plan *plan = NULL;
+    cvy_binding binding = {0};
+    const bool same = cvy_plan_from_entry(&query, &entry, &plan, why) == CONVOY_OK &&
+                      cvy_trial_bind(trial, plan, &binding, why) == CONVOY_OK &&
+                      gives_digest(trial, &binding, digest, why);
+    cvy_trial_unbind(&binding);
+    convoy_plan_destroy(plan);
+    if (!same)
+        cvy_locate(why, "on %d threads", pool->threads);
+    return same;
+}
+
+static bool residual_can_be_y(const convoy_problem *p)
+{
+    static const int64_t as_y[CONVOY_MAX_DIMS];
+    return p->residual && memcmp(p->residual_strides, as_y, sizeof as_y) == 0;
+}
+
+static bool is_right_and_repeats(sweep *s, cvy_trial *trial, cvy_binding *binding, cvy_reason *why)
+{
+    static const cvy_pool pools[] = {{NULL, NULL, 3},
+                                     {run_backwards, NULL, 2},
+                                     {run_backwards, NULL, 7},
+                                     {run_backwards, NULL, 32}};
+    const convoy_plan *plan = binding->plan;
+    if (!sweep_judge(s, trial, binding, why))
+        return false;
+    const uint64_t digest = cvy_trial_digest(trial);
+    const bool in_place = residual_can_be_y(&plan->core.given);
+    if (in_place)
+        binding->args.residual = binding->args.y;
+    if (!gives_digest(trial, binding, digest, why)) {
+        cvy_locate(why, in_place ? "with the residual in y" : "on a second run");
+        return false;
+    }
+    return binding->device->kind != CONVOY_DEVICE_CPU ||
+           same_bits_on(&pools[s->checked % CVY_COUNT(pools)], trial, plan, digest, why);
+}
+
+static void random_problems(void **state)
+{
+    const sweep_target *target = *state;
+    convoy_context *context = sweep_open(target);
+    const uint64_t seed = (uint64_t)sweep_setting("CONVOY_TEST_SEED", target->isa);
+    sweep s = {context, .data.budget = REFERENCE_PRODUCTS, .check = is_right_and_repeats};
+    for (int64_t i = 0; i < sweep_setting("CONVOY_TEST_PROBLEMS", USUAL_PROBLEMS); i++) {
+        const convoy_problem p = cvy_random_problem(seed, i, 0);
+        s.data.kind = (cvy_data_kind)(i % CVY_DATA_KINDS);
+        s.data.seed = seed + (uint64_t)i;
+        s.place = (fence_place)(i % FENCE_PLACES);
+        sweep_problem(&s, &p);
+    }
+    convoy_context_destroy(context);
+    sweep_conclude(&s);
+}
+
+int main(int argc, char **argv)
+{
+    int failed = 0;
+    for (const sweep_target *target = sweep_targets; target->name; target++) {
+        const struct CMUnitTest tests[] = {
+            {target->name, random_problems, .initial_state = (void *)target}};
+        if (argc < 2 || strcmp(argv[1], target->name) == 0)
+            failed += cmocka_run_group_tests(tests, NULL, NULL);
+    }
+    return failed;
+}

@@ -1,0 +1,58 @@
+/* Sends a problem through every variant of every solver, in fenced buffers.
+ *
+ * The environment sizes the tests that use it:
+ *     CONVOY_TEST_PROBLEMS  how many random problems
+ *     CONVOY_TEST_SEED      which
+ *     CONVOY_TEST_SOLVER    only solvers whose name starts so
+ *     CONVOY_TEST_VARIANTS  at most this many of a solver's variants for each problem; 0 for all
+ *     CONVOY_TEST_VERBOSE   print each variant before it runs, to find one that crashes */
+#ifndef CVY_TESTS_SWEEP_H
+#define CVY_TESTS_SWEEP_H
+
+#include "tests/fence.h"
+
+int64_t sweep_setting(const char *name, int64_t usual);
+
+typedef struct sweep_target {
+    const char *name;
+    convoy_device device;
+    convoy_isa isa;
+} sweep_target;
+
+/* Each instruction set and the GPU. A NULL name ends the list. */
+extern const sweep_target sweep_targets[];
+
+/* Skips the test, saying why, where the machine lacks the target. */
+convoy_context *sweep_open(const sweep_target *target);
+convoy_context *sweep_open_cpu(convoy_isa isa);
+convoy_context *sweep_open_gpu(void);
+
+enum { SWEEP_MOST_SOLVERS = 64 };
+
+typedef struct sweep {
+    const convoy_context *context;
+    cvy_trial_options data;
+    fence_place place;
+    /* Gives false, and the reason, for a fault. The default is sweep_judge(). */
+    bool (*check)(struct sweep *s, cvy_trial *trial, cvy_binding *binding, cvy_reason *why);
+    int64_t most_variants; /* of a solver for one problem; 0 for all */
+    bool quiet;
+    int64_t checked, faults;
+    const cvy_solver *reached[SWEEP_MOST_SOLVERS];
+} sweep;
+
+/* Runs the binding, and holds y against the reference. */
+bool sweep_judge(sweep *s, cvy_trial *trial, cvy_binding *binding, cvy_reason *why);
+
+/* Prints and counts each fault. A problem that no solver takes is one. */
+void sweep_problem(sweep *s, const convoy_problem *normal);
+
+bool sweep_reached(const sweep *s, const cvy_solver *solver);
+
+/* Fails the test after any fault, or where nothing was checked. */
+void sweep_conclude(const sweep *s);
+
+/* A whole test: each layer on the GPU, in `modes_each` of a cycle of types, layouts and maths. */
+void sweep_gpu_layers(const char *const *layers, int count, int modes_each, int most_variants);
+
+#endif
