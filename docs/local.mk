@@ -1,0 +1,22 @@
+EXTRA_DIST += docs
+if CLI
+dist_man_MANS = docs/convoy.1
+endif
+
+# `make figures-cpu` and `make figures-gpu` measure; `make charts` draws what they wrote.
+figures = $(srcdir)/docs/figures
+FIGURE_ISAS = avx512 avx2
+.PHONY: figures-cpu figures-gpu charts
+figures-cpu: all
+	for isa in $(FIGURE_ISAS); do for layout in nchw nhwc; do \
+	  ./convoy bench $(srcdir)/bench/suites/cpu.txt --threads 1 --isa $$isa --json \
+	    --set layout=$$layout >$(figures)/cpu/$$isa-$$layout.jsonl || exit; done; done
+figures-gpu: all
+	for mode in math=fp32 math=tf32 dtype=bf16; do for layout in nchw nhwc; do \
+	  ./convoy bench $(srcdir)/bench/suites/gpu.txt --device cuda --json \
+	    --set "$$mode layout=$$layout" >$(figures)/gpu/$${mode#*=}-$$layout.jsonl || exit; done; done
+charts:
+	python3 $(srcdir)/python/tools/chart.py 'Speed-up over oneDNN, on one core' \
+	  $(figures)/cpu/*.jsonl >$(figures)/cpu.svg
+	python3 $(srcdir)/python/tools/chart.py 'Speed-up over cuDNN' \
+	  $(figures)/gpu/*.jsonl >$(figures)/gpu.svg
