@@ -1,0 +1,48 @@
+# Finds nvcc and the static CUDA runtime. Sets have_cuda, NVCC, CUDA_CFLAGS, CUDA_LIBS,
+# CUDA_GENCODE and the conditionals CUDA and HOPPER.
+AC_DEFUN([CONVOY_CHECK_CUDA], [
+AC_ARG_WITH([cuda],
+  [AS_HELP_STRING([--with-cuda@<:@=PREFIX@:>@], [build the CUDA kernels (default: if found)])],
+  [], [with_cuda=check])
+AC_ARG_WITH([cuda-archs],
+  [AS_HELP_STRING([--with-cuda-archs=LIST],
+    [compute capabilities, oldest first; the last is also kept as PTX (default: 75,80,90)])],
+  [], [with_cuda_archs=75,80,90])
+AC_ARG_VAR([NVCC], [CUDA compiler])
+AC_ARG_VAR([NVCCFLAGS], [CUDA compiler flags])
+
+have_cuda=no have_hopper=no
+AS_IF([test "$with_cuda" != no], [
+  AS_CASE([$with_cuda],
+    [yes|check], [cuda_path=$PATH$PATH_SEPARATOR/usr/local/cuda/bin],
+    [cuda_path=$with_cuda/bin])
+  AC_PATH_PROG([cuda_nvcc], [nvcc], [], [$cuda_path])
+  : "${NVCC:=$cuda_nvcc}"
+  AS_IF([test -n "$cuda_nvcc"], [
+    cuda_prefix=`AS_DIRNAME(["$cuda_nvcc"])`
+    cuda_prefix=`AS_DIRNAME(["$cuda_prefix"])`
+    for cuda_root in "$cuda_prefix" "$cuda_prefix/targets/$host_cpu-linux"; do
+      for cuda_lib in "$cuda_root/lib64" "$cuda_root/lib" "$cuda_root/lib/$host_cpu-linux-gnu"; do
+        AS_IF([test -f "$cuda_lib/libcudart_static.a" && test -f "$cuda_root/include/cuda.h"],
+              [have_cuda=yes; break 2])
+      done
+    done])
+  AS_IF([test "$have_cuda" = no && test "$with_cuda" != check],
+        [AC_MSG_ERROR([--with-cuda: found no nvcc with libcudart_static.a in $cuda_path])])])
+
+AS_IF([test "$have_cuda" = yes], [
+  test "$cuda_root" = /usr || CUDA_CFLAGS="-isystem $cuda_root/include"
+  CUDA_LIBS="-L$cuda_lib -lcudart_static -lstdc++ -ldl -lrt -lpthread"
+  for arch in `echo "$with_cuda_archs" | sed 's/,/ /g; s/sm_//g; s/90a/90/'`; do
+    AS_IF([$NVCC --list-gpu-arch | grep -qx "compute_$arch"], [],
+          [AC_MSG_ERROR([--with-cuda-archs: $NVCC cannot build for compute capability $arch])])
+    test "$arch" = 90 && have_hopper=yes
+    cuda_earlier="$cuda_earlier $cuda_last"
+    cuda_last="--generate-code=arch=compute_$arch,code=sm_$arch"
+  done
+  CUDA_GENCODE="$cuda_earlier $cuda_last --generate-code=arch=compute_$arch,code=compute_$arch"
+  cuda_found=yes have_cuda="yes ($cuda_root; compute capability $with_cuda_archs)"])
+AC_SUBST([CUDA_CFLAGS]) AC_SUBST([CUDA_LIBS]) AC_SUBST([CUDA_GENCODE])
+AM_CONDITIONAL([CUDA], [test "$cuda_found" = yes])
+AM_CONDITIONAL([HOPPER], [test "$have_hopper" = yes])
+])
