@@ -5,6 +5,7 @@
 
 #include "check/audit.h"
 #include "check/margin.h"
+#include "check/scan.h"
 #include "core/writer.h"
 
 typedef struct {
@@ -118,6 +119,9 @@ convoy_status convoy_diagnose(convoy_context *context, const convoy_problem *pro
 
 /* ----------------------------------------------------------------------------------- audit */
 
+enum { INPUTS = 5 };
+static const char *const input_names[INPUTS] = {"x", "w", "residual", "scale", "bias"};
+
 typedef struct {
     const convoy_context *context;
     convoy_problem normal;
@@ -125,31 +129,69 @@ typedef struct {
     convoy_implementation implementation;
     void *argument;
     convoy_tensors tensors;
-    cvy_data_kind kind; /* of the tensors */
-    bool y_has_margins;
+    const cvy_trial *on_host; /* whose tensors they are; NULL where they are on a GPU */
+    cvy_data_kind kind;       /* of the tensors */
     cvy_findings findings;
     cvy_diagnosis latest, shown; /* the first that failed, or else that of normal data */
     cvy_data_kind shown_kind;
 } audit;
 
+static void fail_stray_write(audit *a, const cvy_reason *finding)
+{
+    cvy_findings_fail(&a->findings, a->kind, finding->text);
+    a->findings.causes |= CVY_CAUSE(UNEXPLAINED);
+    a->findings.error_over_bound = INFINITY;
+}
+
 static void check_margins(audit *a)
 {
     cvy_reason finding;
-    if (!a->y_has_margins ||
+    if (!a->tensors.y ||
         cvy_margins_are_intact(a->tensors.y, cvy_tensor_bytes(&a->normal, CVY_Y), &finding))
         return;
     cvy_locate(&finding, "memory outside y was written");
-    cvy_findings_fail(&a->findings, a->kind, finding.text);
-    a->findings.causes |= CVY_CAUSE(UNEXPLAINED);
-    a->findings.error_over_bound = INFINITY;
+    fail_stray_write(a, &finding);
+}
+
+static void digest_inputs(const cvy_trial *trial, uint64_t digests[INPUTS])
+{
+    const cvy_reference *r = cvy_trial_reference(trial);
+    const cvy_view channels = {.dims = 1, .size = {r->y.size[1]}, .stride = {1}};
+    const cvy_tensor inputs[INPUTS] = {{r->inputs.x, r->problem.dtype, r->x},
+                                       {r->inputs.w, r->problem.dtype, r->w},
+                                       {r->inputs.residual, r->problem.dtype, r->residual},
+                                       {r->inputs.scale, CONVOY_F32, channels},
+                                       {r->inputs.bias, CONVOY_F32, channels}};
+    for (int i = 0; i < INPUTS; i++)
+        digests[i] = inputs[i].data ? cvy_digest(cvy_trial_pool(trial), &inputs[i]) : 0;
+}
+
+/* The reference reads the same memory, so it would take changed inputs for the real ones. */
+static void check_inputs(audit *a, const uint64_t before[INPUTS])
+{
+    uint64_t after[INPUTS];
+    digest_inputs(a->on_host, after);
+    for (int i = 0; i < INPUTS; i++) {
+        if (after[i] == before[i])
+            continue;
+        cvy_reason finding;
+        cvy_explain(&finding, "the input %s was changed", input_names[i]);
+        fail_stray_write(a, &finding);
+    }
 }
 
 static convoy_status call(void *argument, void *stream, cvy_reason *why)
 {
     (void)stream;
     audit *a = argument;
+    uint64_t digests[INPUTS] = {0};
+    if (a->on_host)
+        digest_inputs(a->on_host, digests);
     const int32_t result = a->implementation(a->argument, &a->normal, &a->tensors);
-    check_margins(a);
+    if (a->on_host) {
+        check_margins(a);
+        check_inputs(a, digests);
+    }
     return result == 0 ? CONVOY_OK
                        : cvy_fail(why, CONVOY_ERROR_DECLINED, "the implementation returned %d",
                                   (int)result);
@@ -173,7 +215,7 @@ static convoy_status audit_kind(audit *a, cvy_data_kind kind, cvy_reason *why)
     a->tensors = (convoy_tensors){sizeof a->tensors, in.x, in.w, in.scale, in.bias, in.residual,
                                   cvy_trial_y(trial)};
     a->kind = kind;
-    a->y_has_margins = heap && a->tensors.y;
+    a->on_host = heap ? trial : NULL;
     status = cvy_audit_trial(&subject, trial, kind, &a->findings, &a->latest, why);
     cvy_trial_destroy(trial);
     if (kind == CVY_DATA_NORMAL || a->latest.faults) {

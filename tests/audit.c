@@ -90,6 +90,29 @@ static void writes_outside_y_are_found(void **state)
     expect_audit(state, "x=1x8x9 w=3x8x3 dtype=f16", OVERRUNS, "unexplained", "outside y");
 }
 
+/* Its y is right for the input as it leaves it. */
+static int32_t change_an_input(void *argument, const convoy_problem *p, const convoy_tensors *t)
+{
+    const void *const inputs[] = {t->x, t->w, t->residual, t->scale, t->bias};
+    ((float *)inputs[*(const int *)argument])[3] = 0;
+    return implementation(&(fault){SOUND}, p, t);
+}
+
+static void a_changed_input_is_found(void **state)
+{
+    static const char *const findings[] = {"input x was changed", "input w was changed",
+                                           "input residual was changed", "input scale was changed",
+                                           "input bias was changed"};
+    const convoy_problem p = problem_of("x=1x8x9 w=4x8x3 scale=1 bias=1 residual=1");
+    for (int i = 0; i < CVY_COUNT(findings); i++) {
+        convoy_report *report;
+        assert_int_equal(convoy_audit(*state, &p, NULL, change_an_input, &i, &report), CONVOY_OK);
+        assert_false(report->ok);
+        assert_contains(report->text, findings[i]);
+        convoy_report_destroy(report);
+    }
+}
+
 /* Under math=tf32 the product is well within the bound on other data. */
 static void the_integer_pass_catches_one_product_in_9216(void **state)
 {
@@ -238,6 +261,7 @@ int main(void)
         cmocka_unit_test(a_sound_implementation_passes),
         cmocka_unit_test(faults_are_found),
         cmocka_unit_test(writes_outside_y_are_found),
+        cmocka_unit_test(a_changed_input_is_found),
         cmocka_unit_test(the_integer_pass_catches_one_product_in_9216),
         cmocka_unit_test(a_vendors_unstated_transform_is_named_and_passes),
         cmocka_unit_test(an_average_may_divide_each_term),
