@@ -54,6 +54,8 @@ convoy_status cvy_output_open(const char *path, cvy_output *output, cvy_reason *
         return output->stream ? CONVOY_OK : cvy_file_error(path, why);
     }
     /* A link stays a link: the file that it points to is replaced. */
+    if (!exists && lstat(path, &old) == 0)
+        return cvy_fail(why, CONVOY_ERROR_IO, "%s: is a link that leads to no file", path);
     if (!exists || !realpath(path, output->target))
         snprintf(output->target, sizeof output->target, "%s", path);
     if (snprintf(output->draft, sizeof output->draft, "%s.XXXXXX", output->target) >= PATH_MAX)

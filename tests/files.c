@@ -111,6 +111,18 @@ static void a_failed_write_leaves_the_old_file_and_no_draft(void **state)
     assert_string_equal(expect(0, "ls full")->out, "t\ny.npy\n");
 }
 
+static void a_link_is_never_replaced(void **state)
+{
+    (void)state;
+    write_small_layer();
+    expect(0, "ln -s target.npy link.npy");
+    assert_contains(expect(2, "convoy run layout=nhwc --x x.npy --w w.npy -o link.npy")->err,
+                    "link.npy: is a link that leads to no file");
+    expect(0, "test -L link.npy && touch target.npy");
+    expect(0, "convoy run layout=nhwc --x x.npy --w w.npy -o link.npy");
+    expect(0, "test -L link.npy && test -s target.npy");
+}
+
 static void a_kill_while_writing_leaves_the_old_file(void **state)
 {
     (void)state;
@@ -175,6 +187,7 @@ int main(void)
         cmocka_unit_test(bad_npy_files_are_refused_with_the_cause),
         cmocka_unit_test(run_computes_a_layer_from_files),
         cmocka_unit_test(a_failed_write_leaves_the_old_file_and_no_draft),
+        cmocka_unit_test(a_link_is_never_replaced),
         cmocka_unit_test(a_kill_while_writing_leaves_the_old_file),
         cmocka_unit_test(problem_files_read_alike_however_they_were_saved),
         cmocka_unit_test(a_bad_problem_file_is_refused_with_its_line),
