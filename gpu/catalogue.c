@@ -44,6 +44,18 @@ static const card cards[] = {
     {"H100", 90, 132, 2048, 32, 65536, 228, 227, 51200, 80, 1980, 3352},
 };
 
+/* What the driver calls them. Another model of a card, such as the H100 PCIe, has other figures. */
+static const struct {
+    const char *reported, *name;
+} aliases[] = {
+    {"NVIDIA Tegra X2", "Jetson TX2"},
+    {"NVIDIA GeForce GTX 1080 Ti", "GTX 1080 Ti"},
+    {"Tesla T4", "T4"},
+    {"NVIDIA A100-SXM4-40GB", "A100"},
+    {"NVIDIA GeForce RTX 4090", "RTX 4090"},
+    {"NVIDIA H100 80GB HBM3", "H100"},
+};
+
 const char *cvy_gpu_name(int index)
 {
     return index < CVY_COUNT(cards) ? cards[index].name : NULL;
@@ -66,9 +78,9 @@ static bool same_letters(const char *a, const char *b)
     }
 }
 
-static bool answers_to(const card *c, const char *name)
+static bool answers_to(const char *full_name, const char *name)
 {
-    for (const char *rest = c->name; rest; rest = strchr(rest + 1, ' '))
+    for (const char *rest = full_name; rest; rest = strchr(rest + 1, ' '))
         if (same_letters(rest, name))
             return true;
     return false;
@@ -100,8 +112,11 @@ convoy_status cvy_gpu_named(const char *name, cvy_gpu *gpu, cvy_reason *why)
 {
     char known[256];
     int length = 0;
+    for (int i = 0; i < CVY_COUNT(aliases); i++)
+        if (answers_to(aliases[i].reported, name))
+            name = aliases[i].name;
     for (int i = 0; i < CVY_COUNT(cards); i++) {
-        if (answers_to(&cards[i], name)) {
+        if (answers_to(cards[i].name, name)) {
             *gpu = describe(&cards[i]);
             return CONVOY_OK;
         }

@@ -9,7 +9,8 @@
 void cvy_gpu_rate(cvy_gpu *gpu);
 
 /* A described GPU, rated. Case, spaces and dashes do not count, and a name may lack its leading
- * words: "tx2", "1080-ti". The reason for an unknown name lists the known ones. */
+ * words: "tx2", "1080-ti". The driver's name for it serves too. The reason for an unknown name
+ * lists the known ones. */
 convoy_status cvy_gpu_named(const char *name, cvy_gpu *gpu, cvy_reason *why);
 
 /* The names of the described GPUs; NULL past the last. */

@@ -115,6 +115,16 @@ static void explain_plans_for_every_described_gpu(void **state)
     assert_contains(expect(2, "convoy explain '" LAYER "' --gpu K80")->err, "A100");
 }
 
+static void a_gpu_answers_to_the_drivers_name(void **state)
+{
+    (void)state;
+    expect(0, "show() { convoy occupancy --gpu \"$1\" --block 64 --registers 32; }; "
+              "for pair in 'NVIDIA Tegra X2=TX2' 'NVIDIA GeForce GTX 1080 Ti=1080ti' 'Tesla T4=T4' "
+              "'A100-SXM4-40GB=A100' 'GeForce RTX 4090=4090' 'NVIDIA H100 80GB HBM3=H100'; do "
+              "show \"${pair%%=*}\" >a && show \"${pair#*=}\" >b && cmp a b || exit; done");
+    expect(2, "convoy occupancy --gpu 'NVIDIA H100 PCIe' --block 64 --registers 32");
+}
+
 static void occupancy_names_the_limit_and_the_way_out(void **state)
 {
     (void)state;
@@ -193,6 +203,7 @@ int main(void)
         cmocka_unit_test(absent_and_foreign_modules_are_named),
         cmocka_unit_test(explain_lists_every_candidate_and_the_limit),
         cmocka_unit_test(explain_plans_for_every_described_gpu),
+        cmocka_unit_test(a_gpu_answers_to_the_drivers_name),
         cmocka_unit_test(occupancy_names_the_limit_and_the_way_out),
         cmocka_unit_test(profile_weighs_by_count_and_ranks_by_what_could_be_won),
         cmocka_unit_test(tune_keeps_other_machines_and_is_followed),
