@@ -65,6 +65,8 @@ def per_channel(name: str, values: Array | None) -> Array | None:
     framework = framework_of(values)
     if getattr(values, "ndim", 1) == 0:
         raise InvalidError(f"{name} needs a value for each output channel")
+    if "complex" in str(getattr(values, "dtype", "")):
+        raise InvalidError(f"{name} is {values.dtype}, but must be real")
     return framework.floats(values)
 
 

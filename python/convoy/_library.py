@@ -48,7 +48,15 @@ def check(status: int) -> None:
 
 def struct(name: str, **fields: object) -> Any:
     """A public struct, with its size set."""
-    return ffi.new(f"{name} *", {"size": ffi.sizeof(name), **fields})
+    made = ffi.new(f"{name} *", {"size": ffi.sizeof(name)})
+    for field, value in fields.items():
+        try:
+            setattr(made, field, value)
+        except OverflowError:
+            raise InvalidError(f"{field}={value} is out of range") from None
+        except TypeError:
+            raise InvalidError(f"{field}={value!r} is not an integer") from None
+    return made
 
 
 def created(kind: str, *arguments: object) -> Any:

@@ -130,6 +130,8 @@ def test_a_forked_child_does_not_wait_for_lost_threads():
         ({"x": np.ones((4,), "f")}, "needs two axes"),
         ({"w": np.ones((2, 4, 3), "e")}, "w is f16, but must be f32"),
         ({"bias": np.ones(3, "f")}, r"bias is \(3,\), but must be \(2,\)"),
+        ({"bias": np.ones(2, "F")}, "bias is complex64, but must be real"),
+        ({"scale": torch.ones(2, dtype=torch.cfloat)}, "scale is torch.complex64"),
         ({"out": np.ones((1, 2, 8), "f")}, r"must be \(1, 2, 7\)"),
         ({"residual": np.ones((1, 2, 8), "f")}, "does not broadcast"),
         ({"act": "swish"}, "act=swish is not one of"),
@@ -139,6 +141,18 @@ def test_a_forked_child_does_not_wait_for_lost_threads():
 def test_errors_name_the_cause(change, message):
     with pytest.raises(convoy.InvalidError, match=message):
         convoy.conv(**{"x": np.ones((1, 4, 9), "f"), "w": np.ones((2, 4, 3), "f")} | change)
+
+
+def test_an_option_that_is_no_fit_integer_is_named():
+    x, w = np.ones((1, 4, 9), "f"), np.ones((2, 4, 3), "f")
+    with pytest.raises(convoy.InvalidError, match="workspace_cap=-1 is out of range"):
+        convoy.Layer(w, workspace_cap=-1)(x)
+    with pytest.raises(convoy.InvalidError, match=r"workspace_cap=1\.5 is not an integer"):
+        convoy.Layer(w, workspace_cap=1.5)(x)
+    with pytest.raises(convoy.InvalidError, match="threads=4294967296 is out of range"):
+        convoy.set_threads(2**32)
+    with pytest.raises(convoy.InvalidError, match="seed=-1 is out of range"):
+        convoy.audit(convoy.conv, "x=1x4x9 w=2x4x3", seed=-1)
 
 
 @pytest.mark.parametrize("name", ["x", "w", "bias", "scale", "residual", "out"])
