@@ -161,6 +161,32 @@ static void transform(void **state)
     expect_and_close(&s, true, "transform", "");
 }
 
+/* The first sum lies `beyond` the tie above 1, and comes out as 1. */
+static scene round_the_wrong_way(float beyond)
+{
+    static const char *const layers[] = {"x=1x1x400 w=1x1x3 dtype=bf16",
+                                         "x=1x1x2x200 w=1x1x1x3 dtype=bf16",
+                                         "x=1x1x2x2x100 w=1x1x1x1x3 dtype=bf16"};
+    const float first[] = {1, 0x1p-8f, beyond, 64};
+    scene s = scene_open(layers[rank - 1], CVY_DATA_NORMAL);
+    for (int i = 0; i < 4; i++)
+        cvy_store(s.data.x, CONVOY_BF16, i, first[i]);
+    for (int i = 0; i < 3; i++)
+        cvy_store(s.data.w, CONVOY_BF16, i, 1);
+    scene_compute(&s, NULL);
+    cvy_store(s.y, CONVOY_BF16, 0, 1);
+    return s;
+}
+
+static void a_transform_may_tip_a_16_bit_rounding(void **state)
+{
+    (void)state;
+    scene s = round_the_wrong_way(0x1p-14f);
+    expect_and_close(&s, true, "transform", "");
+    s = round_the_wrong_way(0x1p-9f);
+    expect_and_close(&s, false, "unexplained", "");
+}
+
 static void layouts(void **state)
 {
     (void)state;
@@ -371,6 +397,7 @@ int main(void)
         cmocka_unit_test(f16_shows_in_small_values_and_in_results),
         cmocka_unit_test(accumulator),
         cmocka_unit_test(transform),
+        cmocka_unit_test(a_transform_may_tip_a_16_bit_rounding),
         cmocka_unit_test(layouts),
         cmocka_unit_test(needless_conversion),
         cmocka_unit_test(padding),

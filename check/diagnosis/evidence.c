@@ -85,6 +85,7 @@ static double model(const cvy_evidence *e, const cvy_account *a, const cvy_exact
                            : has_epilogue(p)        ? STORE_STEPS * stored + 0x1p-24
                            : p->dtype == CONVOY_F32 ? stored + 0x1p-25
                                                     : 0;
+    r->store_error = fmax(stored, storing);
     return storing + a->floor + (a->noise + (e->facts.quantum == 0 ? n * CVY_UNIT : 0)) * r->size;
 }
 
@@ -197,7 +198,8 @@ static void count_states(const cvy_reading *readings, int64_t count, cvy_summary
             s->worst = i;
         if (r->state == CVY_WRONG)
             s->largest_wrong =
-                fmax(s->largest_wrong, isfinite(r->got) ? fabs(r->got - r->value) : INFINITY);
+                fmax(s->largest_wrong,
+                     isfinite(r->got) ? fabs(r->got - r->value) - r->store_error : INFINITY);
         s->largest_fp32 = fmax(s->largest_fp32, r->fp32_error);
     }
 }

@@ -27,6 +27,7 @@ typedef struct cvy_reading {
     double fp32_error;   /* the rms error of a direct fp32 sum and epilogue */
     double usual_error;  /* also with the rounding of 16-bit results */
     double most_error;   /* also with what tensor cores and the stated math may add */
+    double store_error;  /* the most that rounding the result to 16 bits adds */
     float sum, implied;  /* the theory's sum, and the one that would give `got`, or NaN */
 } cvy_reading;
 
@@ -60,7 +61,7 @@ typedef struct cvy_summary {
     /* Of the kept errors: */
     double rms, rms_norm, rms_fp32;
     double over_usual, over_most;
-    double largest_wrong, largest_fp32; /* errors, over all readings */
+    double largest_wrong, largest_fp32; /* errors before any 16-bit store, over all readings */
 } cvy_summary;
 
 cvy_summary cvy_summarise(const cvy_evidence *e, const cvy_reading *readings, int64_t count);
