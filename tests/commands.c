@@ -58,6 +58,23 @@ static void bench_gives_its_keys_without_a_vendor(void **state)
     json_decref(line);
 }
 
+/* In a process of its own, since oneDNN takes a cap on its instructions only once. */
+static void bench_keeps_clear_of_onednn_crashes(void **state)
+{
+    (void)state;
+    if (shell("convoy explain '" LAYER "' --solver onednn")->status == 3) {
+        print_message("skipped: the onednn module is absent\n");
+        skip();
+    }
+    write_text("crashes.txt", "x=1x5x9x9 w=5x1x3x3 groups=5 residual=1 layout=nhwc\n"
+                              "op=avgpool x=1x4x4x4 kernel=2 act=leaky_relu layout=nhwc\n");
+    json_t *lines =
+        json_lines(expect(0, "convoy bench crashes.txt --isa generic --json" QUICK)->out);
+    for (size_t i = 0; i < 2; i++)
+        assert_true(number_at(json_array_get(lines, i), "vendor_seconds") > 0);
+    json_decref(lines);
+}
+
 static void absent_and_foreign_modules_are_named(void **state)
 {
     (void)state;
@@ -200,6 +217,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(usage_errors_give_2_and_absent_devices_3),
         cmocka_unit_test(bench_gives_its_keys_without_a_vendor),
+        cmocka_unit_test(bench_keeps_clear_of_onednn_crashes),
         cmocka_unit_test(absent_and_foreign_modules_are_named),
         cmocka_unit_test(explain_lists_every_candidate_and_the_limit),
         cmocka_unit_test(explain_plans_for_every_described_gpu),

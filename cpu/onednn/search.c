@@ -135,7 +135,12 @@ static bool route_applies(const search *s, const cvy_dnnl_route *route)
     return !route->lifted || s->request->given->rank == 1;
 }
 
-/* oneDNN gives wrong outputs here, so only a check of every implementation should meet it. */
+static bool uses_sse41(const cvy_dnnl_pipeline *line)
+{
+    return strstr(line->implementation, "sse41");
+}
+
+/* oneDNN is wrong or crashes here, so only a check of every implementation should meet it. */
 static bool is_faulty(const cvy_problem *p, const cvy_dnnl_route *route,
                       const cvy_dnnl_pipeline *line)
 {
@@ -144,7 +149,10 @@ static bool is_faulty(const cvy_problem *p, const cvy_dnnl_route *route,
     if (route->fusion == CVY_DNNL_SPLIT)
         return p->epilogue.scale && p->dtype != CONVOY_F32 && p->batch * cvy_volume(p->out) == 1;
     if (cvy_is_pooling(p->op))
-        return p->epilogue.residual;
+        return p->epilogue.residual ||
+               (p->epilogue.act != CONVOY_ACT_NONE && uses_sse41(line) && DNNL_VERSION_MAJOR < 3);
+    if (route->fusion == CVY_DNNL_SUMMED && strstr(line->implementation, "jit_dw:sse41"))
+        return strcmp(line->y_layout, "nhwc") == 0;
     return binary_post_op && strstr(line->implementation, "gemm:jit") && DNNL_VERSION_MAJOR < 3;
 }
 
@@ -153,8 +161,7 @@ static bool is_wanted(const search *s, const cvy_dnnl_route *route, const cvy_dn
     if (s->request->breadth != CVY_EVERY && is_faulty(s->request->problem, route, line))
         return false;
     const bool outdated = s->request->breadth == CVY_CONTENDERS &&
-                          s->request->machine->cpu.isa != CONVOY_ISA_GENERIC &&
-                          strstr(line->implementation, "sse41");
+                          s->request->machine->cpu.isa != CONVOY_ISA_GENERIC && uses_sse41(line);
     return s->with_last_resorts ||
            !(outdated || cvy_dnnl_is_last_resort(line, s->request->problem));
 }
