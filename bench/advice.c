@@ -3,7 +3,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/text.h"
 
@@ -49,10 +48,8 @@ static void try_candidates(const cvy_query *query, const cvy_bench_options *opti
 
 static bool has_views(const convoy_problem *p)
 {
-    static const int64_t dense[CONVOY_MAX_DIMS];
-    return memcmp(p->x_strides, dense, sizeof dense) != 0 ||
-           memcmp(p->y_strides, dense, sizeof dense) != 0 ||
-           memcmp(p->residual_strides, dense, sizeof dense) != 0;
+    return cvy_has_strides(p->x_strides) || cvy_has_strides(p->y_strides) ||
+           cvy_has_strides(p->residual_strides);
 }
 
 void cvy_measure_advice(const cvy_query *query, const cvy_bench_options *options,

@@ -22,12 +22,10 @@ convoy_status cli_read_array(const char *path, convoy_dtype dtype, cvy_array *ar
 
 static bool is_view(const convoy_problem *normal, cvy_role role)
 {
-    int64_t any = 0;
-    for (int i = 0; i < CONVOY_MAX_DIMS && role != CVY_W_TENSOR; i++) {
-        any |= role == CVY_X ? normal->x_strides[i] : normal->y_strides[i];
-        any |= role == CVY_RESIDUAL ? normal->residual_strides[i] : 0;
-    }
-    return any != 0;
+    if (role == CVY_W_TENSOR)
+        return false;
+    return cvy_has_strides(role == CVY_X ? normal->x_strides : normal->y_strides) ||
+           (role == CVY_RESIDUAL && cvy_has_strides(normal->residual_strides));
 }
 
 cvy_array cli_array_for(const convoy_problem *normal, cvy_role role)

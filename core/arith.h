@@ -37,6 +37,16 @@ static inline int64_t cvy_round_up(int64_t a, int64_t multiple)
     return cvy_ceil_div(a, multiple) * multiple;
 }
 
+/* The size of the fewest equal pieces of at most `most`, in whole grains. */
+static inline int64_t cvy_even_piece(int64_t total, int64_t most, int64_t grain)
+{
+    if (total <= most)
+        return total;
+    const int64_t grains = cvy_ceil_div(total, grain);
+    const int64_t pieces = cvy_ceil_div(grains, cvy_max(1, most / grain));
+    return cvy_min(total, cvy_ceil_div(grains, pieces) * grain);
+}
+
 static inline int64_t cvy_gcd(int64_t a, int64_t b)
 {
     while (b != 0) {

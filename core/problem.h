@@ -2,6 +2,8 @@
 #ifndef CVY_CORE_PROBLEM_H
 #define CVY_CORE_PROBLEM_H
 
+#include <math.h>
+
 #include "core/shape.h"
 
 /* A 2D problem has a D axis of size 1, and a 1D problem an H axis of size 1 too. */
@@ -25,6 +27,28 @@ typedef struct cvy_epilogue {
     convoy_act act;
     float alpha;
 } cvy_epilogue;
+
+/* Whether an activation only keeps a value between the two bounds that follow. */
+static inline bool cvy_act_clamps(convoy_act act)
+{
+    return act == CONVOY_ACT_NONE || act == CONVOY_ACT_RELU || act == CONVOY_ACT_RELU6;
+}
+
+static inline float cvy_act_low(convoy_act act)
+{
+    return act == CONVOY_ACT_RELU || act == CONVOY_ACT_RELU6 ? 0 : -INFINITY;
+}
+
+static inline float cvy_act_high(convoy_act act)
+{
+    return act == CONVOY_ACT_RELU6 ? 6 : INFINITY;
+}
+
+/* Whether an activation is only a few instructions, and so worth inlining into an unrolled tile. */
+static inline bool cvy_act_is_piecewise(convoy_act act)
+{
+    return cvy_act_clamps(act) || act == CONVOY_ACT_LEAKY_RELU;
+}
 
 /* On each axis, tap t joins output o and input i where
  *     conv, pooling:  i = o * stride + t * dilation - pad

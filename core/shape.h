@@ -23,6 +23,15 @@ static inline bool cvy_is_pooling(convoy_op op)
     return op == CONVOY_OP_MAXPOOL || op == CONVOY_OP_AVGPOOL;
 }
 
+/* Whether one of a normal problem's arrays of view strides is in use. */
+static inline bool cvy_has_strides(const int64_t strides[CONVOY_MAX_DIMS])
+{
+    int64_t any = 0;
+    for (int i = 0; i < CONVOY_MAX_DIMS; i++)
+        any |= strides[i];
+    return any != 0;
+}
+
 /* The inputs that a dilated kernel spans on one spatial axis. */
 static inline int64_t cvy_window_extent(const convoy_problem *normal, int axis)
 {

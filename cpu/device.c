@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "core/units.h"
 
@@ -14,13 +13,6 @@ typedef struct {
     void *argument;
     int repeats;
 } recorded_work;
-
-double cvy_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static convoy_status allocate(const cvy_device *d, size_t bytes, void **memory, cvy_reason *why)
 {

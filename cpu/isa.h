@@ -4,6 +4,9 @@
 
 #include "convoy.h"
 
+/* A cache line, whatever the instruction set. */
+enum { CVY_LINE_BYTES = 64, CVY_LINE_FLOATS = 16 };
+
 /* In a microkernel file, CVY_ISA_NAME(cvy_foo) is cvy_foo_avx512, cvy_foo_avx2 or cvy_foo_generic.
  */
 #if defined(CVY_BUILD_AVX512)

@@ -124,12 +124,9 @@ convoy_status cvy_pack(const convoy_plan *plan, const void *w, void *packed, voi
 /* In normal form, residual_strides are all 0 unless they differ from y's. */
 static bool check_aliases(const convoy_plan *plan, const convoy_run_args *args, cvy_reason *why)
 {
-    int64_t other_strides = 0;
-    for (int i = 0; i < CONVOY_MAX_DIMS; i++)
-        other_strides |= plan->core.given.residual_strides[i];
     if (args->x == args->y)
         return cvy_decline(why, "y is x: only the residual may be y");
-    return args->residual != args->y || !other_strides ||
+    return args->residual != args->y || !cvy_has_strides(plan->core.given.residual_strides) ||
            cvy_decline(why, "the residual starts where y does, but has other strides: pass a copy");
 }
 

@@ -252,11 +252,9 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
                       .bias = args->bias,
                       .residual = residual ? residual + tile->image * p->residual.image : NULL,
                       .y = (float *)args->y + tile->image * p->y.image,
-                      .only_clamps =
-                          !residual && (act == CONVOY_ACT_NONE || act == CONVOY_ACT_RELU ||
-                                        act == CONVOY_ACT_RELU6),
-                      .low = vec_splat(act == CONVOY_ACT_NONE ? -INFINITY : 0),
-                      .high = vec_splat(act == CONVOY_ACT_RELU6 ? 6 : INFINITY)};
+                      .only_clamps = !residual && cvy_act_clamps(act),
+                      .low = vec_splat(cvy_act_low(act)),
+                      .high = vec_splat(cvy_act_high(act))};
     cvy_enter(args, CVY_MULTIPLYING);
     if (plan->layout.lanes == CVY_LANES_CHANNELS)
         double_channels(&im, tile);

@@ -23,9 +23,9 @@ static double taps_along(const cvy_problem *p, int axis)
 static double epilogue_cycles(const cvy_problem *p)
 {
     const convoy_act act = p->epilogue.act;
-    return (act >= CONVOY_ACT_GELU   ? 14
-            : act == CONVOY_ACT_NONE ? 0
-                                     : 0.7) +
+    return (!cvy_act_is_piecewise(act) ? 14
+            : act == CONVOY_ACT_NONE   ? 0
+                                       : 0.7) +
            (p->epilogue.residual ? 2.5 : 0);
 }
 

@@ -235,9 +235,7 @@ static bool only_delivers(const cvy_problem *p, cvy_lanes lanes)
 
 static bool only_clamps(const cvy_problem *p)
 {
-    const convoy_act act = p->epilogue.act;
-    return !p->epilogue.residual &&
-           (act == CONVOY_ACT_NONE || act == CONVOY_ACT_RELU || act == CONVOY_ACT_RELU6);
+    return !p->epilogue.residual && cvy_act_clamps(p->epilogue.act);
 }
 
 /* Depthwise, on a single plane, with zeros around it. */

@@ -137,7 +137,7 @@ CVY_INLINE void convolve_quads(form f, const cvy_problem *p, const cvy_box *tile
                 convolve_quad(f, &q, x + h.x + w.x, y + h.y + w.y, inner, inner);
             else
                 convolve_quad(f, &q, x + h.x + w.x, y + h.y + w.y, h, w);
-            if (p->epilogue.act >= CONVOY_ACT_GELU)
+            if (!cvy_act_is_piecewise(p->epilogue.act))
                 activate_quad(&q, y + h.y + w.y, h, w, p->epilogue.act);
         }
     }
@@ -169,8 +169,8 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
                      .x_pixel = p->dilation[CVY_W] * p->x.axis[CVY_W],
                      .y_row = p->dilation[CVY_H] * p->y.axis[CVY_H],
                      .y_pixel = p->dilation[CVY_W] * p->y.axis[CVY_W],
-                     .low = act == CONVOY_ACT_RELU || act == CONVOY_ACT_RELU6 ? 0 : -INFINITY,
-                     .high = act == CONVOY_ACT_RELU6 ? 6 : INFINITY};
+                     .low = cvy_act_low(act),
+                     .high = cvy_act_high(act)};
     const float *x = (const float *)args->x + tile->image * p->x.image + first;
     float *y = (float *)args->y + tile->image * p->y.image + first;
     cvy_enter(args, CVY_MULTIPLYING);

@@ -28,13 +28,12 @@ typedef struct {
 
 CVY_INLINE slide_ending ending_of(const cvy_slide *s)
 {
-    const bool clamps = s->act == CONVOY_ACT_RELU || s->act == CONVOY_ACT_RELU6;
-    if (s->residual || !(clamps || s->act == CONVOY_ACT_NONE) ||
+    if (s->residual || !cvy_act_clamps(s->act) ||
         (s->lane_step && s->lanes < s->outputs * s->lane_step))
         return ANY_EPILOGUE;
     if (s->outputs < OUTPUTS)
         return STORES_PART;
-    return s->scale ? SCALES_AND_CLAMPS : clamps ? ADDS_AND_CLAMPS : ADDS_BIAS;
+    return s->scale ? SCALES_AND_CLAMPS : s->act != CONVOY_ACT_NONE ? ADDS_AND_CLAMPS : ADDS_BIAS;
 }
 
 CVY_INLINE vec channel_values(const float *values, int64_t lane, int lanes, float absent)
@@ -144,8 +143,8 @@ CVY_INLINE void slide(slide_form f, const cvy_slide *s)
                    .present = s->present[0]};
     const float *w = s->w + (f.single ? s->runs->w : 0);
     results to = {.ending = ending_of(s),
-                  .low = s->act == CONVOY_ACT_NONE ? -INFINITY : 0,
-                  .high = s->act == CONVOY_ACT_RELU6 ? 6 : INFINITY,
+                  .low = cvy_act_low(s->act),
+                  .high = cvy_act_high(s->act),
                   .y = s->y,
                   .scale = s->scale,
                   .bias = s->bias,

@@ -145,8 +145,8 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
                     .scale = layout->finishes && args->scale ? args->scale + k : NULL,
                     .bias = layout->finishes && args->bias ? args->bias + k : NULL};
     cvy_square s;
-    s.low = act == CONVOY_ACT_NONE ? -INFINITY : 0;
-    s.high = act == CONVOY_ACT_RELU6 ? 6 : INFINITY;
+    s.low = cvy_act_low(act);
+    s.high = cvy_act_high(act);
     t.x = cvy_patch_within(args->x, &p->x, &t.in);
     cvy_enter(args, CVY_MULTIPLYING);
     sweep_tile(&t, &s);

@@ -4,8 +4,9 @@
 
 #include "core/arith.h"
 #include "core/solver.h"
+#include "cpu/isa.h"
 
-enum { CVY_LINE_BYTES = 64, CVY_LINE_FLOATS = 16, CVY_MAX_SCRATCH_BYTES = 8 << 20 };
+enum { CVY_MAX_SCRATCH_BYTES = 8 << 20 };
 
 /* What the lanes of a vector hold: neighbouring channels, or neighbouring pixels of a row. */
 typedef enum cvy_lanes { CVY_LANES_CHANNELS, CVY_LANES_PIXELS } cvy_lanes;

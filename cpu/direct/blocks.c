@@ -333,7 +333,7 @@ static bool is_brief(const cvy_scheme *s)
     const bool wide_or_far = s->tiles->lanes == CVY_LINE_FLOATS || s->x_is_far;
     return !keeps_sums(s) && cvy_chunk_steps(&s->chunk) <= (wide_or_far ? 1 : 4) * BRIEF_SUM &&
            !s->streams && !s->weights_are_far && p->dtype == CONVOY_F32 && !p->epilogue.residual &&
-           p->epilogue.act <= CONVOY_ACT_RELU6;
+           cvy_act_clamps(p->epilogue.act);
 }
 
 void cvy_scheme_block(cvy_scheme *s, const cvy_cpu *cpu, int workers)

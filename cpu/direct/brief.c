@@ -68,9 +68,8 @@ CVY_INLINE void multiply_tiles(tile_shape t, const cvy_tile_job *job, const cvy_
                                int64_t tiles)
 {
     float absent[CVY_TILE_UNITS * VEC_LANES];
-    brief_job b = {*job, -1, t.sites * (sites[1].y - sites[0].y),
-                   job->act == CONVOY_ACT_NONE ? -INFINITY : 0,
-                   job->act == CONVOY_ACT_RELU6 ? 6 : INFINITY};
+    brief_job b = {*job, -1, t.sites * (sites[1].y - sites[0].y), cvy_act_low(job->act),
+                   cvy_act_high(job->act)};
     if (!job->bias) {
         for (int i = 0; i < full_columns(t); i++)
             absent[i] = no_bias();

@@ -7,7 +7,7 @@ CVY_INLINE void add_line(int sites, int units, tile sums, const float *const x[]
                          const float *weights)
 {
     CVY_UNROLL
-    for (int lane = 0; lane < LINE_FLOATS; lane += VEC_LANES) {
+    for (int lane = 0; lane < CVY_LINE_FLOATS; lane += VEC_LANES) {
         vec held[CVY_TILE_UNITS];
         EACH (u, units)
             held[u] = vec_load(weights + lane * units + u * VEC_LANES);
@@ -30,17 +30,19 @@ CVY_INLINE void sum_tile(int sites, int units, cvy_tile_job *job, const cvy_site
     }
     if (job->x_ahead) {
         /* In the order of memory, which the tile's own is not. */
-        for (const float *ahead = job->x + first->x + job->x_ahead; at != end; at += LINE_FLOATS) {
+        for (const float *ahead = job->x + first->x + job->x_ahead; at != end;
+             at += CVY_LINE_FLOATS) {
             EACH (s, sites)
-                vec_prefetch_l2(ahead + s * LINE_FLOATS);
+                vec_prefetch_l2(ahead + s * CVY_LINE_FLOATS);
             add_line(sites, units, sums, x, *at, weights);
-            ahead += sites * LINE_FLOATS;
-            weights += units * LINE_FLOATS;
+            ahead += sites * CVY_LINE_FLOATS;
+            weights += units * CVY_LINE_FLOATS;
         }
         return;
     }
     uint64_t fetched = job->fetched;
-    for (; at != end; at += LINE_FLOATS, weights += units * LINE_FLOATS, fetched += job->pace) {
+    for (; at != end;
+         at += CVY_LINE_FLOATS, weights += units * CVY_LINE_FLOATS, fetched += job->pace) {
         vec_prefetch_l2(job->ahead[fetched / CVY_WHOLE_LINE]);
         add_line(sites, units, sums, x, *at, weights);
     }

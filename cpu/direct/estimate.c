@@ -200,7 +200,7 @@ static double staging_cycles(const model *m)
 
 static double activation_cycles(convoy_act act)
 {
-    return act == CONVOY_ACT_GELU ? 17 : act > CONVOY_ACT_LEAKY_RELU ? 14 : 0;
+    return act == CONVOY_ACT_GELU ? 17 : cvy_act_is_piecewise(act) ? 0 : 14;
 }
 
 static double finishing_cycles(const model *m)

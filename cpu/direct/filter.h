@@ -4,8 +4,7 @@
 #define CVY_CPU_DIRECT_FILTER_H
 
 #include "core/problem.h"
-
-enum { CVY_LINE_BYTES = 64, CVY_LINE_FLOATS = 16 };
+#include "cpu/isa.h"
 
 /* Packed weights are f32: [group][part][panel][weave of input channels][tap][channel][column].
  * For dot products, `lanes` channels lie side by side within each column.

@@ -71,16 +71,6 @@ typedef struct cvy_scheme {
     cvy_scratch_map map;
 } cvy_scheme;
 
-/* The size of the fewest equal pieces of at most `most`, in whole grains. */
-static inline int64_t cvy_even_piece(int64_t total, int64_t most, int64_t grain)
-{
-    if (total <= most)
-        return total;
-    const int64_t grains = cvy_ceil_div(total, grain);
-    const int64_t pieces = cvy_ceil_div(grains, cvy_max(1, most / grain));
-    return cvy_min(total, cvy_ceil_div(grains, pieces) * grain);
-}
-
 /* A large kernel and few output channels, in chunks of a whole line of input channels. Their
  * windows are read so often that a smaller halo is worth more than the second cache. */
 static inline bool cvy_wants_large_blocks(const cvy_scheme *s, const cvy_method *method)

@@ -11,6 +11,7 @@
 #endif
 
 #include "cpu/direct/tiles.h"
+#include "cpu/isa.h"
 #include "cpu/simd/slots.h"
 
 /* Three registers in four hold sums. */
@@ -20,7 +21,7 @@
 #define MOST_UNITS(along_pixels)                                                                   \
     (VEC_REGISTERS == 32 ? 4 + 4 * (along_pixels) : 3 + 3 * (along_pixels))
 
-enum { LINE_FLOATS = 16, VECTORS_IN_LINE = LINE_FLOATS / VEC_LANES };
+enum { VECTORS_IN_LINE = CVY_LINE_FLOATS / VEC_LANES };
 
 typedef vec tile[CVY_TILE_SITES][CVY_TILE_UNITS];
 

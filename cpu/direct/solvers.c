@@ -153,7 +153,7 @@ static void consider_channels(listing *l, int64_t panel)
     consider_sources(l, (cvy_method){.packing = {.panel = panel, .weave = weave}});
     if (cvy_part_taps(&l->scheme.largest) == 1 || !(lists_all(l) || l->unpadded_share < 0.98))
         return;
-    const int64_t piece = cvy_ceil_div(channels, cvy_ceil_div(channels, MOST_CLIPPED_WEAVE));
+    const int64_t piece = cvy_even_piece(channels, MOST_CLIPPED_WEAVE, 1);
     const cvy_packing by_tap = {.panel = panel,
                                 .weave = cvy_min(channels, cvy_round_up(piece, weave))};
     if (p->pad_mode == CONVOY_PAD_ZEROS)

@@ -39,7 +39,7 @@ CVY_INLINE bool does_most_work(tile_shape t)
 CVY_INLINE void add_rounds_and_fetch(tile_shape t, cvy_tile_job *job, tile_place place, tile sums,
                                      cursor *c)
 {
-    const int64_t line = job->turn++ * LINE_FLOATS;
+    const int64_t line = job->turn++ * CVY_LINE_FLOATS;
     const int64_t weights_ahead = line < ROUND * full_columns(t) ? job->weights_ahead + line : 0;
     uint64_t fetched = job->fetched;
     int runs = job->y_ahead ? (t.along_pixels ? t.units : t.sites) : 1;

@@ -66,7 +66,7 @@ double cvy_dnnl_seconds(const cvy_dnnl_pipeline *line, const cvy_problem *p, con
     const double fill = (double)across / (double)cvy_round_up(across, lanes);
     const double outputs = (double)(p->batch * p->groups * p->out_channels * cvy_volume(p->out));
     const double per_output = (k == DENSE) * sum_operations +
-                              (p->epilogue.act >= CONVOY_ACT_GELU) * activation_operations;
+                              !cvy_act_is_piecewise(p->epilogue.act) * activation_operations;
     const double operations = cvy_operations(p) / (efficiency[k] * fill) + per_output * outputs;
     const double traffic = cvy_traffic_bytes(p);
     const double bytes =

@@ -1,8 +1,8 @@
 /* Compiles a pipeline, packs its weights and runs it. */
 #include <stdlib.h>
-#include <time.h>
 
 #include "core/element.h"
+#include "cpu/device.h"
 #include "cpu/onednn/pipeline.h"
 
 /* The most that timing the steps may take. */
@@ -102,13 +102,6 @@ static dnnl_status_t execute(const cvy_dnnl_pipeline *line, const cvy_dnnl_handl
     return status;
 }
 
-static double now(void)
-{
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return (double)t.tv_sec + 1e-9 * (double)t.tv_nsec;
-}
-
 /* Each step counts with its best time over whole runs, so it finds the caches as a run leaves them.
  */
 dnnl_status_t cvy_dnnl_conversion_share(const cvy_dnnl_pipeline *line, const cvy_args *args,
@@ -123,12 +116,12 @@ dnnl_status_t cvy_dnnl_conversion_share(const cvy_dnnl_pipeline *line, const cvy
     cvy_dnnl_handles handles = {0};
     dnnl_status_t status = open_handles(line, &handles);
     double best[CVY_DNNL_STEPS] = {0}, whole = 0, converting = 0;
-    const double end = now() + SHARE_SECONDS;
-    for (int run = 0; run < SHARE_RUNS && (run == 0 || now() < end); run++)
+    const double end = cvy_now() + SHARE_SECONDS;
+    for (int run = 0; run < SHARE_RUNS && (run == 0 || cvy_now() < end); run++)
         for (int s = 0; s < line->step_count && status == dnnl_success; s++) {
-            const double start = now();
+            const double start = cvy_now();
             status = execute_step(line, &handles, s, args);
-            const double seconds = now() - start;
+            const double seconds = cvy_now() - start;
             best[s] = run == 0 || seconds < best[s] ? seconds : best[s];
         }
     close_handles(&handles);

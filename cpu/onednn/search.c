@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/arith.h"
+#include "core/keys.h"
 #include "cpu/onednn/estimate.h"
 #include "cpu/onednn/library.h"
 
@@ -253,7 +254,6 @@ static void explore(search *s)
 
 bool cvy_dnnl_list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
-    static const char *const types[] = {"f32", "f16", "bf16"};
     search s = {.request = request, .offers = offers};
     if (request->batch_invariant)
         return cvy_decline(why, "oneDNN's order of sums may change with the batch");
@@ -267,7 +267,7 @@ bool cvy_dnnl_list(const cvy_request *request, cvy_offers *offers, cvy_reason *w
     if (s.count > 0)
         return true;
     return cvy_decline(why, "oneDNN has no implementation of this %s layer for %s%s%s",
-                       types[request->problem->dtype],
+                       cvy_dtype_name(request->problem->dtype),
                        dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa()),
                        request->weight_format ? " in that weight format" : "",
                        request->workspace_cap != SIZE_MAX ? " within the workspace cap" : "");

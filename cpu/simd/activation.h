@@ -3,6 +3,7 @@
 #define CVY_CPU_SIMD_ACTIVATION_H
 
 #include "core/arith.h"
+#include "core/problem.h"
 #include "cpu/simd/vector.h"
 
 /* Adding this to a number in [-126, 128] rounds it to an integer n, and leaves the exponent field
@@ -87,13 +88,6 @@ CVY_INLINE vec vec_gelu(vec x)
     return vec_fma(-a * fraction, shifted_to_power_of_two(shifted), vec_at_least(x, vec_zero()));
 }
 
-/* Whether an activation is only a few instructions, and so worth inlining into an unrolled tile. */
-CVY_INLINE bool cvy_act_is_piecewise(convoy_act act)
-{
-    return act == CONVOY_ACT_NONE || act == CONVOY_ACT_RELU || act == CONVOY_ACT_RELU6 ||
-           act == CONVOY_ACT_LEAKY_RELU;
-}
-
 /* Other activations leave x as it is. */
 CVY_INLINE vec vec_activate_piecewise(vec x, convoy_act act, float alpha)
 {
@@ -115,12 +109,6 @@ CVY_INLINE vec vec_activate(vec x, convoy_act act, float alpha)
     if (act == CONVOY_ACT_SILU)
         return vec_silu(x);
     return act == CONVOY_ACT_SIGMOID ? vec_sigmoid(x) : vec_tanh(x);
-}
-
-/* The whole epilogue. Where the problem has none, pass a scale of 1 and a bias or residual of 0. */
-CVY_INLINE vec vec_epilogue(vec sum, vec scale, vec bias, vec residual, convoy_act act, float alpha)
-{
-    return vec_activate(vec_fma(sum, scale, bias) + residual, act, alpha);
 }
 
 #endif

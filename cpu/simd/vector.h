@@ -119,11 +119,6 @@ CVY_INLINE vec vec_max(vec a, vec b)
     return vec_select(vec_is_nan(b), b, vec_at_least(a, b));
 }
 
-CVY_INLINE vec vec_min(vec a, vec b)
-{
-    return vec_select(vec_is_nan(b), b, vec_at_most(a, b));
-}
-
 CVY_INLINE hvec vec_to_bf16(vec v)
 {
     const uvec bits = (uvec)v;

@@ -27,8 +27,7 @@ static int64_t wanted_lines(const cvy_tiling *t, const cvy_cpu *cpu, int64_t til
 {
     const int64_t line_bytes = tiles * t->positions * t->axis[CVY_W].phases * CVY_LINE_BYTES;
     const int64_t lines = cvy_max(cpu->l2_bytes / 2 / line_bytes, USUAL_LINES);
-    return cvy_even_part(cvy_ceil_div(t->out_lines, t->panel), cvy_max(lines / t->panel, 1)) *
-           t->panel;
+    return cvy_even_piece(cvy_ceil_div(t->out_lines, t->panel), lines / t->panel, 1) * t->panel;
 }
 
 /* Long strips read and write the tensors in long runs, which matters more than staying in L1. */
@@ -39,15 +38,15 @@ static int64_t longest_strip(const cvy_tiling *t, const cvy_cpu *cpu)
     const int64_t cell_pixels = t->apart ? w->pieces * w->points * w->lattice_step
                                          : w->outputs * cvy_max(w->in_step, w->out_step);
     const int64_t bytes = cvy_min(rows * cpu->l1_bytes, cpu->l2_bytes / 2);
-    return cvy_even_part(t->row_cells, cvy_max(bytes / (rows * cell_pixels * CVY_LINE_BYTES), 1));
+    return cvy_even_piece(t->row_cells, bytes / (rows * cell_pixels * CVY_LINE_BYTES), 1);
 }
 
 /* Blocks of whole rows of tiles cut no strip in two. */
 static int64_t even_block(const cvy_tiling *t, int64_t cells, int64_t most)
 {
     if (most < t->row_cells)
-        return cvy_even_part(cells, most);
-    return cvy_even_part(cells / t->row_cells, most / t->row_cells) * t->row_cells;
+        return cvy_even_piece(cells, most, 1);
+    return cvy_even_piece(cells / t->row_cells, most / t->row_cells, 1) * t->row_cells;
 }
 
 cvy_blocking cvy_choose_blocking(const cvy_problem *p, const cvy_tiling *t, const cvy_cpu *cpu,

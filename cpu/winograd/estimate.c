@@ -90,9 +90,7 @@ static void count_output(const cvy_problem *p, const cvy_tiling *t, const amount
     const cvy_axis_tiling *d = &t->axis[CVY_D], *h = &t->axis[CVY_H], *w = &t->axis[CVY_W];
     const double columns = (double)(t->out_lines * d->phases * h->phases);
     const double lines = (double)(p->batch * p->groups * t->out_lines * cvy_volume(p->out));
-    const convoy_act act = p->epilogue.act;
-    const bool smooth = act == CONVOY_ACT_GELU || act == CONVOY_ACT_SILU ||
-                        act == CONVOY_ACT_SIGMOID || act == CONVOY_ACT_TANH;
+    const bool smooth = !cvy_act_is_piecewise(p->epilogue.act);
     count[SUM_LINE] = n->tiles * columns * (double)(t->positions * w->phases);
     count[FINISHED_LINE] = lines;
     count[TURNED_BACK_LINE] = p->y.channel != 1 ? lines : 0;

@@ -6,10 +6,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "cpu/isa.h"
 #include "cpu/rows/rows.h"
 #include "cpu/winograd/transform.h"
 
-enum { CVY_LINE = 16, CVY_LINE_BYTES = 4 * CVY_LINE };
+enum { CVY_LINE = CVY_LINE_FLOATS };
 
 typedef struct cvy_sweep_strides {
     int64_t point, item, row;

@@ -1,5 +1,5 @@
 /* The matrix product at one position: broadcast transformed inputs times vectors of weights. */
-#include "cpu/simd/vector.h"
+#include "cpu/simd/lanes.h"
 #include "cpu/winograd/kernels.h"
 
 enum {
@@ -73,7 +73,7 @@ CVY_INLINE void multiply_steps(tile_sums sum, group *g, int rows, int vectors)
 
 CVY_INLINE void prefetch_rows(const float *lines, int rows)
 {
-    __asm__("" : "+r"(lines)); /* or each row's address is kept on the stack */
+    CVY_OPAQUE(lines); /* or each row's address is kept on the stack */
     CVY_UNROLL
     for (int r = 0; r < rows; r++)
         vec_prefetch(lines + r * CVY_LINE);
@@ -90,7 +90,7 @@ CVY_INLINE void multiply_piece(tile_sums sum, group *g, int rows, int vectors, c
         do {
             multiply_steps(sum, g, rows, vectors);
             g->inputs += CVY_DEPTH_STEP;
-            __asm__("" : "+r"(g->inputs)); /* or the trips are counted, at a cost to each line */
+            CVY_OPAQUE(g->inputs); /* or the trips are counted, at a cost to each line */
         } while (g->inputs < end);
         g->inputs = line += p->line_stride;
         left -= CVY_LINE;

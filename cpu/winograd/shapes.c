@@ -93,8 +93,8 @@ bool cvy_make_tiling(const cvy_problem *p, const cvy_tile_shape *shape, int wide
     while (run > SHORTEST_RUN && padded_gain > largest_gain(promise, terms, run) &&
            shorter_helps(terms, run))
         run -= 2;
-    t->run_pieces = (int)cvy_even_part(t->pieces, cvy_max((int64_t)run * CVY_LINE / t->depth, 1));
-    t->run_depth = (int)cvy_even_part(t->in_lines, run) * CVY_LINE;
+    t->run_pieces = (int)cvy_even_piece(t->pieces, (int64_t)run * CVY_LINE / t->depth, 1);
+    t->run_depth = (int)cvy_even_piece(t->in_lines, run, 1) * CVY_LINE;
     return t->positions > 1 && t->pieces <= CVY_MAX_PIECES && gain <= best_gain(promise, terms);
 }
 

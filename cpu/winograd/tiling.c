@@ -134,7 +134,7 @@ void cvy_tiling_complete(const cvy_problem *p, int widest_panel, cvy_tiling *t)
     t->in_lines = cvy_ceil_div(t->channels, CVY_LINE);
     t->out_lines = cvy_ceil_div(p->out_channels, CVY_LINE);
     t->depth = cvy_round_up(t->channels, CVY_DEPTH_STEP);
-    t->panel = (int)cvy_even_part(t->out_lines, widest_panel);
+    t->panel = (int)cvy_even_piece(t->out_lines, widest_panel, 1);
     t->apart = w->lattices >= LATTICES_APART;
     t->cell_tiles = t->apart ? 1 : w->lattices;
     t->row_cells = cvy_ceil_div(w->tiles, t->cell_tiles);

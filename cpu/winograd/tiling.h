@@ -8,12 +8,6 @@
 
 enum { CVY_MAX_PHASES = 16, CVY_MAX_PIECES = 1024 };
 
-/* The size of the fewest nearly equal parts that are no larger than `most`. */
-static inline int64_t cvy_even_part(int64_t total, int64_t most)
-{
-    return total <= most ? total : cvy_ceil_div(total, cvy_ceil_div(total, most));
-}
-
 /* One axis as F(outputs, taps).
  *
  * Dilation interleaves `lattices` plain convolutions. Tile u lies on lattice u % lattices, and is
