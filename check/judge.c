@@ -13,7 +13,7 @@ cvy_point_text cvy_box_text(int rank, const cvy_point *low, const cvy_point *hig
     cvy_point_text out = {""};
     for (int d = 0; d < rank + 2; d++) {
         const size_t used = strlen(out.text);
-        const char name = "nkdhw"[d < 2 ? d : d + CONVOY_MAX_RANK - rank];
+        const char name = cvy_axis_name(rank + 2, d);
         char range[24] = "";
         if (high->at[d] != low->at[d])
             (void)snprintf(range, sizeof range, "..%" PRId64, high->at[d]);

@@ -31,6 +31,12 @@ typedef struct cvy_point_text {
     char text[128];
 } cvy_point_text;
 
+/* The letter of axis d in an output of `dims` axes. */
+static inline char cvy_axis_name(int dims, int d)
+{
+    return "nkdhw"[d < 2 ? d : d + CONVOY_MAX_DIMS - dims];
+}
+
 /* Such as "n=0 k=3..7 h=0 w=12". */
 cvy_point_text cvy_box_text(int rank, const cvy_point *low, const cvy_point *high);
 

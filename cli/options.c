@@ -10,6 +10,7 @@
 
 #include "cli/print.h"
 #include "core/arith.h"
+#include "core/text.h"
 
 typedef bool (*reader)(const char *text, void *field);
 
@@ -155,11 +156,7 @@ enum { FLAG_COUNT = CVY_COUNT(flags), FIRST_FLAG = 256 };
 
 static bool takes(const cli_command *command, const char *name)
 {
-    const size_t length = strlen(name);
-    for (const char *at = command->flags; *(at += strspn(at, " ")); at += strcspn(at, " "))
-        if (strcspn(at, " ") == length && strncmp(at, name, length) == 0)
-            return true;
-    return false;
+    return cvy_is_one_of(name, strlen(name), command->flags);
 }
 
 static cli_exit read_flag(const cli_command *command, const struct flag *flag, cli_options *options)

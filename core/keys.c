@@ -79,6 +79,16 @@ const char *cvy_math_name(convoy_math math)
     return maths[math];
 }
 
+const char *cvy_act_name(convoy_act act)
+{
+    return acts[act];
+}
+
+const char *cvy_pad_mode_name(convoy_pad_mode mode)
+{
+    return pad_modes[mode];
+}
+
 cvy_numbers_text cvy_join(const int64_t *numbers, int count)
 {
     cvy_numbers_text joined = {""};

@@ -33,6 +33,8 @@ extern const cvy_key cvy_keys[CVY_KEY_COUNT];
 const char *cvy_op_name(convoy_op op);
 const char *cvy_dtype_name(convoy_dtype dtype);
 const char *cvy_math_name(convoy_math math);
+const char *cvy_act_name(convoy_act act);
+const char *cvy_pad_mode_name(convoy_pad_mode mode);
 
 static inline void *cvy_key_field(const cvy_key *key, const convoy_problem *problem)
 {

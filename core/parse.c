@@ -289,6 +289,17 @@ int cvy_mark_bytes(const char *line)
     return strncmp(line, mark, strlen(mark)) == 0 ? (int)strlen(mark) : 0;
 }
 
+bool cvy_is_one_of(const char *word, size_t length, const char *words)
+{
+    for (const char *at = words; *at; at += strspn(at, " ")) {
+        const size_t size = strcspn(at, " ");
+        if (size == length && strncmp(at, word, length) == 0)
+            return true;
+        at += size;
+    }
+    return false;
+}
+
 bool cvy_is_blank(const char *line)
 {
     line += strspn(line, SPACES);

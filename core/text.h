@@ -21,6 +21,9 @@ int cvy_mark_bytes(const char *line);
 /* True where a line holds only white space or a comment. */
 bool cvy_is_blank(const char *line);
 
+/* Whether a word is in a list of words with spaces between them. */
+bool cvy_is_one_of(const char *word, size_t length, const char *words);
+
 typedef struct cvy_problem_text {
     char text[CONVOY_PROBLEM_TEXT_SIZE];
 } cvy_problem_text;

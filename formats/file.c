@@ -73,7 +73,7 @@ convoy_status cvy_output_open(const char *path, cvy_output *output, cvy_reason *
     return status;
 }
 
-void cvy_output_abandon(cvy_output *output)
+static void abandon(cvy_output *output)
 {
     if (output->stream)
         fclose(output->stream);
@@ -90,7 +90,7 @@ convoy_status cvy_output_probe(const char *path, cvy_reason *why)
         return CONVOY_OK;
     const convoy_status status = cvy_output_open(path, &output, why);
     if (status == CONVOY_OK)
-        cvy_output_abandon(&output);
+        abandon(&output);
     return status;
 }
 
@@ -106,6 +106,6 @@ convoy_status cvy_output_commit(cvy_output *output, cvy_reason *why)
         }
     }
     const convoy_status status = cvy_file_error(output->path, why);
-    cvy_output_abandon(output);
+    abandon(output);
     return status;
 }

@@ -23,8 +23,6 @@ convoy_status cvy_output_probe(const char *path, cvy_reason *why);
 /* Puts the draft in the target's place. After any failed write it removes the draft instead. */
 convoy_status cvy_output_commit(cvy_output *output, cvy_reason *why);
 
-void cvy_output_abandon(cvy_output *output);
-
 /* All of a text file of at most `limit` bytes, which the caller frees. */
 convoy_status cvy_read_text(const char *path, size_t limit, char **text, cvy_reason *why);
 

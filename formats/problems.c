@@ -23,9 +23,12 @@ convoy_status cvy_check_name(const convoy_problem *problem, cvy_reason *why)
 convoy_status cvy_list_add(cvy_problem_list *list, const char *text, cvy_reason *why)
 {
     convoy_problem given, normal;
-    convoy_status status = cvy_parse_partial(text, list->overrides, &given, why);
-    if (status != CONVOY_OK || (list->only && fnmatch(list->only, given.name, 0) != 0))
-        return status;
+    convoy_status status;
+    if (list->only) {
+        status = cvy_parse_partial(text, list->overrides, &given, why);
+        if (status != CONVOY_OK || fnmatch(list->only, given.name, 0) != 0)
+            return status;
+    }
     if ((status = cvy_parse(text, list->overrides, &given, why)) != CONVOY_OK ||
         (status = cvy_normalise(&given, &normal, why)) != CONVOY_OK ||
         (status = cvy_check_name(&normal, why)) != CONVOY_OK)

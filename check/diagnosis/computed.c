@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "check/diagnosis/departure.h"
+#include "check/judge.h"
 #include "check/sample.h"
 #include "core/arith.h"
 
@@ -80,7 +81,7 @@ static bool is_right(const claim *c, int64_t witness)
 
 static char axis_name(const claim *c)
 {
-    return "nkdhw"[c->dim < 2 ? c->dim : c->dim + CONVOY_MAX_DIMS - c->e->stated.y.dims];
+    return cvy_axis_name(c->e->stated.y.dims, c->dim);
 }
 
 /* Seeks one witness's value along each axis, and then asks the others. */

@@ -88,15 +88,14 @@ static void list_terms(listing *l)
 
 static void list_activations(listing *l)
 {
-    static const char *const names[] = {"missing", "relu", "relu6",   "leaky_relu",
-                                        "gelu",    "silu", "sigmoid", "tanh"};
     static const int64_t slope_percents[] = {1, 10, 20, 30};
     const convoy_act stated = l->p->act;
     for (convoy_act act = CONVOY_ACT_NONE; act <= CONVOY_ACT_TANH; act++) {
         cvy_departure d = departure(CVY_CAUSE_ACTIVATION, ACT_OTHER, act);
         d.rare = act > CONVOY_ACT_RELU;
         if (act != stated && act != CONVOY_ACT_LEAKY_RELU)
-            add(l, d, "the activation is %s", names[act]);
+            add(l, d, "the activation is %s",
+                act == CONVOY_ACT_NONE ? "missing" : cvy_act_name(act));
     }
     for (int i = 0; i < CVY_COUNT(slope_percents); i++) {
         cvy_departure d = departure(CVY_CAUSE_ACTIVATION, ACT_SLOPE, slope_percents[i]);
@@ -138,7 +137,6 @@ static void list_shifts(listing *l)
 
 static void list_padding_modes(listing *l)
 {
-    static const char *const modes[] = {"zeros", "reflect", "replicate", "circular"};
     const convoy_problem *p = l->p;
     if (p->op == CONVOY_OP_AVGPOOL)
         add(l, departure(CVY_CAUSE_PADDING, PAD_OTHER_DIVISOR, 0),
@@ -151,7 +149,7 @@ static void list_padding_modes(listing *l)
     for (convoy_pad_mode mode = CONVOY_PAD_ZEROS; mode <= CONVOY_PAD_CIRCULAR; mode++)
         if (p->op != CONVOY_OP_TRANSPOSED && mode != p->pad_mode)
             add(l, departure(CVY_CAUSE_PADDING, PAD_MODE, mode), "the padding is pad_mode=%s",
-                modes[mode]);
+                cvy_pad_mode_name(mode));
 }
 
 static void list_dilation(listing *l, unsigned axes, int way)

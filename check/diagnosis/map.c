@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "check/judge.h"
 #include "core/arith.h"
 
 static const char marks[] = " .123456789N";
@@ -35,11 +36,6 @@ void cvy_map_fill(cvy_map *map, const cvy_evidence *e)
     }
 }
 
-static char axis_name(const cvy_view *y, int d)
-{
-    return "nkdhw"[d < 2 ? d : d + CONVOY_MAX_DIMS - y->dims];
-}
-
 static void draw_grid(const cvy_map *map, int d, FILE *out)
 {
     const int64_t size = map->y.size[d], height = bin_width(size, CVY_MAP_ROWS);
@@ -47,7 +43,7 @@ static void draw_grid(const cvy_map *map, int d, FILE *out)
     const int64_t columns = cvy_ceil_div(length, bin_width(length, CVY_MAP_COLUMNS));
     for (int64_t first = 0; first < size; first += height) {
         const int64_t last = cvy_min(first + height, size) - 1;
-        int written = fprintf(out, "  %c=%" PRId64, axis_name(&map->y, d), first);
+        int written = fprintf(out, "  %c=%" PRId64, cvy_axis_name(map->y.dims, d), first);
         if (last > first)
             written += fprintf(out, "..%" PRId64, last);
         fprintf(out, "%*s|", (int)cvy_max(16 - written, 1), "");

@@ -9,6 +9,7 @@
 #include "core/arith.h"
 #include "core/keys.h"
 #include "core/shape.h"
+#include "core/text.h"
 #include "formats/import/layer.h"
 
 /* The keys of the axes d, h and w follow those of the channels. */
@@ -178,23 +179,12 @@ static bool read_shape(const cvy_dnnl_words *words, convoy_problem *p, int64_t *
     return read_channels(&d, words->gradient, p, output, why);
 }
 
-static bool is_one_of(const char *word, size_t length, const char *words)
-{
-    for (const char *at = words; *at; at += strspn(at, " ")) {
-        const size_t size = strcspn(at, " ");
-        if (size == length && strncmp(at, word, length) == 0)
-            return true;
-        at += size;
-    }
-    return false;
-}
-
 static convoy_layout layout_of(const char *tag, cvy_tally *tally)
 {
     const size_t length = strlen(tag);
-    if (is_one_of(tag, length, "abx abc abcd abcde ncw nchw ncdhw"))
+    if (cvy_is_one_of(tag, length, "abx abc abcd abcde ncw nchw ncdhw"))
         return CONVOY_LAYOUT_NCHW;
-    if (is_one_of(tag, length, "axb acb acdb acdeb nwc nhwc ndhwc"))
+    if (cvy_is_one_of(tag, length, "axb acb acdb acdeb nwc nhwc ndhwc"))
         return CONVOY_LAYOUT_NHWC;
     if (*tag && strcmp(tag, "any") != 0)
         cvy_tally_warn(tally,
@@ -217,7 +207,7 @@ static const char *field(const char *post_op, int index)
 static bool field_is(const char *post_op, int index, const char *words)
 {
     const char *at = field(post_op, index);
-    return is_one_of(at, strcspn(at, ":+"), words);
+    return cvy_is_one_of(at, strcspn(at, ":+"), words);
 }
 
 static double number_in(const char *post_op, int index)
