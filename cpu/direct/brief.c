@@ -34,9 +34,11 @@ CVY_INLINE void multiply_tile(tile_shape t, ending e, const brief_job *b, tile_p
     tile sums;
     cursor c = begin_sum(t, job, at);
     clear_tile(t, sums);
+    const int32_t *end = c.at + (job->steps & -ROUND);
+    CVY_OPAQUE(end); /* or each round computes it */
     do
         add_round(t, sums, &c);
-    while (c.at != job->offsets + (job->steps & -ROUND));
+    while (c.at != end);
     add_rest(t, job, sums, &c, full_columns(t));
     const int64_t stride = t.along_pixels ? job->y_column : VEC_LANES;
     EACH (s, t.sites) {

@@ -70,8 +70,16 @@ CVY_INLINE cursor begin_sum(tile_shape t, const cvy_tile_job *job, tile_place at
     return c;
 }
 
+/* Or gcc parks addresses in spare vector registers, whose moves take a multiplier's turn. */
+CVY_INLINE void hold_addresses(tile_shape t, cursor *c)
+{
+    EACH (s, t.sites)
+        CVY_OPAQUE(c->x[s]);
+}
+
 CVY_INLINE void add_round(tile_shape t, tile sums, cursor *c)
 {
+    hold_addresses(t, c);
     EACH (i, ROUND)
         add_products(t, sums, c->x, c->at[i], c->weights + i * full_columns(t));
     c->at += ROUND;

@@ -55,6 +55,7 @@ CVY_INLINE void add_rounds_and_fetch(tile_shape t, cvy_tile_job *job, tile_place
                 add_round(t, sums, c);
             }
         for (; c->at != end; fetched += job->pace) {
+            CVY_OPAQUE(fetched);
             vec_prefetch_l2(job->ahead[fetched / CVY_WHOLE_LINE]);
             vec_prefetch_l2(c->weights + weights_ahead);
             add_round(t, sums, c);
