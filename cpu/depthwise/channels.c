@@ -15,12 +15,16 @@ typedef struct {
     cvy_slide slide;
 } tile_state;
 
+static int64_t count_input_pixels(const tile_state *t)
+{
+    return t->in.axis[CVY_D].count * t->in.axis[CVY_H].count * t->in.axis[CVY_W].count;
+}
+
 /* to[pixel][c][lane] = from[pixel][input c of the group of the lane's output channel] */
 static void spread_inputs(const tile_state *t, const cvy_patch *from, int64_t first_input)
 {
     const cvy_problem *p = t->p;
-    const int64_t pixels =
-        t->in.axis[CVY_D].count * t->in.axis[CVY_H].count * t->in.axis[CVY_W].count;
+    const int64_t pixels = count_input_pixels(t);
     const int64_t from_pitch = from->axis[CVY_W], to_pitch = t->x.axis[CVY_W];
     for (int64_t lane = 0; lane < t->out.channels.count; lane += VEC_LANES) {
         int32_t source[VEC_LANES];
@@ -44,6 +48,14 @@ static void spread_inputs(const tile_state *t, const cvy_patch *from, int64_t fi
     }
 }
 
+/* Lanes beyond the last channel are multiplied too, and stale denormals there would be slow. */
+static void clear_last_vectors(const tile_state *t, int64_t width)
+{
+    const int64_t pixels = count_input_pixels(t);
+    for (int64_t i = 1; i <= pixels; i++)
+        vec_store(t->x.data + i * width - VEC_LANES, vec_zero());
+}
+
 static void find_inputs(tile_state *t, float *scratch)
 {
     const cvy_problem *p = t->p;
@@ -58,6 +70,8 @@ static void find_inputs(tile_state *t, float *scratch)
     t->x = cvy_packed_patch(scratch + layout->x_at, &t->in, CVY_LANES_CHANNELS,
                             layout->spreads ? width * p->in_channels : width);
     if (!layout->spreads) {
+        if (t->out.channels.count < width)
+            clear_last_vectors(t, width);
         cvy_stage_box(p, t->args, &t->in, &t->x);
         return;
     }

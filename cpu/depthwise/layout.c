@@ -252,7 +252,9 @@ static cvy_depthwise_layout unstaged_layout(const cvy_problem *p, cvy_depthwise_
     const bool by_channel = lanes == CVY_LANES_CHANNELS;
     return (cvy_depthwise_layout){
         .variant = variant,
-        .tiling = {{p->groups, {1, p->out[CVY_H], p->out[CVY_W]}}, by_channel, kernel->work},
+        .tiling = {{p->groups, {1, p->out[CVY_H], p->out[CVY_W]}},
+                   by_channel,
+                   .work = kernel->work},
         .unit = {by_channel ? CVY_LINE_FLOATS : 1, {1, LEAST_ROWS, 2 * CVY_LINE_FLOATS}},
         .packing = choose_packing(p, kernel->lanes),
         .vector = kernel->lanes,

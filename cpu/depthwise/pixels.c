@@ -134,7 +134,8 @@ static void clear_ring(const tile_state *t)
     const int64_t filled = (cvy_steps(t->in.axis[CVY_W].count + 1, stride) - 1) & -VEC_LANES;
     float *to = t->ring;
     for (int64_t plane = 0; plane < planes * t->p->in_channels; plane++) {
-        for (int64_t i = 0; i < t->guard; i += VEC_LANES)
+        vec_store(to, vec_zero()); /* idle lanes of the plane before reach here, staged or not */
+        for (int64_t i = VEC_LANES; i < t->guard; i += VEC_LANES)
             vec_store(to + i, vec_in_register(vec_zero()));
         to += t->guard;
         for (int64_t row = 0; row < rows; row++, to += t->phase_pitch)

@@ -185,6 +185,8 @@ static bool draft_passes(draft *d)
     if (floats * sizeof(float) > (double)d->scratch_limit)
         return false;
     d->scratch_floats = (int64_t)floats;
+    if (is_separable(plan->variant) && lanes == CVY_LANES_PIXELS)
+        plan->tiling.cleared = (cvy_span){plan->lines_at, d->scratch_floats - plan->lines_at};
     return true;
 }
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "cpu/parallel.h"
 
@@ -262,6 +263,9 @@ static void run_task(void *argument, int64_t task, int worker)
         plan->candidate.worker_bytes ? cvy_worker_scratch(plan, walk->args, worker) : NULL;
     const int64_t first = task * walk->tiles_per_task;
     const int64_t end = cvy_min(first + walk->tiles_per_task, walk->tiles);
+    const cvy_span cleared = walk->tiling->cleared;
+    if (scratch)
+        memset(scratch + cleared.first, 0, (size_t)cleared.count * sizeof(float));
     cvy_box tile;
     tile_loop loops[TILE_LOOPS];
     list_loops(walk, &tile, loops);

@@ -191,6 +191,9 @@ typedef struct cvy_tiling {
     cvy_extent tile;
     bool channels_inside; /* the walk steps through channels first, rather than last */
     cvy_tile_work work;
+    /* Floats of scratch to zero first: they enter idle lanes, where stale denormals would be slow.
+     */
+    cvy_span cleared;
 } cvy_tiling;
 
 /* Shrinks the tile until every worker has a few. Sizes stay multiples of `unit`. */

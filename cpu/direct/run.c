@@ -112,6 +112,8 @@ static const float *open_window(cvy_direct_worker *w, const cvy_walk *walk)
         cvy_window_staged(&walk->part, walk->outputs, &walk->chunk, s->method.style);
     update_tables(w, walk, &layout);
     if (!same_source(&walk->source, &w->staged)) {
+        if (s->method.along_pixels && w->staged.channels < walk->source.channels)
+            cvy_window_clear_gaps(&layout, walk->source.channels, w->window);
         w->staged = walk->source;
         cvy_window_stage(p, &walk->part, &layout, w->args->x, &w->staged, s->rows, w->window);
     }
@@ -192,12 +194,25 @@ static void look_ahead(cvy_direct_worker *w, const cvy_walk *walk, const cvy_wal
         cvy_list_inputs(&w->ahead, s, next, args->x);
 }
 
+static void clear_sums(const cvy_direct_worker *w)
+{
+    memset(w->sums, 0, (size_t)(w->s->map.ahead - w->s->map.sums));
+}
+
+/* Whether vectors of sums have lanes that are read, but that no tile writes. */
+static bool has_idle_sums(const cvy_scheme *s)
+{
+    const cvy_method *m = &s->method;
+    return !m->along_pixels && !m->clipped &&
+           (m->packing.lanes || m->packing.stacked || s->problem.out_channels % s->tiles->lanes);
+}
+
 static void compute_chunk(cvy_direct_worker *w, const cvy_walk *walk, const cvy_walk *next)
 {
     const cvy_scheme *s = w->s;
     cvy_enter(w->args, CVY_STAGING);
     if (s->method.clipped && cvy_walk_begins_block(walk))
-        memset(w->sums, 0, (size_t)(s->map.ahead - s->map.sums));
+        clear_sums(w);
     if (cvy_volume(walk->outputs) > 0) {
         const float *x = open_window(w, walk);
         look_ahead(w, walk, next);
@@ -227,6 +242,8 @@ static void run_task(void *argument, int64_t task, int worker_index)
         .ahead = {(const char **)(scratch + map->ahead),
                   .capacity = (map->end - map->ahead) / (int64_t)sizeof(char *)}};
     const int64_t first = r->blocks * task / r->tasks, end = r->blocks * (task + 1) / r->tasks;
+    if (has_idle_sums(s))
+        clear_sums(&w);
     cvy_walk next;
     for (bool more = cvy_walk_begin(&next, s, first, end - first); more;) {
         const cvy_walk walk = next;

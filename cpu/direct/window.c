@@ -1,6 +1,8 @@
 /* Lays out and fills windows. */
 #include "cpu/direct/window.h"
 
+#include <string.h>
+
 #include "core/arith.h"
 #include "core/element.h"
 
@@ -65,6 +67,14 @@ cvy_window cvy_window_staged(const cvy_part *part, const int64_t outputs[CVY_BOX
     window.channel = style.planar ? spread(size) : 1;
     window.floats = style.planar ? window.channel * chunk->channels : size;
     return window;
+}
+
+void cvy_window_clear_gaps(const cvy_window *window, int64_t channels, float *to)
+{
+    const cvy_window_axis *outermost = &window->axis[CVY_D];
+    to += outermost->strands * outermost->strand;
+    for (int64_t c = 0; c < channels; c++, to += window->channel)
+        memset(to, 0, CVY_LINE_BYTES);
 }
 
 static int64_t tap_offset(const cvy_window_axis *axis, int64_t tap)

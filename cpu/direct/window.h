@@ -36,6 +36,10 @@ cvy_window cvy_window_in_place(const cvy_problem *p, const cvy_part *part);
 cvy_window cvy_window_staged(const cvy_part *part, const int64_t outputs[CVY_BOX_AXES],
                              const cvy_chunk *chunk, cvy_staging_style style);
 
+/* Zeroes the line after each plane of a staged window, which the last vectors of pixels reach into.
+ * Stale bytes there could be denormals, and so be multiplied very slowly. */
+void cvy_window_clear_gaps(const cvy_window *window, int64_t channels, float *to);
+
 /* Writes the offset of each step of the chunk from its first. */
 void cvy_window_offsets(const cvy_window *window, const cvy_chunk *chunk, int64_t weave,
                         int32_t *offsets);
