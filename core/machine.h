@@ -2,6 +2,8 @@
 #ifndef CVY_CORE_MACHINE_H
 #define CVY_CORE_MACHINE_H
 
+#include <stdbool.h>
+
 #include "convoy.h"
 
 typedef struct cvy_cpu {
@@ -11,6 +13,9 @@ typedef struct cvy_cpu {
      * one last-level cache, which l3_cores cores share. */
     int64_t l1_bytes, l2_bytes, l3_bytes;
     int l3_cores;
+    /* As in a Xeon: a store to L2 takes the time of eight multiply-adds of a line, and a load from
+     * the last level, across a mesh, that of thirteen. */
+    bool distant_caches;
     int node_cores; /* usable cores in one NUMA node */
     /* Nominal rates for estimates, of one core. Only their ratios affect a choice of solver. */
     double hertz, flops, memory_bytes_per_second;

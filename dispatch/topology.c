@@ -118,6 +118,7 @@ static void derive(hwloc_topology_t loaded, hwloc_cpuset_t usable, hwloc_cpuset_
 
     read_caches(loaded, hwloc_get_pu_obj_by_os_index(loaded, hwloc_bitmap_first(usable)), topology,
                 cpu);
+    cpu->distant_caches = strstr(topology->model, "Xeon") || strstr(topology->model, "XEON");
     cpu->node_cores = most_cores_in_a_node(loaded, usable, scratch);
     /* A thread beyond the quota would only get the others throttled. */
     const int64_t allowed = topology->quota > 0 ? (int64_t)topology->quota : INT32_MAX;

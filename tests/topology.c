@@ -67,6 +67,25 @@ static void a_server_spreads_only_large_layers_over_both_sockets(void **state)
     convoy_context_destroy(context);
 }
 
+static bool has_distant_caches(const char *model)
+{
+    hwloc_topology_t loaded = load(SERVER);
+    hwloc_obj_add_info(hwloc_get_obj_by_type(loaded, HWLOC_OBJ_PACKAGE, 0), "CPUModel", model);
+    convoy_context *context = pretend(loaded, "0-", 0);
+    const bool distant = context->machine.cpu.distant_caches;
+    convoy_context_destroy(context);
+    return distant;
+}
+
+static void a_xeon_has_distant_caches(void **state)
+{
+    (void)state;
+    assert_true(has_distant_caches("Intel(R) Xeon(R) Gold 6338 CPU @ 2.00GHz"));
+    assert_true(has_distant_caches("INTEL(R) XEON(R) PLATINUM 8581C CPU @ 2.10GHz"));
+    assert_false(has_distant_caches("AMD EPYC 9654 96-Core Processor"));
+    assert_false(has_distant_caches("12th Gen Intel(R) Core(TM) i7-12700H"));
+}
+
 static void affinity_and_quota_limit_the_threads(void **state)
 {
     (void)state;
@@ -181,6 +200,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_server_spreads_only_large_layers_over_both_sockets),
+        cmocka_unit_test(a_xeon_has_distant_caches),
         cmocka_unit_test(affinity_and_quota_limit_the_threads),
         cmocka_unit_test(a_hybrid_laptop_uses_efficiency_cores_only_alone),
         cmocka_unit_test(a_machine_without_caches_gets_other_blocks_and_right_results),
