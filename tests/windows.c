@@ -103,9 +103,11 @@ static void quads_are_right_at_every_edge(void **state)
                                           "4x4 dilation=1x2"};
     convoy_context *context = sweep_open_cpu(isa_of(state));
     sweep s = {context, .data.budget = 30000};
+    context->machine.cpu.distant_caches = true;
     setenv("CONVOY_TEST_SOLVER", "cpu.depthwise:quad", 1);
     for (int i = 0; i < 60; i++) {
-        const int channels = 8 * (1 + i % 4);
+        const bool ragged = isa_of(state) == CONVOY_ISA_AVX512 && i / 5 % 5 != 3;
+        const int channels = 16 * (1 + i % 4) - (ragged ? i % 3 * 7 : 0);
         char text[160];
         snprintf(text, sizeof text, "x=2x%dx%dx%d groups=%d pad=%dx%d w=%dx1x%s %s", channels,
                  5 + i % 7, 7 + i % 11, channels, i / 3 % 5, i / 7 % 4, channels, filters[i % 5],
@@ -206,8 +208,10 @@ static void small_caches_change_only_the_tiles(void **state)
     sweep s = {context, .data.budget = 100000};
     context->machine.cpu.l1_bytes = 4 << 10;
     context->machine.cpu.l2_bytes = context->machine.cpu.l3_bytes = 16 << 10;
-    for (int i = 0; i < CVY_COUNT(depthwise_layers); i++)
+    for (int i = 0; i < CVY_COUNT(depthwise_layers); i++) {
+        context->machine.cpu.distant_caches = i % 2;
         sweep_text(&s, "cpu.depthwise", depthwise_layers[i], i + 1);
+    }
     for (int i = 0; i < CVY_COUNT(poolings); i++)
         sweep_text(&s, "cpu.pool", poolings[i], i + 1);
     sweep_text(&s, "cpu.pool", "op=maxpool x=1x64x5x9x20 kernel=3", 0);

@@ -231,9 +231,13 @@ static double tile_cycles(const cvy_problem *p, const cvy_depthwise_layout *layo
 double cvy_depthwise_seconds(const cvy_problem *p, const cvy_cpu *cpu,
                              const cvy_depthwise_layout *layout)
 {
-    const double tile_overhead = 300;
+    const double tile_overhead = 300, distant_staging = 1.8;
     const cvy_extent *tile = &layout->tiling.tile;
     double cycles = tile_overhead + tile_cycles(p, layout);
+    /* Staging adds a store to L2 for each line, which costs more than loading whole lines again. */
+    if (cpu->distant_caches && layout->variant == CVY_DEPTHWISE_STAGED_CHANNELS &&
+        p->x.channel == 1 && layout->vector == CVY_LINE_FLOATS)
+        cycles *= distant_staging;
     if (layout->stage_y)
         cycles += cvy_finishing_cycles(p, tile, layout->lanes, layout->vector);
     const bool in_order =

@@ -167,6 +167,9 @@ static void choose_tile(const draft *d, cvy_depthwise_layout *layout)
         unit.channels *= 4;
         if (!is_light(p)) /* so that a block's inputs and weights stay in the first-level cache */
             tile->channels = cvy_even_part(channels, unit.channels, CVY_LINE_FLOATS);
+        else if (d->cpu->distant_caches && !cvy_outgrows_l2(p, d->cpu) &&
+                 p->out[CVY_H] > LEAST_ROWS / 2) /* or the rows that it reuses */
+            tile->channels = cvy_even_part(channels, 2 * unit.channels, CVY_LINE_FLOATS);
     } else if (p->x.channel == 1 && p->dtype != CONVOY_F32) {
         unit.channels *= 4; /* conversions want long runs */
     } else if (p->x.channel == 1 && is_light(p)) {
@@ -306,14 +309,32 @@ static bool suits_quads(const cvy_problem *p)
            cvy_suits_lanes(p, &p->x, CVY_LANES_CHANNELS) && writes_in_place(p, CVY_LANES_CHANNELS);
 }
 
-/* Vectors of a whole line have registers enough to slide, and never come back to a line. */
+/* Vectors of a whole line have registers enough to slide, and never come back to a line. They need
+ * quads only for distant caches, which serve lines fastest in order. They also have masks for the
+ * last channels, but a smooth activation takes whole vectors. */
 static bool lay_out_quads(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwise_layout *layout)
 {
     const cvy_depthwise_kernel *kernel = CVY_ISA_PICK(cvy_depthwise_quad, cpu->isa);
-    if (!suits_quads(p) || kernel->lanes == CVY_LINE_FLOATS || p->groups % kernel->lanes != 0)
+    const bool wide = kernel->lanes == CVY_LINE_FLOATS;
+    const bool may_be_ragged = wide && cvy_act_is_piecewise(p->epilogue.act);
+    if (!suits_quads(p) || (wide && !cpu->distant_caches) ||
+        (p->groups % kernel->lanes != 0 && !may_be_ragged))
         return false;
     *layout = unstaged_layout(p, CVY_DEPTHWISE_QUAD, kernel, CVY_LANES_CHANNELS);
     return true;
+}
+
+/* Sliding channels fetch the next row, so they need one. */
+static bool prefetches(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwise_variant variant)
+{
+    enum { MOST_TAPS = 27 }; /* more leave the hardware time enough */
+    if (variant == CVY_DEPTHWISE_SQUARE)
+        return cvy_outgrows_l2(p, cpu);
+    if (variant == CVY_DEPTHWISE_CHANNELS && is_one_row(p))
+        return false;
+    return cvy_outgrows_l3(p, cpu) ||
+           (cpu->distant_caches && cvy_volume(p->kernel) * p->in_channels <= MOST_TAPS &&
+            cvy_traffic_bytes(p) > 1.5 * (double)cpu->l2_bytes);
 }
 
 bool cvy_depthwise_lay_out(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwise_variant variant,
@@ -346,8 +367,7 @@ bool cvy_depthwise_lay_out(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwi
                                      .stage_y = !in_place,
                                      .finishes = in_place || only_delivers(p, lanes),
                                      .variant = variant,
-                                     .prefetch =
-                                         square ? cvy_outgrows_l2(p, cpu) : cvy_outgrows_l3(p, cpu),
+                                     .prefetch = prefetches(p, cpu, variant),
                                      .spreads = by_channel && !lanes_line_up(p),
                                      .along_row = along_row};
     choose_runs(p, layout);

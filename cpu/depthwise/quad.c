@@ -18,6 +18,7 @@ typedef enum { ADDS, ADDS_AND_CLAMPS, SCALES_AND_CLAMPS } ending;
 typedef struct {
     int taps, stride;
     ending ending;
+    bool ragged; /* for the last channels, which fill part of a vector */
 } form;
 
 /* What the quads of a tile share. Steps lead to a quad's next row or pixel. */
@@ -36,6 +37,16 @@ typedef struct {
 CVY_INLINE int inputs_along(form f)
 {
     return (SIDE - 1) * f.stride + f.taps;
+}
+
+CVY_INLINE int lanes_of(form f, const quads *q)
+{
+    return f.ragged ? (int)(q->channels % VEC_LANES) : VEC_LANES;
+}
+
+CVY_INLINE vec load(form f, const quads *q, const float *from)
+{
+    return vec_load_as(from, CONVOY_F32, 0, lanes_of(f, q));
 }
 
 CVY_INLINE void add_input(form f, int row, int pixel, vec input, const vec weights[MOST_WEIGHTS],
@@ -68,29 +79,38 @@ CVY_INLINE void sum_quad(form f, const quads *q, const float *x, const float *w,
         CVY_UNROLL
         for (int j = 0; j < inputs_along(f); j++)
             if (pixels >> j & 1)
-                add_input(f, i, j, vec_in_register(vec_load(x + j * q->x_pixel)), weights, sums);
+                add_input(f, i, j, vec_in_register(load(f, q, x + j * q->x_pixel)), weights, sums);
+    }
+}
+
+CVY_INLINE void convolve_vector(form f, const quads *q, int64_t c, const float *x, float *y, side h,
+                                side w)
+{
+    vec sums[SIDE * SIDE];
+    sum_quad(f, q, x + c, q->w + c * f.taps * f.taps, h.inputs, w.inputs, sums);
+    const vec bias = q->bias ? load(f, q, q->bias + c) : vec_zero();
+    float *to = y + c;
+    CVY_UNROLL
+    for (int o = 0; o < SIDE * SIDE; o++) {
+        CVY_OPAQUE(to);
+        vec v = f.ending == SCALES_AND_CLAMPS ? vec_fma(sums[o], load(f, q, q->scale + c), bias)
+                                              : sums[o] + bias;
+        if (f.ending != ADDS)
+            v = vec_at_most(vec_at_least(v, vec_splat(q->low)), vec_splat(q->high));
+        if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
+            vec_store_as(to, CONVOY_F32, o % SIDE * q->y_pixel, v, lanes_of(f, q));
+        to += o % SIDE * q->y_row;
     }
 }
 
 CVY_INLINE void convolve_quad(form f, const quads *q, const float *x, float *y, side h, side w)
 {
-    for (int64_t c = 0; c < q->channels; c += VEC_LANES) {
-        vec sums[SIDE * SIDE];
-        sum_quad(f, q, x + c, q->w + c * f.taps * f.taps, h.inputs, w.inputs, sums);
-        const vec bias = q->bias ? vec_load(q->bias + c) : vec_zero();
-        float *to = y + c;
-        CVY_UNROLL
-        for (int o = 0; o < SIDE * SIDE; o++) {
-            CVY_OPAQUE(to);
-            vec v = f.ending == SCALES_AND_CLAMPS ? vec_fma(sums[o], vec_load(q->scale + c), bias)
-                                                  : sums[o] + bias;
-            if (f.ending != ADDS)
-                v = vec_at_most(vec_at_least(v, vec_splat(q->low)), vec_splat(q->high));
-            if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
-                vec_store(to + o % SIDE * q->y_pixel, v);
-            to += o % SIDE * q->y_row;
-        }
-    }
+    const int64_t whole = q->channels & -VEC_LANES;
+    for (int64_t c = 0; c < whole; c += VEC_LANES)
+        convolve_vector(f, q, c, x, y, h, w);
+    f.ragged = true;
+    if (VEC_MASKS_ARE_FAST && whole < q->channels)
+        convolve_vector(f, q, whole, x, y, h, w);
 }
 
 /* The outputs of a quad lie a dilation apart. `at` counts from the tile's first. */
@@ -147,11 +167,11 @@ CVY_INLINE void convolve_as(int taps, int stride, const cvy_problem *p, const cv
                             quads q, const float *x, float *y)
 {
     if (q.scale)
-        convolve_quads((form){taps, stride, SCALES_AND_CLAMPS}, p, tile, q, x, y);
+        convolve_quads((form){taps, stride, SCALES_AND_CLAMPS, false}, p, tile, q, x, y);
     else if (q.low == 0)
-        convolve_quads((form){taps, stride, ADDS_AND_CLAMPS}, p, tile, q, x, y);
+        convolve_quads((form){taps, stride, ADDS_AND_CLAMPS, false}, p, tile, q, x, y);
     else
-        convolve_quads((form){taps, stride, ADDS}, p, tile, q, x, y);
+        convolve_quads((form){taps, stride, ADDS, false}, p, tile, q, x, y);
 }
 
 static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_box *tile,
