@@ -4,6 +4,7 @@
 
 #include "check/random.h"
 #include "cpu/winograd/choose.h"
+#include "cpu/winograd/state.h"
 #include "tests/fixture.h"
 #include "tests/sweep.h"
 
@@ -87,6 +88,33 @@ static void every_variant_is_right_on_every_kind_of_layer(void **state)
         s.place = (fence_place)(i % FENCE_PLACES);
         sweep_problem(&s, &p);
         assert_true(s.checked > before);
+    }
+    convoy_context_destroy(context);
+    sweep_conclude(&s);
+}
+
+static bool fetches_and_is_right(sweep *s, cvy_trial *trial, cvy_binding *binding, cvy_reason *why)
+{
+    const cvy_winograd *w = binding->plan->core.state;
+    return w->blocking.fetched > 0 ? sweep_judge(s, trial, binding, why)
+                                   : cvy_decline(why, "y is not fetched");
+}
+
+/* The list of lines lies in the scratch, which the fence guards. */
+static void fetching_y_from_a_distant_cache_spoils_nothing(void **state)
+{
+    static const char *const layers[] = {"x=2x4x75x70 w=20x4x3x3 pad=1 residual=1",
+                                         "x=1x8x9000 w=32x4x5 groups=2 pad=4 dilation=2 dtype=bf16",
+                                         "x=1x4x40x30x20 w=16x4x1x3x3 pad=0x2x2 dilation=2",
+                                         "op=transposed x=1x4x50x41 w=4x16x4x4 stride=2 pad=1"};
+    convoy_context *context = sweep_open_cpu(isa_of(state));
+    sweep s = {context, .data.budget = 100000, .check = fetches_and_is_right, .most_variants = 2};
+    context->machine.cpu.distant_caches = true;
+    context->machine.cpu.l2_bytes = 256 << 10;
+    for (int i = 0; i < 2 * CVY_COUNT(layers); i++) {
+        const convoy_problem p = problem_with(layers[i / 2], layouts[i % 2]);
+        s.place = (fence_place)(i % FENCE_PLACES);
+        sweep_problem(&s, &p);
     }
     convoy_context_destroy(context);
     sweep_conclude(&s);
@@ -348,6 +376,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         AT_EACH_ISA(every_transform_is_right_on_every_axis),
         AT_EACH_ISA(every_variant_is_right_on_every_kind_of_layer),
+        AT_EACH_ISA(fetching_y_from_a_distant_cache_spoils_nothing),
         AT_EACH_ISA(no_infinity_or_nan_gives_a_finite_wrong_output),
         cmocka_unit_test(rms_error_is_under_40_up_to_2500_terms),
         cmocka_unit_test(rms_error_is_under_70_up_to_10000_terms),

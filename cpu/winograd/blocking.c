@@ -20,7 +20,9 @@ static int64_t wanted_tiles(const cvy_tiling *t, const cvy_cpu *cpu)
                          MANY_TILES);
     if (weight_bytes > cpu->l2_bytes / 2)
         return USUAL_TILES;
-    return cvy_clamp(cpu->l2_bytes / 2 / tile_bytes, FEW_TILES, MANY_TILES);
+    /* Where L3 is distant, the tensors' lines must stay in L2 as well. */
+    return cvy_clamp(cpu->l2_bytes / (cpu->distant_caches ? 8 : 2) / tile_bytes, FEW_TILES,
+                     MANY_TILES);
 }
 
 static int64_t wanted_lines(const cvy_tiling *t, const cvy_cpu *cpu, int64_t tiles)
@@ -49,20 +51,34 @@ static int64_t even_block(const cvy_tiling *t, int64_t cells, int64_t most)
     return cvy_even_piece(cells / t->row_cells, most / t->row_cells, 1) * t->row_cells;
 }
 
+/* A distant L3 cannot keep up with finishing, so y comes during the products. That needs room
+ * beside the weights, and lattices that lie together. */
+static int64_t fetched_lines(const cvy_problem *p, const cvy_tiling *t, const cvy_cpu *cpu)
+{
+    const int64_t written =
+        p->batch * p->groups * t->out_lines * cvy_volume(p->out) * (1 + p->epilogue.residual);
+    const int64_t l2_lines = cpu->l2_bytes / CVY_LINE_BYTES;
+    const bool fetches = cpu->distant_caches && !t->apart && written > l2_lines &&
+                         cvy_group_weight_lines(t) <= l2_lines / 2;
+    return fetches ? l2_lines / 4 : 0;
+}
+
 cvy_blocking cvy_choose_blocking(const cvy_problem *p, const cvy_tiling *t, const cvy_cpu *cpu,
                                  size_t cap)
 {
     const int64_t cells = p->batch * cvy_image_cells(t), strip = longest_strip(t, cpu);
     const int64_t wanted = wanted_tiles(t, cpu);
-    cvy_blocking b = {.lines = wanted_lines(t, cpu, wanted)};
+    cvy_blocking b = {.lines = wanted_lines(t, cpu, wanted), .fetched = fetched_lines(p, t, cpu)};
     for (int64_t most = cvy_max((wanted + wanted / 4) / t->cell_tiles, 1);;) {
         b.cells = even_block(t, cells, most);
         b.strip = cvy_min(strip, b.cells);
         const cvy_scratch_layout scratch = cvy_lay_out_scratch(t, &b);
         const size_t bytes = cvy_scratch_bytes(&scratch);
-        if (bytes <= cap || (b.cells == 1 && b.lines == t->panel))
+        if (bytes <= cap || (b.cells == 1 && b.lines == t->panel && b.fetched == 0))
             return b;
-        if (b.lines > t->panel)
+        if (b.fetched > 0)
+            b.fetched = 0;
+        else if (b.lines > t->panel)
             b.lines = t->panel;
         else
             most = cvy_clamp(b.cells * (int64_t)cap / (int64_t)bytes, 1, b.cells - 1);

@@ -34,7 +34,14 @@ static const struct {
     [TILE_RUN] = {4, 0},       [PRODUCT] = {0, 45},         [WEIGHT_LINE] = {0.25, 0},
 };
 
-static const double CALL_CYCLES = 1400, L3_LINE_CYCLES = 6, SPILLED_LINE_CYCLES = 4;
+static const double CALL_CYCLES = 1400;
+
+/* For a line that streams from L2 or from L3, one of a strip that L1 cannot keep, and one of a
+ * block that L2 cannot keep. By distant_caches. */
+static const struct {
+    double l2, l3, staged, spilled;
+} line_cycles[2] = {{0, 6, 0, 4}, {1.6, 8, 5, 9}};
+
 /* Of the time to fetch weights, the share that multiplying never hides. */
 static const double UNHIDDEN_SHARE = 0.125;
 /* With fewer tiles in a block, the multiply-adds wait for one another. */
@@ -50,8 +57,12 @@ static double share_beyond(double working_bytes, int64_t cache_bytes)
 double cvy_line_fetch_seconds(const cvy_cpu *cpu, double working_bytes)
 {
     const double beyond_l3 = share_beyond(working_bytes, cpu->l3_bytes);
-    const double in_l3 = share_beyond(working_bytes, cpu->l2_bytes) * (1 - beyond_l3);
-    return in_l3 * L3_LINE_CYCLES / cpu->hertz +
+    const double beyond_l2 = share_beyond(working_bytes, cpu->l2_bytes);
+    const double in_l2 = share_beyond(working_bytes, cpu->l1_bytes) * (1 - beyond_l2);
+    const double in_l3 = beyond_l2 * (1 - beyond_l3);
+    return (in_l2 * line_cycles[cpu->distant_caches].l2 +
+            in_l3 * line_cycles[cpu->distant_caches].l3) /
+               cpu->hertz +
            beyond_l3 * CVY_LINE_BYTES / cpu->memory_bytes_per_second;
 }
 
@@ -148,8 +159,12 @@ double cvy_winograd_seconds(const cvy_problem *p, const cvy_tiling *t, const cvy
     const double tensor_lines = count_tensor_lines(p);
     const cvy_scratch_layout scratch = cvy_lay_out_scratch(t, b);
     const double beyond_l2 = share_beyond((double)cvy_scratch_bytes(&scratch), cpu->l2_bytes);
+    const double beyond_l1 = share_beyond((double)scratch.staged * sizeof(float), cpu->l1_bytes);
     const double spilled =
-        beyond_l2 * (count[INPUT_LINE] + count[SUM_LINE]) * SPILLED_LINE_CYCLES / cpu->hertz;
+        (beyond_l1 * count[STAGED_LINE] * line_cycles[cpu->distant_caches].staged +
+         beyond_l2 * (count[INPUT_LINE] + count[SUM_LINE]) *
+             line_cycles[cpu->distant_caches].spilled) /
+        cpu->hertz;
     const double fetch = n.blocks * weight_lines * cvy_line_fetch_seconds(cpu, weight_bytes);
     const double traffic =
         tensor_lines * cvy_line_fetch_seconds(cpu, tensor_lines * CVY_LINE_BYTES + weight_bytes);

@@ -46,6 +46,8 @@ typedef struct cvy_edge_kernels {
 CVY_ISA_DECLARE(cvy_edge_kernels, cvy_winograd_edges);
 
 enum { CVY_DEPTH_STEP = 4 };
+/* About the lines that arrive while a group of tiles multiplies one line of its depth. */
+enum { CVY_FETCH_BURST = 8 };
 
 /* sums[line][tile] = inputs[piece][line of depth][tile] x weights[piece][depth][line], summed from
  * zero. Each piece starts a new line of the inputs. */
@@ -59,6 +61,8 @@ typedef struct cvy_product {
     /* What to fetch into the cache meanwhile: the first inputs of the next product, and weights. */
     const float *next_inputs, *next_weights;
     int next_weight_lines;
+    /* And these lines of the tensors, as far as time allows. The last burst reads past the end. */
+    const char *const *wanted, *const *wanted_end;
 } cvy_product;
 
 typedef struct cvy_product_kernel {

@@ -8,6 +8,9 @@
 typedef struct queue {
     const cvy_product_kernel *kernel;
     cvy_product held; /* none while .inputs is NULL */
+    /* The wanted lines are spread evenly over the lines of weights. */
+    const cvy_line_list *wanted;
+    double due, pace;
 } queue;
 
 static void release(queue *q, const float *next_inputs, const float *next_weights, int lines)
@@ -15,8 +18,14 @@ static void release(queue *q, const float *next_inputs, const float *next_weight
     q->held.next_inputs = next_inputs;
     q->held.next_weights = next_weights;
     q->held.next_weight_lines = lines;
-    if (q->held.inputs)
-        q->kernel->multiply(&q->held);
+    if (!q->held.inputs)
+        return;
+    if (q->wanted->count > 0) {
+        q->due += q->pace * (q->held.pieces * q->held.depth * q->held.lines);
+        q->held.wanted = q->held.wanted_end;
+        q->held.wanted_end = q->wanted->lines + cvy_min((int64_t)q->due, q->wanted->count);
+    }
+    q->kernel->multiply(&q->held);
 }
 
 /* One phase of some columns, part of the way through its weights. */
@@ -109,11 +118,19 @@ static void multiply_phase(const cvy_block *block, const cvy_columns *columns, q
 
 void cvy_winograd_multiply(const cvy_block *block, const cvy_columns *columns)
 {
-    queue q = {block->winograd->product,
-               {.line_stride = block->winograd->scratch.line_stride,
-                .tiles = (int)(block->cells * block->winograd->tiling.cell_tiles)}};
+    const cvy_tiling *t = &block->winograd->tiling;
+    const cvy_line_list wanted = cvy_winograd_list_outputs(block, columns);
+    const int64_t weight_lines =
+        t->products * t->depth * columns->lines / (t->axis[CVY_D].phases * t->axis[CVY_H].phases);
+    queue q = {.kernel = block->winograd->product,
+               .held = {.line_stride = block->winograd->scratch.line_stride,
+                        .tiles = (int)(block->cells * t->cell_tiles),
+                        .wanted = wanted.lines,
+                        .wanted_end = wanted.lines},
+               .wanted = &wanted,
+               .pace = (double)wanted.count / (double)weight_lines};
     cvy_columns phase = *columns;
-    for (int i = 0; i < block->winograd->tiling.axis[CVY_W].phases; i++) {
+    for (int i = 0; i < t->axis[CVY_W].phases; i++) {
         phase.phase[CVY_W] = i;
         multiply_phase(block, &phase, &q);
     }

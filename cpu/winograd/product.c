@@ -16,6 +16,7 @@ typedef struct pass {
     int tile, lane, groups;
     const char *weights_ahead;
     int64_t weights_step;
+    const char *const *wanted;
 } pass;
 
 CVY_INLINE int panel_width(int vectors)
@@ -31,6 +32,7 @@ typedef struct group {
     const float *inputs, *weights;
     const char *weights_ahead;
     int64_t weights_step;
+    const char *const *wanted;
 } group;
 
 /* The groups share the fetching of the next weights, so each fetches at most half as many rows as
@@ -79,6 +81,16 @@ CVY_INLINE void prefetch_rows(const float *lines, int rows)
         vec_prefetch(lines + r * CVY_LINE);
 }
 
+CVY_INLINE void prefetch_wanted(group *g, const cvy_product *p)
+{
+    if (g->wanted >= p->wanted_end)
+        return;
+    CVY_UNROLL
+    for (int i = 0; i < CVY_FETCH_BURST; i++)
+        vec_prefetch_l2(g->wanted[i]);
+    g->wanted += CVY_FETCH_BURST;
+}
+
 CVY_INLINE void multiply_piece(tile_sums sum, group *g, int rows, int vectors, const cvy_product *p,
                                int64_t to_ahead)
 {
@@ -87,6 +99,7 @@ CVY_INLINE void multiply_piece(tile_sums sum, group *g, int rows, int vectors, c
     do {
         const float *const end = line + (left < CVY_LINE ? left : CVY_LINE);
         prefetch_rows(line + to_ahead, rows);
+        prefetch_wanted(g, p);
         do {
             multiply_steps(sum, g, rows, vectors);
             g->inputs += CVY_DEPTH_STEP;
@@ -124,7 +137,8 @@ CVY_INLINE void multiply_groups(pass *s, int rows, int vectors)
     const float *const last = p->inputs + (p->tiles - rows) * CVY_LINE;
     const float *const weights = p->weights + s->lane;
     float *sums = p->sums + s->tile * CVY_LINE + s->lane;
-    group g = {.weights_ahead = s->weights_ahead, .weights_step = s->weights_step};
+    group g = {
+        .weights_ahead = s->weights_ahead, .weights_step = s->weights_step, .wanted = s->wanted};
     tile_sums sum;
     s->tile += s->groups * rows;
     for (int left = s->groups; left > 0; left--) {
@@ -146,6 +160,7 @@ CVY_INLINE void multiply_groups(pass *s, int rows, int vectors)
         sums += rows * CVY_LINE;
     }
     s->weights_ahead = g.weights_ahead;
+    s->wanted = g.wanted;
 }
 
 #define UP_TO_6(X, lines) X(1, lines) X(2, lines) X(3, lines) X(4, lines) X(5, lines) X(6, lines)
@@ -185,7 +200,8 @@ static void multiply(const cvy_product *p)
                   .lane = lane,
                   .groups = tiles % groups,
                   .weights_ahead = (const char *)p->next_weights,
-                  .weights_step = step};
+                  .weights_step = step,
+                  .wanted = p->wanted};
         if (s.groups > 0)
             shapes[p->lines][rows + 1](&s);
         s.groups = groups - s.groups;

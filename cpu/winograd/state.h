@@ -2,6 +2,7 @@
 #ifndef CVY_CPU_WINOGRAD_STATE_H
 #define CVY_CPU_WINOGRAD_STATE_H
 
+#include "cpu/lines.h"
 #include "cpu/winograd/tiling.h"
 
 typedef struct cvy_winograd {
@@ -39,6 +40,10 @@ void cvy_winograd_input(const cvy_block *block);
 void cvy_winograd_multiply(const cvy_block *block, const cvy_columns *columns);
 /* block->sums to y, through the epilogue. */
 void cvy_winograd_output(const cvy_block *block, const cvy_columns *columns);
+
+/* The lines of y and the residual that those columns touch, as far as the blocking fetches them.
+ * The list lies in the scratch, and a burst of harmless lines follows it. */
+cvy_line_list cvy_winograd_list_outputs(const cvy_block *block, const cvy_columns *columns);
 
 /* Sets blocks, shares and grain for the plan's workers, and shrinks the blocking to match. */
 void cvy_winograd_divide(const cvy_plan *plan, cvy_winograd *w);

@@ -13,7 +13,7 @@ typedef struct strip {
 } strip;
 
 /* Starts from a strip that has only its block set. False after the last. */
-static inline bool next_strip(strip *s)
+static inline bool next_cells(strip *s, int64_t most)
 {
     const cvy_winograd *w = s->block->winograd;
     const cvy_tiling *t = &w->tiling;
@@ -29,8 +29,13 @@ static inline bool next_strip(strip *s)
     int64_t left = cvy_min(s->block->cells - s->done, t->row_cells - along);
     if (t->apart)
         left = cvy_min(left, t->axis[CVY_W].lattices - along % t->axis[CVY_W].lattices);
-    s->cells = cvy_min(left, w->blocking.strip);
+    s->cells = cvy_min(left, most);
     return true;
+}
+
+static inline bool next_strip(strip *s)
+{
+    return next_cells(s, s->block->winograd->blocking.strip);
 }
 
 static inline int64_t element_index(const cvy_strides *strides, int64_t image, int64_t channel,

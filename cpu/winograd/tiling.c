@@ -181,5 +181,6 @@ cvy_scratch_layout cvy_lay_out_scratch(const cvy_tiling *t, const cvy_blocking *
     s.inputs = t->positions * s.input_stride;
     s.sums = w->phases * t->positions * s.sum_stride;
     s.staged = t->positions / w->points * cvy_max(s.in_row_stride, s.out_row_stride);
+    s.list = (b->fetched + CVY_FETCH_BURST) * (int64_t)(sizeof(char *) / sizeof(float));
     return s;
 }

@@ -108,9 +108,10 @@ int64_t cvy_phase_weights(const cvy_tiling *t, int64_t group, const int phase[CV
 
 /* How the work is cut to fit the caches, which changes no bit of the result. */
 typedef struct cvy_blocking {
-    int64_t cells; /* whose inputs are transformed and kept at once */
-    int64_t lines; /* of output channels, whose sums are kept at once: whole panels */
-    int64_t strip; /* cells that are staged at once */
+    int64_t cells;   /* whose inputs are transformed and kept at once */
+    int64_t lines;   /* of output channels, whose sums are kept at once: whole panels */
+    int64_t strip;   /* cells that are staged at once */
+    int64_t fetched; /* the most lines of y and the residual to fetch while multiplying */
 } cvy_blocking;
 
 /* A worker's scratch, in floats. Transformed inputs lie as [position][piece][line][tile], and sums
@@ -118,14 +119,14 @@ typedef struct cvy_blocking {
 typedef struct cvy_scratch_layout {
     int64_t line_stride, input_stride, sum_stride; /* the last two lie between positions */
     int64_t in_row_stride, out_row_stride;         /* of staged pixels */
-    int64_t inputs, sums, staged;                  /* sizes */
+    int64_t inputs, sums, staged, list;            /* sizes */
 } cvy_scratch_layout;
 
 cvy_scratch_layout cvy_lay_out_scratch(const cvy_tiling *t, const cvy_blocking *b);
 
 static inline size_t cvy_scratch_bytes(const cvy_scratch_layout *s)
 {
-    return (size_t)(s->inputs + s->sums + s->staged) * sizeof(float);
+    return (size_t)(s->inputs + s->sums + s->staged + s->list) * sizeof(float);
 }
 
 #endif

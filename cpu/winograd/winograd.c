@@ -8,7 +8,7 @@
 #include "cpu/winograd/state.h"
 
 enum { FEWEST_CHANNELS = 2 };
-enum { CHOICE_SHAPE, CHOICE_CELLS, CHOICE_LINES, CHOICE_STRIP };
+enum { CHOICE_SHAPE, CHOICE_CELLS, CHOICE_LINES, CHOICE_STRIP, CHOICE_FETCHED };
 
 static bool accepts(const cvy_problem *p, cvy_reason *why)
 {
@@ -105,7 +105,8 @@ static bool offer_shape(const cvy_request *request, const cvy_tile_shape *shape,
                        .choice = {[CHOICE_SHAPE] = encode_shape(shape),
                                   [CHOICE_CELLS] = b.cells,
                                   [CHOICE_LINES] = b.lines,
-                                  [CHOICE_STRIP] = b.strip}};
+                                  [CHOICE_STRIP] = b.strip,
+                                  [CHOICE_FETCHED] = b.fetched}};
     if (c.worker_bytes > CVY_MAX_SCRATCH_BYTES)
         return false;
     name_shape(shape, request->given->rank, c.variant);
@@ -148,7 +149,8 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
     if (!w)
         return cvy_no_memory(why, "a Winograd plan");
     cvy_make_tiling(&plan->problem, &shape, widest_panel(cpu), &w->tiling);
-    w->blocking = (cvy_blocking){choice[CHOICE_CELLS], choice[CHOICE_LINES], choice[CHOICE_STRIP]};
+    w->blocking = (cvy_blocking){choice[CHOICE_CELLS], choice[CHOICE_LINES], choice[CHOICE_STRIP],
+                                 choice[CHOICE_FETCHED]};
     cvy_winograd_divide(plan, w);
     w->scratch = cvy_lay_out_scratch(&w->tiling, &w->blocking);
     for (int a = 0; a < CVY_AXES; a++)
