@@ -159,6 +159,24 @@ static void shows_its_conversions(void **state)
     assert_true(share > 0 && share < 1);
 }
 
+static void onednn_wins_bf16_where_it_has_amx(void **state)
+{
+    const vendor *v = open_vendor(state);
+    const convoy_problem p = problem_of("x=1x128x28x28 w=128x128x3x3 pad=1 dtype=bf16 layout=nhwc");
+    convoy_plan *theirs = NULL;
+    const convoy_plan_options named = {sizeof named, .solver = "onednn"};
+    const bool has_amx = convoy_plan_create(v->context, &p, &named, &theirs) == CONVOY_OK &&
+                         strstr(theirs->entry.name, "amx");
+    convoy_plan_destroy(theirs);
+    if (!has_amx) {
+        print_message("skipped: oneDNN has no kernel for AMX here\n");
+        skip();
+    }
+    convoy_plan *best = plan_with(v->context, &p, (convoy_plan_options){.allow_vendors = 1});
+    assert_contains(best->entry.name, "amx");
+    convoy_plan_destroy(best);
+}
+
 #define FOR_BOTH(test)                                                                             \
     {"onednn_" #test, test, NULL, close_vendor, &onednn},                                          \
     {                                                                                              \
@@ -169,8 +187,12 @@ int main(void)
 {
     vendor onednn = {.device = CONVOY_DEVICE_CPU}, cudnn = {.device = CONVOY_DEVICE_CUDA};
     const struct CMUnitTest tests[] = {
-        FOR_BOTH(every_route_is_right), FOR_BOTH(random_problems_are_right_or_declined),
-        FOR_BOTH(declines_with_the_reason), FOR_BOTH(a_weight_format_serves_other_sizes),
-        FOR_BOTH(shows_its_conversions)};
+        FOR_BOTH(every_route_is_right),
+        FOR_BOTH(random_problems_are_right_or_declined),
+        FOR_BOTH(declines_with_the_reason),
+        FOR_BOTH(a_weight_format_serves_other_sizes),
+        FOR_BOTH(shows_its_conversions),
+        cmocka_unit_test_prestate_setup_teardown(onednn_wins_bf16_where_it_has_amx, NULL,
+                                                 close_vendor, &onednn)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

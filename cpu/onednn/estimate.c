@@ -30,6 +30,9 @@ static const double efficiency[] = {
 static const double layer_traffic = 0.5, conversion_traffic = 0.6, cached_traffic = 0.5;
 static const double step_seconds = 0.5e-6;
 
+/* What its kernels for AMX tiles reach, over the peak of vectors. */
+static const double tile_speed = 8;
+
 /* For each output: of starting and storing a dense sum, and of an activation with an exponential.
  */
 static const double sum_operations = 20, activation_operations = 60;
@@ -67,7 +70,9 @@ double cvy_dnnl_seconds(const cvy_dnnl_pipeline *line, const cvy_problem *p, con
     const double outputs = (double)(p->batch * p->groups * p->out_channels * cvy_volume(p->out));
     const double per_output = (k == DENSE) * sum_operations +
                               !cvy_act_is_piecewise(p->epilogue.act) * activation_operations;
-    const double operations = cvy_operations(p) / (efficiency[k] * fill) + per_output * outputs;
+    const double speed =
+        efficiency[k] * fill * (strstr(line->implementation, "amx") ? tile_speed : 1);
+    const double operations = cvy_operations(p) / speed + per_output * outputs;
     const double traffic = cvy_traffic_bytes(p);
     const double bytes =
         (layer_traffic * traffic + conversion_traffic * (double)line->moved_bytes) *
