@@ -48,7 +48,7 @@ static void add_processor(const convoy_context *context, cvy_environment *e)
     cvy_explain(add(e, "caches"), "L1 %s and L2 %s a core, last level %s for %d%s",
                 cvy_bytes_text((double)cpu->l1_bytes).text,
                 cvy_bytes_text((double)cpu->l2_bytes).text,
-                cvy_bytes_text((double)cpu->l3_bytes).text, cpu->l3_cores,
+                cvy_bytes_text((double)t->last_level_bytes).text, cpu->l3_cores,
                 t->caches_reported ? "" : " (assumed: the machine reports none)");
     cvy_explain(add(e, "isa"), "%s (the processor has %s)", cvy_isa_name(cpu->isa),
                 cvy_isa_name(cvy_best_isa()));

@@ -9,8 +9,8 @@
 typedef struct cvy_cpu {
     convoy_isa isa; /* never CONVOY_ISA_BEST */
     int threads;    /* that a plan may use */
-    /* Data caches of the fastest kind of core. l1 and l2 are one core's share; l3 is the whole of
-     * one last-level cache, which l3_cores cores share. */
+    /* Data caches of the fastest kind of core. l1 and l2 are one core's share; l3 is what a plan
+     * can count on of one last-level cache, which l3_cores cores share. */
     int64_t l1_bytes, l2_bytes, l3_bytes;
     int l3_cores;
     /* As in a Xeon: a store to L2 takes the time of eight multiply-adds of a line, and a load from

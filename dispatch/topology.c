@@ -60,6 +60,9 @@ static void drop_slow_kinds(hwloc_topology_t loaded, hwloc_cpuset_t set, hwloc_c
     }
 }
 
+/* A whole socket shares such a cache, with cores that a virtual machine does not show. */
+enum { MOST_DISTANT_L3_BYTES = 48 << 20 };
+
 static void read_caches(hwloc_topology_t loaded, hwloc_obj_t thread, cvy_topology *topology,
                         cvy_cpu *cpu)
 {
@@ -118,7 +121,10 @@ static void derive(hwloc_topology_t loaded, hwloc_cpuset_t usable, hwloc_cpuset_
 
     read_caches(loaded, hwloc_get_pu_obj_by_os_index(loaded, hwloc_bitmap_first(usable)), topology,
                 cpu);
+    topology->last_level_bytes = cpu->l3_bytes;
     cpu->distant_caches = strstr(topology->model, "Xeon") || strstr(topology->model, "XEON");
+    if (cpu->distant_caches)
+        cpu->l3_bytes = cvy_min(cpu->l3_bytes, MOST_DISTANT_L3_BYTES);
     cpu->node_cores = most_cores_in_a_node(loaded, usable, scratch);
     /* A thread beyond the quota would only get the others throttled. */
     const int64_t allowed = topology->quota > 0 ? (int64_t)topology->quota : INT32_MAX;

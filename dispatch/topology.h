@@ -7,7 +7,8 @@
 
 typedef struct cvy_topology {
     char model[96];
-    bool simulated; /* described by HWLOC_SYNTHETIC or HWLOC_XMLFILE */
+    bool simulated;           /* described by HWLOC_SYNTHETIC or HWLOC_XMLFILE */
+    int64_t last_level_bytes; /* as reported; plans may count on less */
     bool caches_reported;
     int packages, nodes, cores, hardware_threads;
     int usable_cores; /* within the process's affinity mask */

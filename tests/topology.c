@@ -69,10 +69,12 @@ static void a_server_spreads_only_large_layers_over_both_sockets(void **state)
 
 static bool has_distant_caches(const char *model)
 {
-    hwloc_topology_t loaded = load(SERVER);
+    hwloc_topology_t loaded = load("pack:1 l3:1(size=314572800) l2:2(size=2097152) core:1 pu:1");
     hwloc_obj_add_info(hwloc_get_obj_by_type(loaded, HWLOC_OBJ_PACKAGE, 0), "CPUModel", model);
     convoy_context *context = pretend(loaded, "0-", 0);
     const bool distant = context->machine.cpu.distant_caches;
+    assert_int_equal(context->topology.last_level_bytes, 300 << 20);
+    assert_int_equal(context->machine.cpu.l3_bytes, (distant ? 48 : 300) << 20);
     convoy_context_destroy(context);
     return distant;
 }

@@ -301,13 +301,15 @@ static void weigh_tensors(cvy_scheme *s, const cvy_cpu *cpu)
     const int64_t y = tensor_bytes(p, p->out_channels, p->out);
     const int64_t share = cpu->l3_bytes / cvy_max(1, cpu->l3_cores);
     /* From a roomy last-level cache, the hardware streams whole pixels or planes that are soon used
-     * up faster than a list of lines can. */
+     * up faster than a list of lines can. A distant one cannot keep up with the widest vectors. */
     const bool narrow_points = s->method.along_pixels && cvy_part_taps(&s->largest) == 1 &&
                                s->tiles->lanes < CVY_LINE_FLOATS;
     const bool streamed =
         s->method.in_place &&
         (p->x.channel == 1 || p->out_channels < 2 * CVY_LINE_FLOATS || narrow_points);
-    s->x_is_far = x > cvy_max(2 * cpu->l2_bytes, streamed ? share / 2 : 0);
+    s->x_is_far = cpu->distant_caches && s->tiles->lanes == CVY_LINE_FLOATS
+                      ? x > cpu->l2_bytes
+                      : x > cvy_max(2 * cpu->l2_bytes, streamed ? share / 2 : 0);
     s->x_ahead = 0;
     if (s->method.packing.lanes && s->method.in_place && cvy_part_taps(&s->largest) == 1) {
         s->x_ahead = x > cpu->l2_bytes ? X_AHEAD_FLOATS : 0;
