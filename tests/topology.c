@@ -67,25 +67,32 @@ static void a_server_spreads_only_large_layers_over_both_sockets(void **state)
     convoy_context_destroy(context);
 }
 
-static bool has_distant_caches(const char *model)
+static void xeons_with_a_mesh_have_distant_caches(void **state)
 {
-    hwloc_topology_t loaded = load("pack:1 l3:1(size=314572800) l2:2(size=2097152) core:1 pu:1");
-    hwloc_obj_add_info(hwloc_get_obj_by_type(loaded, HWLOC_OBJ_PACKAGE, 0), "CPUModel", model);
-    convoy_context *context = pretend(loaded, "0-", 0);
-    const bool distant = context->machine.cpu.distant_caches;
-    assert_int_equal(context->topology.last_level_bytes, 300 << 20);
-    assert_int_equal(context->machine.cpu.l3_bytes, (distant ? 48 : 300) << 20);
-    convoy_context_destroy(context);
-    return distant;
-}
-
-static void a_xeon_has_distant_caches(void **state)
-{
+    static const struct {
+        const char *model;
+        int cores, l2_kib;
+        bool distant;
+        int64_t l3_mib; /* of the 300 that each reports */
+    } machines[] = {{"Intel(R) Xeon(R) Processor", 2, 2048, true, 48},
+                    {"INTEL(R) XEON(R) PLATINUM 8580", 60, 2048, true, 300},
+                    {"Intel(R) Xeon(R) CPU E5-2680 v4", 2, 256, false, 300},
+                    {"12th Gen Intel(R) Core(TM) i7-12700H", 2, 1280, false, 300},
+                    {"AMD EPYC 9654 96-Core Processor", 2, 1024, false, 300}};
     (void)state;
-    assert_true(has_distant_caches("Intel(R) Xeon(R) Gold 6338 CPU @ 2.00GHz"));
-    assert_true(has_distant_caches("INTEL(R) XEON(R) PLATINUM 8581C CPU @ 2.10GHz"));
-    assert_false(has_distant_caches("AMD EPYC 9654 96-Core Processor"));
-    assert_false(has_distant_caches("12th Gen Intel(R) Core(TM) i7-12700H"));
+    for (int i = 0; i < CVY_COUNT(machines); i++) {
+        char description[96];
+        snprintf(description, sizeof description, "pack:1 l3:1(size=%d) l2:%d(size=%d) core:1 pu:1",
+                 300 << 20, machines[i].cores, machines[i].l2_kib << 10);
+        hwloc_topology_t loaded = load(description);
+        hwloc_obj_add_info(hwloc_get_obj_by_type(loaded, HWLOC_OBJ_PACKAGE, 0), "CPUModel",
+                           machines[i].model);
+        convoy_context *context = pretend(loaded, "0-", 0);
+        assert_int_equal(context->machine.cpu.distant_caches, machines[i].distant);
+        assert_int_equal(context->machine.cpu.l3_bytes, machines[i].l3_mib << 20);
+        assert_int_equal(context->topology.last_level_bytes, 300 << 20);
+        convoy_context_destroy(context);
+    }
 }
 
 static void affinity_and_quota_limit_the_threads(void **state)
@@ -202,7 +209,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_server_spreads_only_large_layers_over_both_sockets),
-        cmocka_unit_test(a_xeon_has_distant_caches),
+        cmocka_unit_test(xeons_with_a_mesh_have_distant_caches),
         cmocka_unit_test(affinity_and_quota_limit_the_threads),
         cmocka_unit_test(a_hybrid_laptop_uses_efficiency_cores_only_alone),
         cmocka_unit_test(a_machine_without_caches_gets_other_blocks_and_right_results),

@@ -106,8 +106,9 @@ static void quads_are_right_at_every_edge(void **state)
     context->machine.cpu.distant_caches = true;
     setenv("CONVOY_TEST_SOLVER", "cpu.depthwise:quad", 1);
     for (int i = 0; i < 60; i++) {
-        const bool ragged = isa_of(state) == CONVOY_ISA_AVX512 && i / 5 % 5 != 3;
-        const int channels = 16 * (1 + i % 4) - (ragged ? i % 3 * 7 : 0);
+        /* Only AVX-512 takes part of a vector, and not through SiLU. */
+        const bool wide = isa_of(state) == CONVOY_ISA_AVX512, ragged = wide && i / 5 % 5 != 3;
+        const int channels = (wide ? 16 : 8) * (1 + i % 4) - (ragged ? i % 3 * 7 : 0);
         char text[160];
         snprintf(text, sizeof text, "x=2x%dx%dx%d groups=%d pad=%dx%d w=%dx1x%s %s", channels,
                  5 + i % 7, 7 + i % 11, channels, i / 3 % 5, i / 7 % 4, channels, filters[i % 5],
@@ -389,8 +390,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         AT_EACH_ISA(windows_are_right_around_every_block_size),
         AT_EACH_ISA(square_windows_are_right_around_every_band),
-        AT(quads_are_right_at_every_edge, GENERIC),
-        AT(quads_are_right_at_every_edge, AVX2),
+        AT_EACH_ISA(quads_are_right_at_every_edge),
         AT_EACH_ISA(depthwise_is_right_on_every_kind_of_layer),
         AT_EACH_ISA(grouped_is_right_at_every_width),
         AT_EACH_ISA(pooling_is_right_on_every_kind_of_window),

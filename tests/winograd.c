@@ -100,13 +100,13 @@ static bool fetches_and_is_right(sweep *s, cvy_trial *trial, cvy_binding *bindin
                                    : cvy_decline(why, "y is not fetched");
 }
 
-/* The list of lines lies in the scratch, which the fence guards. */
 static void fetching_y_from_a_distant_cache_spoils_nothing(void **state)
 {
     static const char *const layers[] = {"x=2x4x75x70 w=20x4x3x3 pad=1 residual=1",
                                          "x=1x8x9000 w=32x4x5 groups=2 pad=4 dilation=2 dtype=bf16",
                                          "x=1x4x40x30x20 w=16x4x1x3x3 pad=0x2x2 dilation=2",
-                                         "op=transposed x=1x4x50x41 w=4x16x4x4 stride=2 pad=1"};
+                                         "op=transposed x=1x4x50x41 w=4x16x4x4 stride=2 pad=1",
+                                         "op=transposed x=1x4x3x3x64 w=4x8x1x1x3 stride=8x8x1"};
     convoy_context *context = sweep_open_cpu(isa_of(state));
     sweep s = {context, .data.budget = 100000, .check = fetches_and_is_right, .most_variants = 2};
     context->machine.cpu.distant_caches = true;

@@ -25,13 +25,12 @@ static bool ignores_stale_bytes(sweep *s, cvy_trial *trial, cvy_binding *binding
 
 static void stale_workspace_is_never_an_operand(void **state)
 {
-    static const char *const layers[] = {"x=1x64x14x14 w=24x64x1x1",
-                                         "x=1x16x20x20 w=16x16x1x1 stride=2",
-                                         "x=1x8x9x21 w=8x8x3x3 pad=1"};
+    static const char *const layers[] = {
+        "x=1x64x14x14 w=24x64x1x1", "x=1x16x20x20 w=16x16x1x1 stride=2",
+        "x=1x8x9x21 w=8x8x3x3 pad=1", "op=transposed x=1x4x2x2x64 w=4x8x1x1x3 stride=8x8x1"};
     convoy_context *context = sweep_open_cpu(isa_of(state));
     sweep s = {context, .data = {.kind = CVY_DATA_NORMAL, .budget = 1},
                .check = ignores_stale_bytes};
-    context->machine.cpu.threads = context->cpu.pool.threads = 1; /* the flag is a thread's own */
     for (int i = 0; i < CVY_COUNT(layers); i++) {
         const convoy_problem p = problem_of(layers[i]);
         sweep_problem(&s, &p);
@@ -39,6 +38,7 @@ static void stale_workspace_is_never_an_operand(void **state)
     for (int64_t i = 0; i < sweep_setting("CONVOY_TEST_PROBLEMS", USUAL_PROBLEMS); i++) {
         const convoy_problem p =
             cvy_random_problem((uint64_t)sweep_setting("CONVOY_TEST_SEED", 1), i, 0);
+        context->machine.cpu.distant_caches = i % 2;
         sweep_problem(&s, &p);
     }
     convoy_context_destroy(context);

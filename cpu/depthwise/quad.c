@@ -109,7 +109,7 @@ CVY_INLINE void convolve_quad(form f, const quads *q, const float *x, float *y, 
     for (int64_t c = 0; c < whole; c += VEC_LANES)
         convolve_vector(f, q, c, x, y, h, w);
     f.ragged = true;
-    if (VEC_MASKS_ARE_FAST && whole < q->channels)
+    if (VEC_LANES == CVY_LINE_FLOATS && whole < q->channels)
         convolve_vector(f, q, whole, x, y, h, w);
 }
 

@@ -40,7 +40,7 @@ static const double CALL_CYCLES = 1400;
  * block that L2 cannot keep. By distant_caches. */
 static const struct {
     double l2, l3, staged, spilled;
-} line_cycles[2] = {{0, 6, 0, 4}, {1.6, 8, 5, 9}};
+} line_cycles[2] = {{0, 6, 0, 4}, {1.6, 8, 5, 13}};
 
 /* Of the time to fetch weights, the share that multiplying never hides. */
 static const double UNHIDDEN_SHARE = 0.125;

@@ -116,19 +116,25 @@ static void multiply_phase(const cvy_block *block, const cvy_columns *columns, q
             }
 }
 
+/* None where the columns' phase has no taps. */
+static int64_t count_weight_lines(const cvy_tiling *t, const cvy_columns *columns)
+{
+    return cvy_axis_products(&t->axis[CVY_D], columns->phase[CVY_D]) *
+           cvy_axis_products(&t->axis[CVY_H], columns->phase[CVY_H]) *
+           cvy_products_before(&t->axis[CVY_W], t->axis[CVY_W].phases) * t->depth * columns->lines;
+}
+
 void cvy_winograd_multiply(const cvy_block *block, const cvy_columns *columns)
 {
     const cvy_tiling *t = &block->winograd->tiling;
     const cvy_line_list wanted = cvy_winograd_list_outputs(block, columns);
-    const int64_t weight_lines =
-        t->products * t->depth * columns->lines / (t->axis[CVY_D].phases * t->axis[CVY_H].phases);
     queue q = {.kernel = block->winograd->product,
                .held = {.line_stride = block->winograd->scratch.line_stride,
                         .tiles = (int)(block->cells * t->cell_tiles),
                         .wanted = wanted.lines,
                         .wanted_end = wanted.lines},
                .wanted = &wanted,
-               .pace = (double)wanted.count / (double)weight_lines};
+               .pace = (double)wanted.count / (double)cvy_max(count_weight_lines(t, columns), 1)};
     cvy_columns phase = *columns;
     for (int i = 0; i < t->axis[CVY_W].phases; i++) {
         phase.phase[CVY_W] = i;
