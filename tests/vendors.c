@@ -1,4 +1,4 @@
-/* The oneDNN and cuDNN modules. Each test runs once for each, and is skipped where it is absent. */
+/* The oneDNN and cuDNN modules. Most tests run once for each, and skip where it is absent. */
 #include "check/generate.h"
 #include "core/arith.h"
 #include "dispatch/explain.h"
@@ -159,6 +159,41 @@ static void shows_its_conversions(void **state)
     assert_true(share > 0 && share < 1);
 }
 
+static void skip_without_avx2(const vendor *v)
+{
+    if (v->context->cpu.isa == CONVOY_ISA_GENERIC) {
+        print_message("skipped: needs AVX2\n");
+        skip();
+    }
+}
+
+/* In 1D, a dense kernel may come first that is twenty times slower. */
+static void onednn_takes_a_depthwise_kernel_where_it_has_one(void **state)
+{
+    const vendor *v = open_vendor(state);
+    const convoy_problem p = problem_of("x=1x256x1000 w=256x1x9 pad=4 groups=256 layout=nhwc");
+    skip_without_avx2(v);
+    convoy_plan *plan = plan_with(v->context, &p, v->options);
+    assert_contains(plan->entry.name, "_dw");
+    convoy_plan_destroy(plan);
+}
+
+/* It takes these as they lie, but in scalar code or through conversions that it hides. */
+static void onednn_loses_light_layers_in_nchw(void **state)
+{
+    static const char *const layers[] = {"x=8x128x56x56 w=128x1x3x3 pad=1 groups=128",
+                                         "x=1x144x56x56 w=144x1x3x3 pad=1 stride=2 groups=144",
+                                         "op=maxpool x=8x64x112x112 kernel=3 stride=2 pad=1"};
+    const vendor *v = open_vendor(state);
+    skip_without_avx2(v);
+    for (int i = 0; i < CVY_COUNT(layers); i++) {
+        const convoy_problem p = problem_of(layers[i]);
+        convoy_plan *plan = plan_with(v->context, &p, (convoy_plan_options){.allow_vendors = 1});
+        assert_contains(plan->entry.name, "cpu.");
+        convoy_plan_destroy(plan);
+    }
+}
+
 static void onednn_wins_bf16_where_it_has_amx(void **state)
 {
     const vendor *v = open_vendor(state);
@@ -177,6 +212,7 @@ static void onednn_wins_bf16_where_it_has_amx(void **state)
     convoy_plan_destroy(best);
 }
 
+#define FOR_ONEDNN(test) cmocka_unit_test_prestate_setup_teardown(test, NULL, close_vendor, &onednn)
 #define FOR_BOTH(test)                                                                             \
     {"onednn_" #test, test, NULL, close_vendor, &onednn},                                          \
     {                                                                                              \
@@ -186,13 +222,13 @@ static void onednn_wins_bf16_where_it_has_amx(void **state)
 int main(void)
 {
     vendor onednn = {.device = CONVOY_DEVICE_CPU}, cudnn = {.device = CONVOY_DEVICE_CUDA};
-    const struct CMUnitTest tests[] = {
-        FOR_BOTH(every_route_is_right),
-        FOR_BOTH(random_problems_are_right_or_declined),
-        FOR_BOTH(declines_with_the_reason),
-        FOR_BOTH(a_weight_format_serves_other_sizes),
-        FOR_BOTH(shows_its_conversions),
-        cmocka_unit_test_prestate_setup_teardown(onednn_wins_bf16_where_it_has_amx, NULL,
-                                                 close_vendor, &onednn)};
+    const struct CMUnitTest tests[] = {FOR_BOTH(every_route_is_right),
+                                       FOR_BOTH(random_problems_are_right_or_declined),
+                                       FOR_BOTH(declines_with_the_reason),
+                                       FOR_BOTH(a_weight_format_serves_other_sizes),
+                                       FOR_BOTH(shows_its_conversions),
+                                       FOR_ONEDNN(onednn_takes_a_depthwise_kernel_where_it_has_one),
+                                       FOR_ONEDNN(onednn_loses_light_layers_in_nchw),
+                                       FOR_ONEDNN(onednn_wins_bf16_where_it_has_amx)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
