@@ -139,10 +139,14 @@ static double input_factor(const model *m)
         return factor * (m->method->in_place ? 1.001 : 1);
     const bool near = p->in_channels * p->x.channel * (int64_t)sizeof(float) <= m->cpu->l1_bytes;
     /* Vectors of a 1x1 layer use whole lines, which the second cache serves unless it is crowded.
-     */
+     * Narrow ones also wait for a distant third. */
+    const int64_t x_bytes =
+        p->batch * p->groups * p->in_channels * cvy_volume(p->in) * (int64_t)sizeof(float);
+    const bool waits = m->cpu->distant_caches && x_bytes > m->cpu->l2_bytes;
     if (m->method->along_pixels && cvy_volume(m->chunk.taps) == 1)
-        return m->lanes < CVY_LINE_FLOATS ? (!near && p->x.channel % 1024 == 0 ? 1.35 : 1.08)
-                                          : (!near && p->x.channel % 2048 == 0 ? 1.22 : 1.04);
+        return m->lanes < CVY_LINE_FLOATS
+                   ? (!near && (waits || p->x.channel % 1024 == 0) ? 1.35 : 1.08)
+                   : (!near && p->x.channel % 2048 == 0 ? 1.22 : 1.04);
     /* Planes that lie a multiple of 512 bytes apart crowd into a few sets of the first cache. */
     const bool long_chunk = m->chunk.channels * 2 * CVY_LINE_BYTES > m->cpu->l1_bytes / 2;
     return factor * (near ? 1 : p->x.channel % 128 == 0 ? 1.25 : long_chunk ? 1.12 : 1.02);
