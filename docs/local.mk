@@ -5,12 +5,13 @@ endif
 
 # `make figures-cpu` and `make figures-gpu` measure; `make charts` draws what they wrote.
 figures = $(srcdir)/docs/figures
-FIGURE_ISAS = avx512 avx2
+FIGURE_CPU = xeon
+FIGURE_ISAS = avx512
 .PHONY: figures-cpu figures-gpu charts
 figures-cpu: all
 	for isa in $(FIGURE_ISAS); do for layout in nchw nhwc; do \
 	  ./convoy bench $(srcdir)/bench/suites/cpu.txt --threads 1 --isa $$isa --json \
-	    --set layout=$$layout >$(figures)/cpu/$$isa-$$layout.jsonl || exit; done; done
+	    --set layout=$$layout >$(figures)/cpu/$(FIGURE_CPU)-$$isa-$$layout.jsonl || exit; done; done
 figures-gpu: all
 	for mode in math=fp32 math=tf32 dtype=bf16; do for layout in nchw nhwc; do \
 	  ./convoy bench $(srcdir)/bench/suites/gpu.txt --device cuda --json \
