@@ -246,16 +246,16 @@ static void the_estimate_suits_the_method_to_the_layer(void **state)
         {"op=transposed x=1x1026x224 w=1026x1x1024 stride=256", "stacked"},
     };
     convoy_context *context = context_with((convoy_context_options){.threads = 1});
-    context->machine.cpu = (cvy_cpu){isa_of(state),
-                                     1,
-                                     32 << 10,
-                                     1 << 20,
-                                     32 << 20,
-                                     8,
-                                     8,
-                                     2e9,
-                                     isa_of(state) == CONVOY_ISA_AVX2 ? 64e9 : 110e9,
-                                     10e9};
+    context->machine.cpu = (cvy_cpu){.isa = isa_of(state),
+                                     .threads = 1,
+                                     .l1_bytes = 32 << 10,
+                                     .l2_bytes = 1 << 20,
+                                     .l3_bytes = 32 << 20,
+                                     .l3_cores = 8,
+                                     .node_cores = 8,
+                                     .hertz = 2e9,
+                                     .flops = isa_of(state) == CONVOY_ISA_AVX2 ? 64e9 : 110e9,
+                                     .memory_bytes_per_second = 10e9};
     for (int i = 0; i < CVY_COUNT(expected); i++) {
         const convoy_problem p = problem_of(expected[i][0]);
         convoy_plan *plan = plan_with(context, &p, (convoy_plan_options){.solver = SOLVER});
