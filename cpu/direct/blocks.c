@@ -2,7 +2,6 @@
 #include <assert.h>
 
 #include "core/arith.h"
-#include "core/element.h"
 #include "cpu/direct/scheme.h"
 
 enum {
@@ -278,11 +277,6 @@ static int64_t band_sites(const cvy_scheme *s, const cvy_cpu *cpu)
     return cvy_max(1, tiles) * s->tile_sites;
 }
 
-static int64_t tensor_bytes(const cvy_problem *p, int64_t channels, const int64_t size[CVY_AXES])
-{
-    return p->batch * p->groups * channels * cvy_volume(size) * cvy_element_bytes(p->dtype);
-}
-
 /* Whether each tile writes whole lines of y. */
 static bool fills_lines(const cvy_scheme *s)
 {
@@ -297,8 +291,8 @@ static bool fills_lines(const cvy_scheme *s)
 static void weigh_tensors(cvy_scheme *s, const cvy_cpu *cpu)
 {
     const cvy_problem *p = &s->problem;
-    const int64_t x = tensor_bytes(p, p->in_channels, p->in);
-    const int64_t y = tensor_bytes(p, p->out_channels, p->out);
+    const int64_t x = cvy_dense_bytes(p, p->in_channels, p->in);
+    const int64_t y = cvy_dense_bytes(p, p->out_channels, p->out);
     const int64_t share = cpu->l3_bytes / cvy_max(1, cpu->l3_cores);
     /* From a roomy last-level cache, the hardware streams whole pixels or planes that are soon used
      * up faster than a list of lines can. A distant one cannot keep up with the widest vectors. */

@@ -140,9 +140,8 @@ static double input_factor(const model *m)
     const bool near = p->in_channels * p->x.channel * (int64_t)sizeof(float) <= m->cpu->l1_bytes;
     /* Vectors of a 1x1 layer use whole lines, which the second cache serves unless it is crowded.
      * Narrow ones also wait for a distant third. */
-    const int64_t x_bytes =
-        p->batch * p->groups * p->in_channels * cvy_volume(p->in) * (int64_t)sizeof(float);
-    const bool waits = m->cpu->distant_caches && x_bytes > m->cpu->l2_bytes;
+    const bool waits =
+        m->cpu->distant_caches && cvy_dense_bytes(p, p->in_channels, p->in) > m->cpu->l2_bytes;
     if (m->method->along_pixels && cvy_volume(m->chunk.taps) == 1)
         return m->lanes < CVY_LINE_FLOATS
                    ? (!near && (waits || p->x.channel % 1024 == 0) ? 1.35 : 1.08)

@@ -4,6 +4,7 @@
 #define CVY_CPU_DIRECT_SCHEME_H
 
 #include "core/arith.h"
+#include "core/element.h"
 #include "core/solver.h"
 #include "cpu/direct/tiles.h"
 #include "cpu/direct/window.h"
@@ -70,6 +71,13 @@ typedef struct cvy_scheme {
     cvy_sums_layout sums;
     cvy_scratch_map map;
 } cvy_scheme;
+
+/* Without the gaps of a view. `channels` are those of a group. */
+static inline int64_t cvy_dense_bytes(const cvy_problem *p, int64_t channels,
+                                      const int64_t size[CVY_AXES])
+{
+    return p->batch * p->groups * channels * cvy_volume(size) * cvy_element_bytes(p->dtype);
+}
 
 /* A large kernel and few output channels, in chunks of a whole line of input channels. Their
  * windows are read so often that a smaller halo is worth more than the second cache. */

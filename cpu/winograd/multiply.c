@@ -133,8 +133,9 @@ void cvy_winograd_multiply(const cvy_block *block, const cvy_columns *columns)
                         .tiles = (int)(block->cells * t->cell_tiles),
                         .wanted = wanted.lines,
                         .wanted_end = wanted.lines},
-               .wanted = &wanted,
-               .pace = (double)wanted.count / (double)cvy_max(count_weight_lines(t, columns), 1)};
+               .wanted = &wanted};
+    if (wanted.count > 0)
+        q.pace = (double)wanted.count / (double)cvy_max(count_weight_lines(t, columns), 1);
     cvy_columns phase = *columns;
     for (int i = 0; i < t->axis[CVY_W].phases; i++) {
         phase.phase[CVY_W] = i;
