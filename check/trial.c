@@ -9,6 +9,7 @@
 #include "check/scan.h"
 #include "core/arith.h"
 #include "core/element.h"
+#include "dispatch/quota.h"
 
 enum { DEFAULT_BUDGET = 6000000, HUGE_PAGE_BYTES = 2 << 20 };
 
@@ -70,6 +71,12 @@ static convoy_status allocate_buffers(cvy_trial *t, const convoy_problem *p, cvy
     t->buffers[SCALE].bytes = p->scale ? channel_bytes : 0;
     t->buffers[BIAS].bytes = p->bias ? channel_bytes : 0;
     t->buffers[Y].bytes = cvy_tensor_bytes(p, CVY_Y);
+    double total = 0;
+    for (int i = 0; i < BUFFERS; i++)
+        total += (double)t->buffers[i].bytes;
+    const convoy_status room = cvy_require_memory("", total, why);
+    if (room != CONVOY_OK)
+        return room;
     for (int i = 0; i < BUFFERS; i++) {
         buffer *b = &t->buffers[i];
         const convoy_dtype dtype = i == SCALE || i == BIAS ? CONVOY_F32 : p->dtype;

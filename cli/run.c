@@ -5,6 +5,7 @@
 #include "cli/print.h"
 #include "core/element.h"
 #include "core/units.h"
+#include "dispatch/quota.h"
 
 enum { MAX_BUFFERS = 8 };
 
@@ -74,12 +75,14 @@ static convoy_status run_layer(const cli_options *options, const convoy_context 
                                const cli_layer *layer, cvy_reason *why)
 {
     const cvy_query query = {context, &layer->problem, options->plan, CVY_LIKELY};
+    cvy_array y = cli_array_for(&layer->problem, CVY_Y);
+    const size_t inputs =
+        array_bytes(&layer->x) + array_bytes(&layer->w) + array_bytes(&layer->residual);
     convoy_plan *plan;
-    convoy_status status = cvy_plan_create(&query, &plan, why);
-    if (status != CONVOY_OK)
+    convoy_status status = cvy_require_memory("", (double)inputs + (double)array_bytes(&y), why);
+    if (status != CONVOY_OK || (status = cvy_plan_create(&query, &plan, why)) != CONVOY_OK)
         return status;
     /* The gaps of a view stay zero. */
-    cvy_array y = cli_array_for(&layer->problem, CVY_Y);
     y.data = calloc(array_bytes(&y) + 1, 1);
     status = y.data ? compute(plan, layer, &y, why)
                     : cvy_no_memory(why, cvy_bytes_text((double)array_bytes(&y)).text);

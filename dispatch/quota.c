@@ -1,10 +1,16 @@
-/* Reads cgroup v2's cpu.max and v1's cpu.cfs_quota_us. */
+/* Reads the settings of cgroup v2, or their counterparts in v1. */
 #include "dispatch/quota.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "core/units.h"
+
+/* What one group allows, or 0 for no limit. */
+typedef double (*folder_reader)(const char *folder);
 
 bool cvy_read_first_line(const char *path, char *line, int capacity)
 {
@@ -26,7 +32,7 @@ static bool read_setting(const char *folder, const char *name, char *line, int c
 }
 
 /* No limit is written "max" in v2 and -1 in v1. */
-static double folder_quota(const char *folder)
+static double folder_cores(const char *folder)
 {
     char quota[64], period[64];
     const char *period_text = period;
@@ -39,13 +45,23 @@ static double folder_quota(const char *folder)
     return allowed > 0 && every > 0 ? (double)allowed / (double)every : 0;
 }
 
+static double folder_bytes(const char *folder)
+{
+    char limit[64];
+    return read_setting(folder, "memory.max", limit, sizeof limit) ||
+                   read_setting(folder, "memory.limit_in_bytes", limit, sizeof limit)
+               ? (double)strtoull(limit, NULL, 10)
+               : 0;
+}
+
 static double tighter(double a, double b)
 {
     return a > 0 && (b == 0 || a < b) ? a : b;
 }
 
 /* A container sees its own group at the top of the mount, so the walk goes all the way up. */
-static double group_quota(const char *root, const char *controllers, const char *group)
+static double group_quota(const char *root, const char *controllers, const char *group,
+                          folder_reader allowed)
 {
     char folder[PATH_MAX];
     const int top = snprintf(NULL, 0, "%s/sys/fs/cgroup/%s", root, controllers);
@@ -53,12 +69,12 @@ static double group_quota(const char *root, const char *controllers, const char 
     double quota = 0;
     for (char *slash; (slash = strrchr(folder, '/')) && slash - folder >= top;) {
         *slash = '\0';
-        quota = tighter(quota, folder_quota(folder));
+        quota = tighter(quota, allowed(folder));
     }
     return quota;
 }
 
-double cvy_cpu_quota(const char *root)
+static double tightest_quota(const char *root, const char *controller, folder_reader allowed)
 {
     char line[PATH_MAX];
     snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
@@ -70,9 +86,25 @@ double cvy_cpu_quota(const char *root)
         char *rest = line;
         strsep(&rest, ":");
         const char *controllers = strsep(&rest, ":"), *group = strsep(&rest, "\n");
-        if (group && (!*controllers || strstr(controllers, "cpu")))
-            quota = tighter(quota, group_quota(root, controllers, group));
+        if (group && (!*controllers || strstr(controllers, controller)))
+            quota = tighter(quota, group_quota(root, controllers, group, allowed));
     }
     fclose(groups);
     return quota;
+}
+
+double cvy_cpu_quota(const char *root)
+{
+    return tightest_quota(root, "cpu", folder_cores);
+}
+
+convoy_status cvy_require_memory(const char *root, double bytes, cvy_reason *why)
+{
+    const double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    const double limit = tighter(tightest_quota(root, "memory", folder_bytes), installed);
+    if (bytes > limit)
+        return cvy_fail(why, CONVOY_ERROR_MEMORY,
+                        "out of memory: the tensors take %s, and this process may use %s",
+                        cvy_bytes_text(bytes).text, cvy_bytes_text(limit).text);
+    return CONVOY_OK;
 }

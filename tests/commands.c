@@ -36,7 +36,19 @@ static void usage_errors_give_2_and_absent_devices_3(void **state)
                     "CUDA is unavailable");
     assert_contains(expect(3, "convoy bench '" LAYER "' --solver cpu.pool")->err,
                     "every solver declined");
-    assert_contains(expect(2, "convoy bench 'x=1x1024x30000x30000 w=1x1024x1x1'")->err, "memory");
+}
+
+/* Linux would grant each tensor alone. */
+static void tensors_that_together_outgrow_memory_are_refused(void **state)
+{
+    (void)state;
+    const long mebibytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) >> 20;
+    char command[128];
+    snprintf(command, sizeof command, "convoy bench 'x=%ldx16x128x128 w=16x16x1x1'",
+             mebibytes * 2 / 3);
+    assert_contains(expect(2, command)->err, "out of memory: the tensors take");
+    assert_contains(expect(2, "convoy verify 'x=1x1024x30000x30000 w=1x1024x1x1'")->err,
+                    "out of memory: the tensors take");
 }
 
 static void bench_gives_its_keys_without_a_vendor(void **state)
@@ -216,6 +228,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(usage_errors_give_2_and_absent_devices_3),
+        cmocka_unit_test(tensors_that_together_outgrow_memory_are_refused),
         cmocka_unit_test(bench_gives_its_keys_without_a_vendor),
         cmocka_unit_test(bench_keeps_clear_of_onednn_crashes),
         cmocka_unit_test(absent_and_foreign_modules_are_named),

@@ -178,6 +178,24 @@ static void the_tightest_quota_of_a_group_and_its_parents_counts(void **state)
     assert_true(cvy_cpu_quota("absent") == 0);
 }
 
+static void a_groups_memory_limit_refuses_tensors(void **state)
+{
+    (void)state;
+    cvy_reason why;
+    expect(0, "mkdir -p m2/proc/self m2/sys/fs/cgroup/a/b m1/proc/self m1/sys/fs/cgroup/memory");
+    write_text("m2/proc/self/cgroup", "0::/a/b\n");
+    write_text("m2/sys/fs/cgroup/a/b/memory.max", "max\n");
+    assert_ok(cvy_require_memory("m2", 2 << 20, &why), &why);
+    write_text("m2/sys/fs/cgroup/a/memory.max", "1048576\n");
+    assert_ok(cvy_require_memory("m2", 1 << 20, &why), &why);
+    assert_int_equal(cvy_require_memory("m2", 2 << 20, &why), CONVOY_ERROR_MEMORY);
+
+    write_text("m1/proc/self/cgroup", "5:memory:/x\n");
+    write_text("m1/sys/fs/cgroup/memory/memory.limit_in_bytes", "1048576\n");
+    assert_int_equal(cvy_require_memory("m1", 2 << 20, &why), CONVOY_ERROR_MEMORY);
+    assert_int_equal(cvy_require_memory("absent", 1e18, &why), CONVOY_ERROR_MEMORY);
+}
+
 static void a_gpu_is_as_near_as_its_share_of_the_usable_cores(void **state)
 {
     (void)state;
@@ -214,6 +232,7 @@ int main(void)
         cmocka_unit_test(a_hybrid_laptop_uses_efficiency_cores_only_alone),
         cmocka_unit_test(a_machine_without_caches_gets_other_blocks_and_right_results),
         cmocka_unit_test(the_tightest_quota_of_a_group_and_its_parents_counts),
+        cmocka_unit_test(a_groups_memory_limit_refuses_tensors),
         cmocka_unit_test(a_gpu_is_as_near_as_its_share_of_the_usable_cores),
         cmocka_unit_test(auto_takes_the_gpu_only_where_it_repays_the_copies),
     };
