@@ -16,7 +16,7 @@ enum { WINOGRAD_GAIN = 64, WINOGRAD_REACH = 3, WIDE_REACH = 12, FFT_GAIN = 16 };
 /* Of each route's suggestions. */
 enum { CONTENDERS = 8, FEW_CONTENDERS = 4 };
 
-enum { LONG_KERNEL = 9, SOUND_POOLING_ENGINE = 2 };
+enum { LONG_KERNEL = 9, SOUND_POOLING_ENGINE = 2, SOUND_F32_WINDOW = 256 };
 
 static cvy_accuracy accuracy_of(const cvy_problem *p, const cvy_cudnn_config *c)
 {
@@ -110,12 +110,14 @@ static bool contends(const cvy_problem *p, const cvy_cudnn_config *c)
     return c->rank < (c->compiled ? FEW_CONTENDERS : CONTENDERS);
 }
 
-/* In cuDNN 9.19 a compiled engine for 16-bit pooling gives wrong outputs, and reaches outside large
- * tensors. Only a check of every engine should meet any but the one known to be sound. */
+/* Where cuDNN 9.19 gives wrong outputs on ordinary data, or reaches outside the tensors. Only a
+ * check of every engine should meet these. docs/vendors.md has the cases. */
 static bool is_faulty(const cvy_problem *p, const cvy_cudnn_config *c)
 {
-    return cvy_is_pooling(p->op) && c->compiled && p->dtype != CONVOY_F32 &&
-           c->engine != SOUND_POOLING_ENGINE;
+    if (c->route.fused && p->epilogue.act == CONVOY_ACT_LEAKY_RELU && p->epilogue.alpha > 1)
+        return true;
+    return cvy_is_pooling(p->op) && c->compiled && c->engine != SOUND_POOLING_ENGINE &&
+           (p->dtype != CONVOY_F32 || cvy_volume(p->kernel) > SOUND_F32_WINDOW);
 }
 
 static bool is_wanted(const cvy_request *request, const cvy_cudnn_layer *l,
