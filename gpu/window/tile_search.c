@@ -6,7 +6,9 @@
 #include "gpu/window/tiling.h"
 
 enum { MOST_KEPT = 24, MOST_WORKSPACE = 64 << 20, STEP_BYTES = 24 << 10, MOST_WARPS = 16 };
-enum { MOST_CORES = 48, QUICK_CORES = 5, USUAL_WARPS = 8, MOST_BYTES = 256 };
+enum { MOST_TURNS = 8, MOST_CORES = 48, QUICK_CORES = 5, USUAL_WARPS = 8, MOST_BYTES = 256 };
+
+#define NEARLY 1.05
 
 typedef struct ranked {
     cvy_tile_shape shape;
@@ -18,13 +20,20 @@ typedef struct outline {
     int warps, bytes;
 } outline;
 
+/* How the planes of a group are divided: into steps of about `room` bytes, or 0 for one step, and
+ * among blocks, so that each multiprocessor gets about `turns` of them, or 0 for no split. */
+typedef struct division {
+    int room, turns;
+} division;
+
 typedef struct ranking {
     const cvy_window_search *search;
     cvy_tile_problem t;
     cvy_fit fit; /* of the core whose turn it is */
     int count, capacity;
     bool quick;
-    outline leading; /* of the best so far */
+    outline leading;  /* of the best so far */
+    division divided; /* likewise */
     ranked best[MOST_KEPT];
 } ranking;
 
@@ -51,61 +60,85 @@ static void rank(ranking *r, const cvy_tile_shape *shape, double seconds)
         r->best[at] = (ranked){*shape, seconds};
 }
 
-/* Returns the number of blocks, or 0 where the shape does not fit. */
-static int64_t weigh(ranking *r, const cvy_tile_shape *s)
+static double least_seconds(const ranking *r)
+{
+    return r->count ? r->best[0].seconds : INFINITY;
+}
+
+/* Gives the best time among the ways to deal a shape's tiles to blocks. */
+static double weigh(ranking *r, const cvy_tile_shape *s)
 {
     cvy_tiling g;
+    double least = INFINITY;
     if (!cvy_tiling_of(&r->t, &r->fit, s, r->search->gpu, &g))
-        return 0;
-    const int64_t blocks = g.blocks;
+        return least;
     cvy_window_work tile = cvy_tile_work(&r->t, &r->fit, &g, r->search->gpu);
     const int slots = tile.resident * r->search->gpu->multiprocessors;
-    const int64_t columns = blocks / g.tile_step;
+    const int64_t columns = g.blocks / g.tile_step;
     for (int waves = 1, tried = 0; slots && tried != 1; waves = waves < 4 ? 2 * waves : 1 << 20) {
         const int64_t steps = cvy_clamp((int64_t)waves * slots / columns, 1, g.image_tiles);
-        const int block_tiles = waves > 4 ? 1 : cvy_parts(g.image_tiles, steps);
-        if (block_tiles != tried && cvy_deal_tiles(&r->t, block_tiles, &g))
-            rank(r, &g.shape, cvy_tile_seconds(&r->t, &g, &tile, r->search->gpu));
+        const int block_tiles = waves > 4 ? 1 : cvy_parts(g.image_tiles, (int)steps);
+        if (block_tiles != tried && cvy_deal_tiles(&r->t, block_tiles, &g)) {
+            const double seconds = cvy_tile_seconds(&r->t, &g, &tile, r->search->gpu);
+            rank(r, &g.shape, seconds);
+            least = seconds < least ? seconds : least;
+        }
         tried = block_tiles;
     }
-    return blocks;
+    return least;
 }
 
-/* Too few tiles to fill the GPU are made more by splitting the input channels among blocks. The
- * number of splits would then follow the batch, and so would the workspace. */
-static void try_splits(ranking *r, cvy_tile_shape s)
+/* `one` is the shape's tiling with one plane in a step. Too few tiles to fill the GPU are made more
+ * by splitting the planes among blocks. The number of splits would then follow the batch, and so
+ * would the workspace. */
+static cvy_tile_shape divide(const ranking *r, const cvy_tiling *one, division d)
 {
     const cvy_request *request = r->search->request;
-    const int64_t blocks = weigh(r, &s);
-    const int steps = cvy_parts(r->fit.table.group_planes, s.step_planes);
-    for (int turns = 2; blocks && turns <= 8 && !request->batch_invariant; turns *= 2) {
-        s.splits = cvy_min(turns * r->search->gpu->multiprocessors / blocks, steps);
-        const size_t bytes = cvy_partial_sum_bytes(&r->t.p, s.splits);
-        if (s.splits > 1 && bytes <= MOST_WORKSPACE && bytes <= request->workspace_cap)
-            weigh(r, &s);
+    const int planes = r->fit.table.group_planes;
+    const int plane_bytes = one->out_at + one->in_table_at - one->weights_at;
+    cvy_tile_shape s = one->shape;
+    s.step_planes = d.room ? 1 : planes;
+    while (2 * s.step_planes < planes && 2 * s.step_planes * plane_bytes <= d.room)
+        s.step_planes *= 2;
+    const int splits = (int)cvy_min(d.turns * r->search->gpu->multiprocessors / (int)one->blocks,
+                                    cvy_parts(planes, s.step_planes));
+    if (splits > 1 && !request->batch_invariant) {
+        const size_t bytes = cvy_partial_sum_bytes(&r->t.p, splits);
+        s.splits = bytes <= MOST_WORKSPACE && bytes <= request->workspace_cap ? splits : 1;
+    }
+    return s;
+}
+
+static void try_divisions(ranking *r, const cvy_tiling *one)
+{
+    cvy_tile_shape last = {0};
+    for (int room = 0; room <= 4 * STEP_BYTES; room = room ? 2 * room : STEP_BYTES) {
+        if (divide(r, one, (division){room, 0}).step_planes == last.step_planes)
+            continue;
+        for (int turns = 0; turns <= MOST_TURNS; turns = turns ? 2 * turns : 2) {
+            const cvy_tile_shape s = divide(r, one, (division){room, turns});
+            const double before = least_seconds(r);
+            if ((turns == 0 || s.splits != last.splits) && weigh(r, &s) < before)
+                r->divided = (division){room, turns};
+            last = s;
+        }
     }
 }
 
-/* Stages all planes of a group at once if they fit, or else as many as leave room for other blocks.
- */
+/* A quick search divides a shape as the best so far, and in other ways only if it then nearly
+ * leads. */
 static void try_steps(ranking *r, cvy_tile_shape s)
 {
-    const cvy_table *table = &r->fit.table;
-    cvy_tiling g;
-    s.step_planes = table->group_planes;
-    s.splits = 1;
-    weigh(r, &s);
-    s.step_planes = 1;
-    if (s.lanes > r->fit.slices || table->group_planes == 1 ||
-        !cvy_tiling_of(&r->t, &r->fit, &s, r->search->gpu, &g))
-        return;
-    const int plane_bytes = g.out_at + g.in_table_at - g.weights_at;
-    for (int room = STEP_BYTES, tried = 0; room <= 4 * STEP_BYTES; room *= 2) {
-        while (2 * s.step_planes < table->group_planes && 2 * s.step_planes * plane_bytes <= room)
-            s.step_planes *= 2;
-        if (s.step_planes != tried)
-            try_splits(r, s);
-        tried = s.step_planes;
+    cvy_tiling one;
+    s.step_planes = s.splits = 1;
+    if (s.lanes > r->fit.slices || r->fit.table.group_planes == 1) {
+        s.step_planes = r->fit.table.group_planes;
+        weigh(r, &s);
+    } else if (cvy_tiling_of(&r->t, &r->fit, &s, r->search->gpu, &one)) {
+        const double before = least_seconds(r);
+        s = divide(r, &one, r->divided);
+        if (!r->quick || r->count == 0 || weigh(r, &s) < NEARLY * before)
+            try_divisions(r, &one);
     }
 }
 
@@ -170,11 +203,6 @@ static int even_lanes(const cvy_fit *fit, int most)
     const int groups = fit->lanes / fit->slices, whole = most / fit->slices;
     const int step = cvy_clamp(8 / (fit->slices * fit->channels), 1, whole);
     return cvy_min(even_part(cvy_parts(groups, step), whole / step) * step, groups) * fit->slices;
-}
-
-static double least_seconds(const ranking *r)
-{
-    return r->count ? r->best[0].seconds : INFINITY;
 }
 
 /* Where channels are inner, a block needs enough of them to fill the sectors that it touches. Bytes
@@ -280,6 +308,7 @@ static bool search_tiles(const cvy_window_search *search, bool quick, ranking *r
     r->capacity = quick ? 1 : MOST_KEPT;
     r->quick = quick;
     r->leading = (outline){USUAL_WARPS, 0};
+    r->divided = (division){0};
     if (!cvy_tile_problem_of(search->problem, &r->t, why))
         return false;
     try_cores(r);
