@@ -32,6 +32,13 @@ static inline int64_t cvy_ceil_div(int64_t a, int64_t b)
     return a / b + (a % b > 0);
 }
 
+/* The same for searches that run it hundreds of times, where 64-bit division is too slow. Neither
+ * argument is negative. */
+static inline int cvy_parts(int total, int part)
+{
+    return (int)(((unsigned)total + (unsigned)part - 1) / (unsigned)part);
+}
+
 static inline int64_t cvy_round_up(int64_t a, int64_t multiple)
 {
     return cvy_ceil_div(a, multiple) * multiple;

@@ -6,6 +6,8 @@
 
 #include "core/arith.h"
 
+enum { MOST_SPREAD = 8 }; /* blocks for each multiprocessor */
+
 convoy_status cvy_call_find(cvy_call *call, const cvy_device *device, int nominal_registers,
                             cvy_reason *why, const char *name_format, ...)
 {
@@ -15,6 +17,16 @@ convoy_status cvy_call_find(cvy_call *call, const cvy_device *device, int nomina
     va_end(arguments);
     call->kernel = (cvy_kernel){.registers = nominal_registers};
     return device ? device->driver->find(device, call->name, &call->kernel, why) : CONVOY_OK;
+}
+
+void cvy_call_spread(cvy_call *call, const cvy_gpu *gpu)
+{
+    const int64_t each = cvy_ceil_div(call->launch.grid[0], gpu->multiprocessors);
+    if (gpu->capability < 90 || call->launch.cluster > 0 || each > MOST_SPREAD)
+        return;
+    const int64_t least = gpu->shared_per_sm / (each + 1) + 1 - gpu->shared_reserved -
+                          call->kernel.static_shared_bytes;
+    call->launch.shared_bytes = (uint32_t)cvy_max(call->launch.shared_bytes, least);
 }
 
 convoy_status cvy_call_launch(const cvy_call *call, const cvy_device *device, const void *parameter,

@@ -18,6 +18,11 @@ typedef struct cvy_call {
 convoy_status cvy_call_find(cvy_call *call, const cvy_device *device, int nominal_registers,
                             cvy_reason *why, const char *name_format, ...) CVY_PRINTF(5);
 
+/* After cvy_call_find(), for a launch that starts early. Such blocks crowd onto the multiprocessors
+ * that the previous kernel left idle. So a grid of a few blocks for each multiprocessor asks for
+ * enough shared memory that no more fit. Clusters need the slack, and are left alone. */
+void cvy_call_spread(cvy_call *call, const cvy_gpu *gpu);
+
 /* parameter points to the struct that is the kernel's one parameter. */
 convoy_status cvy_call_launch(const cvy_call *call, const cvy_device *device, const void *parameter,
                               void *stream, cvy_reason *why);

@@ -37,10 +37,9 @@ AS_IF([test "$have_cuda" = yes], [
     AS_IF([$NVCC --list-gpu-arch | grep -qx "compute_$arch"], [],
           [AC_MSG_ERROR([--with-cuda-archs: $NVCC cannot build for compute capability $arch])])
     test "$arch" = 90 && have_hopper=yes
-    cuda_earlier="$cuda_earlier $cuda_last"
-    cuda_last="--generate-code=arch=compute_$arch,code=sm_$arch"
+    cuda_code="$cuda_code --generate-code=arch=compute_$arch,code=sm_$arch"
   done
-  CUDA_GENCODE="$cuda_earlier $cuda_last --generate-code=arch=compute_$arch,code=compute_$arch"
+  CUDA_GENCODE="$cuda_code --generate-code=arch=compute_$arch,code=compute_$arch"
   cuda_found=yes have_cuda="yes ($cuda_root; compute capability $with_cuda_archs)"])
 AC_SUBST([CUDA_CFLAGS]) AC_SUBST([CUDA_LIBS]) AC_SUBST([CUDA_GENCODE])
 AM_CONDITIONAL([CUDA], [test "$cuda_found" = yes])

@@ -61,7 +61,7 @@ static double masked_share(const cvy_problem *p, const cvy_depthwise_layout *lay
     const double columns = (overhang > 0 ? 0.8 : 0) + overhang / (4 * layout->vector);
     return p->out[CVY_W] < layout->vector
                ? 1
-               : fmin(columns / cvy_parts(p->out[CVY_W], layout->vector), 1);
+               : fmin(columns / cvy_real_parts(p->out[CVY_W], layout->vector), 1);
 }
 
 /* For one column of the microkernel's outputs. */
@@ -72,7 +72,7 @@ static double column_cycles(const cvy_problem *p, const cvy_depthwise_layout *la
     const int a = cvy_sliding_axis(layout);
     const int64_t taps = cvy_steps(p->kernel[a], cvy_phase_count(p, a));
     const int64_t chains = cvy_min(layout->run_step, taps);
-    const double runs = (double)chains * cvy_parts(cvy_steps(taps, chains), CVY_SLIDE_TAPS);
+    const double runs = (double)chains * cvy_real_parts(cvy_steps(taps, chains), CVY_SLIDE_TAPS);
     const double across =
         taps_along(p, CVY_D) * (a == CVY_W ? taps_along(p, CVY_H) : (double)p->kernel[CVY_W]);
     const double outputs = layout->outputs, slid = taps_along(p, a);
@@ -98,7 +98,7 @@ static double count_blocks(const cvy_problem *p, const cvy_depthwise_layout *lay
     const int a = cvy_sliding_axis(layout);
     const int64_t size = layout->tiling.tile.axis[a];
     if (layout->along_row)
-        return cvy_parts(size, (int64_t)layout->vector * layout->outputs);
+        return cvy_real_parts(size, (int64_t)layout->vector * layout->outputs);
     const int64_t chains = cvy_min(cvy_phase_count(p, a) * layout->spacing, size);
     const int64_t outputs = cvy_steps(size, chains), rest = -outputs % layout->outputs;
     /* A partial block skips about half of the work of its missing outputs. */
@@ -112,7 +112,7 @@ static double channel_tile_cycles(const cvy_problem *p, const cvy_depthwise_layo
     const double block_overhead = 25, partial_column = layout->spreads ? 15 : 30;
     const cvy_extent *tile = &layout->tiling.tile;
     const double row_overhead = p->op == CONVOY_OP_TRANSPOSED ? 200 : 50;
-    const double columns = cvy_parts(tile->channels, layout->vector);
+    const double columns = cvy_real_parts(tile->channels, layout->vector);
     const double block = block_overhead + columns * column_cycles(p, layout) +
                          (tile->channels % layout->vector ? partial_column : 0);
     double cycles = (double)(tile->axis[CVY_D] * tile->axis[CVY_H]) *
@@ -146,7 +146,8 @@ static double pixel_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout
     const double block_overhead = layout->along_row                    ? 60
                                   : tile->axis[CVY_W] < layout->vector ? 18
                                                                        : 12;
-    const double columns = layout->along_row ? 1 : cvy_parts(tile->axis[CVY_W], layout->vector);
+    const double columns =
+        layout->along_row ? 1 : cvy_real_parts(tile->axis[CVY_W], layout->vector);
     const double plane =
         count_blocks(p, layout) * (block_overhead + columns * column_cycles(p, layout));
     return (double)(tile->channels * tile->axis[CVY_D]) * plane +
@@ -157,9 +158,9 @@ static double row_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout *
 {
     const cvy_extent *tile = &layout->tiling.tile;
     const int64_t taps = p->kernel[CVY_W], size = tile->axis[CVY_W];
-    const double vectors = cvy_parts(size, layout->vector);
-    const double ends =
-        1 + cvy_parts(p->pad[CVY_W], layout->vector) + cvy_parts(p->pad_end[CVY_W], layout->vector);
+    const double vectors = cvy_real_parts(size, layout->vector);
+    const double ends = 1 + cvy_real_parts(p->pad[CVY_W], layout->vector) +
+                        cvy_real_parts(p->pad_end[CVY_W], layout->vector);
     const double edge = vectors - ends < layout->outputs ? vectors : ends;
     const bool shares_loads = p->dilation[CVY_W] == 1 && taps >= 2 * layout->vector;
     return (double)tile->channels *
@@ -173,20 +174,20 @@ static double short_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout
     const cvy_extent *tile = &layout->tiling.tile;
     const double vector = 0.8 + 0.55 * taps_along(p, CVY_W) + 0.8 * epilogue_cycles(p);
     return (double)tile->axis[CVY_W] *
-           (pixel_overhead + cvy_parts(tile->channels, layout->vector) * vector);
+           (pixel_overhead + cvy_real_parts(tile->channels, layout->vector) * vector);
 }
 
 static double doubling_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout *layout)
 {
     const double pixel_overhead = 20, plane_overhead = 40, column_overhead = 40, call = 8;
     const cvy_extent *tile = &layout->tiling.tile;
-    const double rows = cvy_parts(tile->axis[CVY_H] + 1, 2), epilogue = epilogue_cycles(p);
+    const double rows = cvy_real_parts(tile->axis[CVY_H] + 1, 2), epilogue = epilogue_cycles(p);
     const double four_vectors = 13 + 4 * (epilogue + (epilogue > 1 ? call : 0));
     if (layout->lanes == CVY_LANES_CHANNELS)
-        return rows * cvy_parts(tile->axis[CVY_W] + 1, 2) *
+        return rows * cvy_real_parts(tile->axis[CVY_W] + 1, 2) *
                (pixel_overhead * (tile->channels % layout->vector ? 3 : 1) +
-                cvy_parts(tile->channels, layout->vector) * four_vectors);
-    const double columns = cvy_parts(tile->axis[CVY_W], 2 * (int64_t)layout->vector);
+                cvy_real_parts(tile->channels, layout->vector) * four_vectors);
+    const double columns = cvy_real_parts(tile->axis[CVY_W], 2 * (int64_t)layout->vector);
     return (double)tile->channels *
            (plane_overhead + columns * (column_overhead + rows * 1.5 * four_vectors));
 }
@@ -208,7 +209,7 @@ static double quad_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout 
             size / (2 * spacing) * spacing + cvy_min(size % (2 * spacing), spacing);
         quads *= (double)pairs;
     }
-    return quads * (quad_overhead + cvy_parts(tile->channels, layout->vector) *
+    return quads * (quad_overhead + cvy_real_parts(tile->channels, layout->vector) *
                                         (four_vectors + 4 * epilogue_cycles(p)));
 }
 

@@ -16,14 +16,15 @@ static double direct_cycles(const cvy_pool_plan *plan)
     const double rows =
         (double)(cvy_min(p->kernel[CVY_D], p->in[CVY_D]) * cvy_min(p->kernel[CVY_H], p->in[CVY_H]));
     const int64_t taps = cvy_min(p->kernel[CVY_W], p->in[CVY_W]);
-    const double channels = (double)p->groups, vectors = cvy_parts(p->groups, plan->vector);
-    double cycles = output_cycles * cvy_parts(p->groups, plan->tiling.tile.channels) +
+    const double channels = (double)p->groups, vectors = cvy_real_parts(p->groups, plan->vector);
+    double cycles = output_cycles * cvy_real_parts(p->groups, plan->tiling.tile.channels) +
                     channels * cvy_transfer_cycles(p, &p->y, CVY_LANES_CHANNELS, 2 * plan->vector);
     if (plan->lanes == CVY_LANES_CHANNELS)
         cycles += vectors * (window_cycles + rows * (5 + (double)taps * tap_cycles(p)));
     else if (p->x.axis[CVY_W] * p->dilation[CVY_W] == 1)
-        cycles += channels * (window_cycles +
-                              rows * (row_cycles + cvy_parts(taps, plan->vector) * tap_cycles(p)));
+        cycles +=
+            channels * (window_cycles +
+                        rows * (row_cycles + cvy_real_parts(taps, plan->vector) * tap_cycles(p)));
     else
         cycles += channels * (window_cycles + rows * (row_cycles + (double)taps * gather_cycles));
     return cycles * (double)(p->batch * cvy_volume(p->out));
@@ -43,8 +44,8 @@ static double window_tile_cycles(const cvy_pool_plan *plan)
 {
     const cvy_problem *p = &plan->problem;
     const cvy_extent *tile = &plan->tiling.tile;
-    return (double)cvy_volume(tile->axis) *
-           (5 + cvy_parts(tile->channels, plan->vector) * pass_cycles(p, cvy_volume(p->kernel)));
+    return (double)cvy_volume(tile->axis) * (5 + cvy_real_parts(tile->channels, plan->vector) *
+                                                     pass_cycles(p, cvy_volume(p->kernel)));
 }
 
 static double separable_tile_cycles(const cvy_pool_plan *plan)
@@ -54,13 +55,13 @@ static double separable_tile_cycles(const cvy_pool_plan *plan)
     const cvy_extent *tile = &plan->tiling.tile;
     const bool by_channel = plan->lanes == CVY_LANES_CHANNELS, deep = p->kernel[CVY_D] > 1;
     const int64_t in_pixels = cvy_inputs_along(p, tile, CVY_W), out_pixels = tile->axis[CVY_W];
-    const double columns = cvy_parts(tile->channels, plan->vector);
+    const double columns = cvy_real_parts(tile->channels, plan->vector);
     const double in_row =
-        by_channel ? columns * (double)in_pixels : cvy_parts(in_pixels, plan->vector);
-    const double out_row = by_channel ? columns * (double)out_pixels
-                           : plan->splits
-                               ? cvy_parts(out_pixels, plan->vector)
-                               : cvy_parts(out_pixels, plan->vector) * (double)p->stride[CVY_W];
+        by_channel ? columns * (double)in_pixels : cvy_real_parts(in_pixels, plan->vector);
+    const double out_row =
+        by_channel     ? columns * (double)out_pixels
+        : plan->splits ? cvy_real_parts(out_pixels, plan->vector)
+                       : cvy_real_parts(out_pixels, plan->vector) * (double)p->stride[CVY_W];
     const double in_rows = (double)cvy_inputs_along(p, tile, CVY_H),
                  rows = (double)tile->axis[CVY_H];
     const double split = plan->splits ? 1.5 * (double)cvy_min(p->stride[CVY_W], plan->vector) : 0;
@@ -81,7 +82,7 @@ static double cube_tile_cycles(const cvy_pool_plan *plan)
     const int64_t halo = CVY_POOL_CUBE_TAPS - 1;
     return (double)((tile->axis[CVY_D] + halo) * (tile->axis[CVY_H] + halo) * tile->axis[CVY_W]) *
            (pixel_overhead +
-            cvy_parts(tile->channels, plan->vector) * 9 * tap_cycles(&plan->problem));
+            cvy_real_parts(tile->channels, plan->vector) * 9 * tap_cycles(&plan->problem));
 }
 
 static double tile_cycles(const cvy_pool_plan *plan)

@@ -49,8 +49,8 @@ static inline double cvy_square_cycles(const cvy_problem *p, const cvy_extent *t
     const double row =
         memory + (p->op == CONVOY_OP_CONV ? 9 : join * (taps * (stride + 1) - 2) + planes);
     return (double)(tile->channels * tile->axis[CVY_D]) *
-           cvy_parts(tile->axis[CVY_W], cvy_square_lanes(taps, stride, vector)) *
-           (column_overhead * cvy_parts(tile->axis[CVY_H], cvy_square_rows(stride)) +
+           cvy_real_parts(tile->axis[CVY_W], cvy_square_lanes(taps, stride, vector)) *
+           (column_overhead * cvy_real_parts(tile->axis[CVY_H], cvy_square_rows(stride)) +
             row * (double)tile->axis[CVY_H]);
 }
 

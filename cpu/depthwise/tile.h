@@ -149,7 +149,7 @@ double cvy_input_pixels(const cvy_problem *p, const cvy_extent *tile);
 double cvy_reused_pixels(const cvy_problem *p, const cvy_extent *tile);
 
 /* How many tiles cover `size`, for estimates. */
-static inline double cvy_parts(int64_t size, int64_t part)
+static inline double cvy_real_parts(int64_t size, int64_t part)
 {
     return (double)cvy_steps(size, part);
 }

@@ -37,6 +37,13 @@ CVY_DEVICE uint32_t cvy_shared_address(const void *pointer)
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
+/* The shuffle keeps the compiler from reading a special register anew before every loop. */
+CVY_DEVICE uint32_t cvy_dynamic_memory()
+{
+    extern __shared__ uint4 cvy_block_memory[];
+    return __shfl_sync(~0u, cvy_shared_address(cvy_block_memory), 0);
+}
+
 /* Under cvy_launch.start_early, waits until the stream's previous kernel has ended and its writes
  * are visible. */
 CVY_DEVICE void cvy_await_previous()

@@ -112,6 +112,29 @@ template <int COUNT> struct alignas(COUNT < 4 ? 4 * COUNT : 16) cvy_words {
     uint32_t word[COUNT];
 };
 
+/* Element i of words that lie as in memory. */
+template <typename T> CVY_DEVICE float cvy_element_of(const uint32_t *words, int i)
+{
+    if constexpr (sizeof(T) == 4) {
+        return __uint_as_float(words[i]);
+    } else {
+        const float2 pair = cvy_widen_pair<T>(words[i / 2]);
+        return i % 2 ? pair.y : pair.x;
+    }
+}
+
+/* The reverse, for 1 or an even number of elements. */
+template <typename T, int N> CVY_DEVICE void cvy_narrow_into(uint32_t *words, const float *v)
+{
+    CVY_UNROLL
+    for (int i = 0; i < (N * (int)sizeof(T) + 3) / 4; i++) {
+        if constexpr (sizeof(T) == 4)
+            words[i] = __float_as_uint(v[i]);
+        else
+            words[i] = cvy_narrow_pair<T>(v[2 * i], N > 1 ? v[2 * i + (N > 1)] : 0.0f);
+    }
+}
+
 /* N is a power of two. The address is aligned to the vector's size, or to 16 bytes if less. */
 template <typename T, int N> CVY_DEVICE void cvy_load_vector(float (&v)[N], const T *from)
 {
@@ -121,15 +144,8 @@ template <typename T, int N> CVY_DEVICE void cvy_load_vector(float (&v)[N], cons
         constexpr int WORDS = N * sizeof(T) / 4;
         const cvy_words<WORDS> raw = *(const cvy_words<WORDS> *)from;
         CVY_UNROLL
-        for (int i = 0; i < WORDS; i++) {
-            if constexpr (sizeof(T) == 4) {
-                v[i] = __uint_as_float(raw.word[i]);
-            } else {
-                const float2 pair = cvy_widen_pair<T>(raw.word[i]);
-                v[2 * i] = pair.x;
-                v[2 * i + 1] = pair.y;
-            }
-        }
+        for (int i = 0; i < N; i++)
+            v[i] = cvy_element_of<T>(raw.word, i);
     }
 }
 
@@ -140,13 +156,7 @@ template <typename T, int N> CVY_DEVICE void cvy_store_vector(T *to, const float
     } else {
         constexpr int WORDS = N * sizeof(T) / 4;
         cvy_words<WORDS> raw;
-        CVY_UNROLL
-        for (int i = 0; i < WORDS; i++) {
-            if constexpr (sizeof(T) == 4)
-                raw.word[i] = __float_as_uint(v[i]);
-            else
-                raw.word[i] = cvy_narrow_pair<T>(v[2 * i], v[2 * i + 1]);
-        }
+        cvy_narrow_into<T, N>(raw.word, v);
         *(cvy_words<WORDS> *)to = raw;
     }
 }

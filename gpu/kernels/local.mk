@@ -1,7 +1,7 @@
 cuda_sources += gpu/kernels/module.c gpu/kernels/module.h gpu/kernels/device.c \
 	gpu/kernels/driver.c gpu/kernels/registry.h gpu/kernels/apply.c gpu/kernels/apply.h \
 	gpu/kernels/pass.cu gpu/kernels/common.cuh gpu/kernels/element.cuh gpu/kernels/epilogue.cuh \
-	gpu/kernels/mma.cuh gpu/kernels/peak.cu
+	gpu/kernels/mma.cuh gpu/kernels/padding.cuh gpu/kernels/peak.cu
 hopper_sources += gpu/kernels/peak_hopper.cu
 
 # The CUDA module. libtool appends a bare -fPIC, hence the forwarding flag; automake tracks no

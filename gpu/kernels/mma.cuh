@@ -1,8 +1,21 @@
-/* mma.sync, for sm_80 and later. */
+/* mma.sync and its loads, for sm_80 and later. */
 #ifndef CVY_GPU_KERNELS_MMA_CUH
 #define CVY_GPU_KERNELS_MMA_CUH
 
 #include "gpu/kernels/element.cuh"
+
+/* Four matrices of 8 rows of 16 bytes. Lane 8m + r gives the address of row r of matrix m. */
+template <bool TRANSPOSED> CVY_DEVICE void cvy_load_matrices(uint32_t *v, uint32_t row)
+{
+    if constexpr (TRANSPOSED)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
+                     : "r"(row));
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
+                     : "r"(row));
+}
 
 /* d[4] += a * b, for 16 rows, 8 columns and 32 bytes of terms. float means TF32. */
 template <typename T>

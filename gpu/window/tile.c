@@ -112,16 +112,15 @@ static cvy_tile_strides narrowed(cvy_strides s)
 static void fill_epilogue(const cvy_problem *p, const cvy_epilogue *e, cvy_tile_parameter *k)
 {
     const bool average = p->op == CONVOY_OP_AVGPOOL;
-    const bool rectified = e->act == CONVOY_ACT_RELU || e->act == CONVOY_ACT_RELU6;
     for (int a = 0; a < CVY_AXES && average; a++) {
         const int64_t last =
             (p->out[a] - 1) * p->stride[a] + (p->kernel[a] - 1) * p->dilation[a] - p->pad[a];
         k->uneven |= -p->pad[a] < k->axis[a].count_from || last >= k->axis[a].count_to;
     }
     k->factor = average && !k->uneven ? 1.0f / (float)cvy_volume(p->kernel) : 1.0f;
-    k->clamped = !k->uneven && !e->residual && (rectified || e->act == CONVOY_ACT_NONE);
-    k->least = rectified ? 0.0f : -INFINITY;
-    k->most = e->act == CONVOY_ACT_RELU6 ? 6.0f : INFINITY;
+    k->clamped = !k->uneven && !e->residual && cvy_act_clamps(e->act);
+    k->least = cvy_act_low(e->act);
+    k->most = cvy_act_high(e->act);
 }
 
 static void fill_parameter(const cvy_tile_problem *t, const cvy_fit *fit, const cvy_tiling *g,
@@ -205,10 +204,10 @@ static convoy_status prepare(const cvy_plan *plan, void *memory, cvy_reason *why
                                       .threads = shape.threads,
                                       .shared_bytes = g->shared_bytes,
                                       .start_early = true};
-    const convoy_status status = shape.splits > 1 ? prepare_split(plan, state, why) : CONVOY_OK;
-    return status ? status
-                  : cvy_call_find(&state->call, plan->device, cvy_tile_registers(fit), why,
-                                  "tile.%s", fit->kernel);
+    const convoy_status status = cvy_call_find(&state->call, plan->device, cvy_tile_registers(fit),
+                                               why, "tile.%s", fit->kernel);
+    cvy_call_spread(&state->call, &plan->machine->gpu);
+    return status == CONVOY_OK && shape.splits > 1 ? prepare_split(plan, state, why) : status;
 }
 
 /* Tensors at odd addresses are walked in shorter vectors. */

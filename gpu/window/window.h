@@ -36,12 +36,6 @@ typedef struct cvy_window_method {
 
 extern const cvy_window_method cvy_point_method, cvy_tile_method;
 
-/* As cvy_ceil_div(). The search for a tile divides often, and 32 bits are faster at it. */
-static inline int cvy_parts(int total, int part)
-{
-    return (int)((unsigned)(total + part - 1) / (unsigned)part);
-}
-
 /* ---------------------------------------------------------------------------------- weights */
 
 /* The second also finds where the table starts. The table by taps always starts at 0. */

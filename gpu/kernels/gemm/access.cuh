@@ -4,6 +4,7 @@
 #define CVY_GPU_KERNELS_GEMM_ACCESS_CUH
 
 #include "gpu/kernels/common.cuh"
+#include "gpu/kernels/mma.cuh"
 
 namespace gemm
 {
@@ -31,6 +32,12 @@ template <int PENDING> CVY_DEVICE void await_copies()
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
+/* Arrives at an mbarrier once this thread's copies so far are complete. */
+CVY_DEVICE void arrive_after_copies(uint32_t barrier)
+{
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 /* An element of 2 or 4 bytes, or zero unless `missing` is 0. */
 template <typename T> CVY_DEVICE uint32_t load_element(const T *from, uint32_t missing)
 {
@@ -44,6 +51,19 @@ template <typename T> CVY_DEVICE uint32_t load_element(const T *from, uint32_t m
                      : "=&r"(v)
                      : "l"(from), "r"(missing));
     return v;
+}
+
+/* 8 or 16 bytes. Leaves v as it is unless `missing` is 0. */
+template <int BYTES> CVY_DEVICE void load_global(uint32_t *v, const void *from, uint32_t missing)
+{
+    if constexpr (BYTES == 8)
+        asm volatile(CVY_IF("%3") "@!p ld.global.v2.u32 {%0, %1}, [%2];}"
+                     : "+r"(v[0]), "+r"(v[1])
+                     : "l"(from), "r"(missing));
+    else
+        asm volatile(CVY_IF("%5") "@!p ld.global.v4.u32 {%0, %1, %2, %3}, [%4];}"
+                     : "+r"(v[0]), "+r"(v[1]), "+r"(v[2]), "+r"(v[3])
+                     : "l"(from), "r"(missing));
 }
 
 template <int BYTES> CVY_DEVICE void store_global(void *to, const uint32_t *v, uint32_t missing)
@@ -93,20 +113,8 @@ template <int BYTES> CVY_DEVICE void store_word(uint32_t to, uint32_t word)
     store_shared<BYTES>(to, &word);
 }
 
-/* Four matrices of 8 rows of 16 bytes. Lane 8m + r gives the address of row r of matrix m. */
-template <bool TRANSPOSED> CVY_DEVICE void load_matrices(uint32_t *v, uint32_t row)
-{
-    if constexpr (TRANSPOSED)
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
-                     : "r"(row));
-    else
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
-                     : "r"(row));
-}
-
 #if __CUDA_ARCH__ >= 900
+/* The reverse of cvy_load_matrices(). */
 template <bool TRANSPOSED> CVY_DEVICE void store_matrices(uint32_t row, const uint32_t *v)
 {
     if constexpr (TRANSPOSED)
@@ -144,12 +152,6 @@ template <typename T> CVY_DEVICE T *step(T *base, int offset, int bytes)
 CVY_DEVICE uint32_t kept(uint32_t value)
 {
     return __shfl_sync(~0u, value, threadIdx.x);
-}
-
-CVY_DEVICE uint32_t dynamic_memory()
-{
-    extern __shared__ uint4 memory[];
-    return __shfl_sync(~0u, cvy_shared_address(memory), 0);
 }
 
 } // namespace gemm

@@ -4,7 +4,7 @@
 
 #include "gpu/kernels/gemm/access.cuh"
 #include "gpu/kernels/gemm/index.cuh"
-#include "gpu/kernels/gemm/padding.cuh"
+#include "gpu/kernels/padding.cuh"
 
 namespace gemm
 {
@@ -158,8 +158,8 @@ template <typename T> class slab_copy
             const cvy_bound &b = tensor.side.bound[a];
             const int i = b.start + own.at[a] * b.step + term.along(tensor.side, a) * b.spacing;
             if (b.low && (i < 0 || i >= b.size))
-                offset +=
-                    (beyond_edge(i, b.size, tensor.product.pad_mode) - i) * tensor.offsets.axis[a];
+                offset += (cvy_padded_source(i, b.size, tensor.product.pad_mode) - i) *
+                          tensor.offsets.axis[a];
         }
         return offset;
     }

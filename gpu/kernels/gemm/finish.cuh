@@ -62,7 +62,7 @@ template <typename T, bool STORE> struct block_view {
             if constexpr (STORE)
                 store_matrices<TRANSPOSED>(address + i / 2 * eight_bytes, word + i);
             else
-                load_matrices<TRANSPOSED>(word + i, address + i / 2 * eight_bytes);
+                cvy_load_matrices<TRANSPOSED>(word + i, address + i / 2 * eight_bytes);
         }
     }
 

@@ -143,7 +143,7 @@ template <typename Math, int COLUMNS> struct matrix_outlet {
                    tables + TABLE_BYTES / 2),
           own_team(team()), columns(min(COLUMNS, r.product.columns.count - own.column)),
           steps((columns - 1) / Math::CHUNK + 1),
-          slabs(dynamic_memory() + own_team * CVY_TEAM_BYTES(r.depth, COLUMNS)),
+          slabs(cvy_dynamic_memory() + own_team * CVY_TEAM_BYTES(r.depth, COLUMNS)),
           factors(kept(slabs + r.depth * CVY_SLAB_BYTES + lane() % 4 * 16)),
           sums(kept(sums_address<T>(r.y_slab.rows)))
     {

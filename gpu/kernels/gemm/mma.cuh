@@ -51,9 +51,9 @@ template <typename Math, int COLUMNS, int THREADS> struct mma_core {
         for (int first = 0; first < COLUMNS / 8; first += EIGHTS) {
             CVY_UNROLL
             for (int i = 0; i < Math::PARTS * EIGHTS; i++)
-                load_matrices<false>(w[i / EIGHTS][i % EIGHTS],
-                                     rows + (first + i % EIGHTS) * Math::EIGHT_COLUMNS_BYTES +
-                                         i / EIGHTS * PART_BYTES);
+                cvy_load_matrices<false>(w[i / EIGHTS][i % EIGHTS],
+                                         rows + (first + i % EIGHTS) * Math::EIGHT_COLUMNS_BYTES +
+                                             i / EIGHTS * PART_BYTES);
             if constexpr (Math::SPLIT) {
                 float d[4 * EIGHTS] = {};
                 add(d, low, 0);

@@ -2,7 +2,7 @@
  * no term that the problem lacks, so a NaN goes only where it belongs. */
 #include "gpu/gemm/plain.h"
 #include "gpu/kernels/epilogue.cuh"
-#include "gpu/kernels/gemm/padding.cuh"
+#include "gpu/kernels/padding.cuh"
 
 namespace
 {
@@ -21,7 +21,7 @@ CVY_DEVICE int64_t take(int64_t &n, int64_t radix)
 
 __device__ __noinline__ int64_t beyond_edge(int64_t i, int64_t size, convoy_pad_mode mode)
 {
-    return gemm::beyond_edge(i, size, mode);
+    return cvy_padded_source(i, size, mode);
 }
 
 /* One thread's pixel, and its way through the taps of the tile's phase. */

@@ -26,7 +26,7 @@ template <typename Math, int COLUMNS> class outlet
 
     CVY_DEVICE outlet(const cvy_product_run &r, const share &s, int of_team)
         : run(r), own(s), own_team(of_team),
-          factors(dynamic_memory() + of_team * CVY_TEAM_BYTES(r.depth, COLUMNS) +
+          factors(cvy_dynamic_memory() + of_team * CVY_TEAM_BYTES(r.depth, COLUMNS) +
                   r.depth * CVY_SLAB_BYTES),
           slabs(factors - r.depth * CVY_SLAB_BYTES),
           columns(min(COLUMNS, r.product.columns.count - s.column))

@@ -37,7 +37,7 @@ template <typename T> CVY_DEVICE void read_fragments(fragments &a, cvy_rows rows
     if (rows == CVY_PIXEL_ROWS) {
         CVY_UNROLL
         for (int f = 0; f < FRAGMENTS; f++)
-            load_matrices<false>(a[f], address + 32 * f);
+            cvy_load_matrices<false>(a[f], address + 32 * f);
     } else if (sizeof(T) == 4) {
         CVY_UNROLL
         for (int i = 0; i < 4 * FRAGMENTS; i++)
@@ -46,7 +46,7 @@ template <typename T> CVY_DEVICE void read_fragments(fragments &a, cvy_rows rows
     } else {
         CVY_UNROLL
         for (int f = 0; f < FRAGMENTS; f++)
-            load_matrices<true>(a[f], address + 16 * f * INDEX_PITCH<T>);
+            cvy_load_matrices<true>(a[f], address + 16 * f * INDEX_PITCH<T>);
     }
 }
 
@@ -122,7 +122,7 @@ struct turn {
 /* Where a block's weights start. */
 template <int COLUMNS> CVY_DEVICE uint32_t weight_memory(const cvy_product_run &run)
 {
-    return dynamic_memory() + teams() * CVY_TEAM_BYTES(run.depth, COLUMNS);
+    return cvy_dynamic_memory() + teams() * CVY_TEAM_BYTES(run.depth, COLUMNS);
 }
 
 } // namespace gemm

@@ -17,9 +17,7 @@ struct fragment {
 template <typename T> CVY_DEVICE fragment load_inputs(int at)
 {
     fragment a;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(a.word[0]), "=r"(a.word[1]), "=r"(a.word[2]), "=r"(a.word[3])
-                 : "r"(at));
+    cvy_load_matrices<false>(a.word, at);
     if constexpr (sizeof(T) == 4) {
         CVY_UNROLL
         for (uint32_t &word : a.word)

@@ -69,15 +69,7 @@ template <typename T, int N> struct cvy_stored {
             bits.word[i] = word;
     }
 
-    CVY_DEVICE float operator[](int i) const
-    {
-        if constexpr (sizeof(T) == 4) {
-            return __uint_as_float(bits.word[i]);
-        } else {
-            const float2 pair = cvy_widen_pair<T>(bits.word[i / 2]);
-            return i % 2 ? pair.y : pair.x;
-        }
-    }
+    CVY_DEVICE float operator[](int i) const { return cvy_element_of<T>(bits.word, i); }
 };
 
 /* A word of elements that are all minus infinity. */

@@ -2,6 +2,7 @@
 #ifndef CVY_GPU_KERNELS_WINDOW_PLACE_CUH
 #define CVY_GPU_KERNELS_WINDOW_PLACE_CUH
 
+#include "gpu/kernels/padding.cuh"
 #include "gpu/kernels/window/fold.cuh"
 #include "gpu/window/tile.h"
 
@@ -9,13 +10,6 @@
 template <typename T> CVY_DEVICE T &cvy_shared(int address)
 {
     return *(T *)__cvta_shared_to_generic(address);
-}
-
-/* The shuffle keeps the compiler from reading a special register anew before every loop. */
-CVY_DEVICE int cvy_shared_base()
-{
-    extern __shared__ float4 cvy_tile_memory[];
-    return __shfl_sync(~0u, cvy_shared_address(cvy_tile_memory), 0);
 }
 
 /* Keeps the compiler from taking a sum of pointers apart again inside a loop. */
@@ -73,14 +67,10 @@ template <typename F> CVY_DEVICE void cvy_for_items(const cvy_walk &walk, cvy_wa
     }
 }
 
-/* Past the padding, any answer within the axis will do. */
+/* Out of line, since few layers use it. */
 __device__ __noinline__ inline int cvy_padding_source(int i, int size, convoy_pad_mode mode)
 {
-    if (mode == CONVOY_PAD_CIRCULAR)
-        return (i % size + size) % size;
-    if (mode == CONVOY_PAD_REFLECT)
-        i = i < 0 ? -i : i >= size ? 2 * (size - 1) - i : i;
-    return min(max(i, 0), size - 1);
+    return cvy_padded_source(i, size, mode);
 }
 
 /* The input that stands at place i of a tile. A zero stands there if it lies outside the axis. */
@@ -94,7 +84,7 @@ CVY_DEVICE uint32_t cvy_source(const cvy_tile_parameter &p, int a, int origin, i
 CVY_DEVICE cvy_tile_block cvy_block_of(const cvy_tile_parameter &p, int block)
 {
     cvy_tile_block b;
-    b.base = cvy_shared_base();
+    b.base = cvy_dynamic_memory();
     b.split = cvy_take(block, p.splits);
     const int inner = cvy_take(block, p.inner_blocks), outer = cvy_take(block, p.outer_blocks);
     b.image = block;
