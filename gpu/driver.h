@@ -30,7 +30,7 @@ typedef struct cvy_launch {
 /* The arguments of cuTensorMapEncodeTiled and cuTensorMapEncodeIm2col, innermost axis first. */
 typedef struct cvy_tensor_map_shape {
     bool im2col;
-    bool cvy_round_to_tf32;
+    bool round_to_tf32;
     convoy_dtype dtype;
     int dims, swizzle_bytes; /* 0, 32, 64 or 128 */
     const void *base;

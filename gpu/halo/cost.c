@@ -82,7 +82,7 @@ static double sharing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, con
     return rates.shared_read * products * w->steps *
                shared_reads(t->choice.rows, t->choice.positions) +
            rates.shared_write * (w->staged_bytes + w->weight_bytes) +
-           rates.shared_load * by_threads + rates.shared_output[layer->storer] * w->outputs;
+           rates.shared_load * by_threads + rates.shared_output[t->storer] * w->outputs;
 }
 
 /* The time from asking for one stage to having it. */
@@ -138,15 +138,15 @@ static double finishing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, c
                         int warps)
 {
     const cvy_epilogue *e = &layer->problem.epilogue;
-    const bool smooth = e->act != CONVOY_ACT_NONE && e->act != CONVOY_ACT_RELU &&
-                        e->act != CONVOY_ACT_RELU6 && e->act != CONVOY_ACT_LEAKY_RELU;
+    const bool smooth = !cvy_act_is_piecewise(e->act);
     const double rounds = w->output_bytes / (layer->element_bytes * t->choice.splits * WARP * WARP);
-    const bool by_pixel = layer->storer == CVY_HALO_BY_PIXEL;
-    const double round = rates.round[layer->storer] * (layer->may_pair ? rates.paired : 1) +
-                         (layer->element_bytes == 4) * rates.wide_round +
-                         by_pixel * (layer->line[CVY_W].up > 2) * rates.interleaved +
-                         e->residual * rates.residual[w->uncached] + smooth * rates.smooth +
-                         (t->tile_rows % M != 0) * rates.short_run;
+    const bool by_pixel = cvy_halo_by_pixels(t->storer);
+    const double round =
+        rates.round[t->storer] + (layer->element_bytes == 4) * rates.wide_round +
+        by_pixel * (layer->line[CVY_W].up > 2) * rates.interleaved +
+        e->residual * rates.residual[w->uncached] + smooth * rates.smooth +
+        (e->act != CONVOY_ACT_NONE && e->act != CONVOY_ACT_RELU) * rates.shared_loop +
+        (t->tile_rows % M != 0) * rates.short_run;
     return ceil(rounds / warps) * round;
 }
 
@@ -163,6 +163,14 @@ int cvy_halo_room(const cvy_gpu *gpu, int splits)
         return gpu->multiprocessors / splits * splits;
     const int usable = gpu->multiprocessors * 10 / 11;
     return (usable / GROUP * (GROUP / splits) + usable % GROUP / splits) * splits;
+}
+
+/* The bytes of a wave that come from memory once more: by a block's next outer tap, some of what it
+ * read for the last has left the L2 cache. */
+static double read_again(const cvy_halo_tiling *t, const work *w)
+{
+    const double later_taps = 1 - t->stages_per_tap / larger(w->stages, t->stages_per_tap);
+    return rates.reread * w->blocks * w->input_bytes * later_taps;
 }
 
 static double joining(int splits, double outputs)
@@ -190,8 +198,8 @@ double cvy_halo_seconds(const cvy_halo_layer *layer, const cvy_gpu *gpu, const c
     const double written = w.output_bytes * (1 + layer->problem.epilogue.residual) / splits;
     const double l2_byte = larger(rates.l2_byte_crowded * crowding, rates.l2_byte);
     const double row_bytes = (double)t->band_width * layer->line[CVY_W].up * layer->element_bytes;
-    const bool cut = layer->storer == CVY_HALO_BY_PIXEL && t->choice.bands > 1;
-    const double store_byte = rates.store_byte[layer->storer] + cut * rates.short_store / row_bytes;
+    const bool cut = cvy_halo_by_pixels(t->storer) && t->choice.bands > 1;
+    const double store_byte = rates.store_byte[t->storer] + cut * rates.short_store / row_bytes;
     const double stored = written * larger(store_byte * crowding, rates.l2_byte);
     const double park = rates.park * w.outputs, one_stage = bringing(layer, t, &w);
 
@@ -199,8 +207,9 @@ double cvy_halo_seconds(const cvy_halo_layer *layer, const cvy_gpu *gpu, const c
     const double hidden = (items - 1.0) / items, later = 1 - 1 / (items * w.stages);
     const double finishers =
         items > 1 ? hidden * (finishing(layer, t, &w, t->finishers) + park) : 0;
-    const double from_memory = rates.memory_byte * layer->traffic_bytes * gpu->hertz /
-                               (gpu->memory_bytes_per_second * waves) * w.uncached;
+    const double from_memory = rates.memory_byte *
+                               (layer->traffic_bytes / waves + read_again(t, &w)) * gpu->hertz /
+                               gpu->memory_bytes_per_second * w.uncached;
     const double traffic =
         l2_byte * (w.input_bytes * rates.l2_input[t->choice.engine] + w.weight_bytes) +
         hidden * stored;

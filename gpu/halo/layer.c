@@ -157,22 +157,33 @@ static cvy_halo_loader best_loader(const cvy_halo_layer *layer)
     return CVY_HALO_ELEMENTS;
 }
 
-static cvy_halo_storer best_storer(const cvy_problem *p)
+static bool has_even_rows(const cvy_problem *p, const cvy_strides *s)
 {
+    return s->axis[CVY_W] == 1 && p->out[CVY_W] % 2 == 0 && s->channel % 2 == 0 &&
+           starts_at(s, p->out, CVY_H, 2);
+}
+
+/* A pair is two W phases, or without those two positions. */
+static bool suits_pairs(const cvy_halo_layer *layer)
+{
+    const cvy_problem *p = &layer->problem;
+    const cvy_halo_line *w = &layer->line[CVY_W];
+    return has_even_rows(p, &p->y) && (!p->epilogue.residual || has_even_rows(p, &p->residual)) &&
+           p->out_channels % ROW_MULTIPLE == 0 && (w->up == 1 || w->up % 2 == 0) &&
+           w->crop % 2 == 0;
+}
+
+static cvy_halo_storer best_storer(const cvy_halo_layer *layer)
+{
+    const cvy_problem *p = &layer->problem;
     if (p->y.channel != 1)
-        return CVY_HALO_BY_PIXEL;
+        return suits_pairs(layer) ? CVY_HALO_BY_PAIR : CVY_HALO_BY_PIXEL;
     const bool residual_suits =
         !p->epilogue.residual ||
         (p->residual.channel == 1 && starts_at(&p->residual, p->out, CVY_W, 4));
     return p->out_channels % 4 == 0 && starts_at(&p->y, p->out, CVY_W, 4) && residual_suits
                ? CVY_HALO_BY_QUAD
                : CVY_HALO_BY_CHANNEL;
-}
-
-static bool has_even_planes(const cvy_problem *p, const cvy_strides *s)
-{
-    return s->axis[CVY_W] == 1 && p->out[CVY_W] % 2 == 0 && s->channel % 2 == 0 &&
-           (p->batch == 1 || s->image % 2 == 0);
 }
 
 static cvy_halo_math math_of(const cvy_problem *p)
@@ -225,9 +236,7 @@ bool cvy_halo_layer_of(const cvy_problem *p, cvy_halo_form form, cvy_halo_layer 
     layer->step_channels = CVY_HALO_STEP_BYTES / (form.math == CVY_HALO_TF32 ? 4 : 2);
     layer->traffic_bytes = cvy_traffic_bytes(p);
     layer->loader = best_loader(layer);
-    layer->storer = best_storer(p);
-    layer->may_pair = layer->storer == CVY_HALO_BY_PIXEL && has_even_planes(p, &p->y) &&
-                      (!p->epilogue.residual || has_even_planes(p, &p->residual));
+    layer->storer = best_storer(layer);
     return arrange_rows(layer, why) && count_taps(layer, why);
 }
 

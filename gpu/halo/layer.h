@@ -35,9 +35,13 @@ typedef struct cvy_halo_layer {
     double traffic_bytes; /* of all its tensors */
     int element_bytes, step_channels, planes;
     cvy_halo_loader loader; /* the best by threads, if x is aligned */
-    bool may_pair;          /* as in cvy_halo_parameter, if both are aligned */
     cvy_halo_storer storer; /* the best, if y and the residual are aligned */
 } cvy_halo_layer;
+
+static inline bool cvy_halo_by_pixels(cvy_halo_storer storer)
+{
+    return storer == CVY_HALO_BY_PIXEL || storer == CVY_HALO_BY_PAIR;
+}
 
 /* Declines what the kernel cannot index, and what it could only do with mostly zero weights. */
 bool cvy_halo_layer_of(const cvy_problem *p, cvy_halo_form form, cvy_halo_layer *layer,

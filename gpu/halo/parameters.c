@@ -11,7 +11,8 @@ enum {
     LONGEST_RUN_SHIFT = 7,
     LANE_SHIFT = 5,
     MOST_WEAVE_SHIFT = 3,
-    SPARE_STAGERS = 4 /* that replace the engine for a misaligned x */
+    MOST_UNEVEN_PERCENT = 125, /* of an even share of rounds, for the busiest finisher */
+    SPARE_STAGERS = 4          /* that replace the engine for a misaligned x */
 };
 
 /* An axis of size 1 may have any stride, which no offset uses. */
@@ -93,20 +94,26 @@ static void set_storer(const cvy_halo_layer *layer, const cvy_halo_tiling *t,
     const int common = t->tile_rows | (phased ? layer->granule : 0);
     const int run = (int)cvy_min(__builtin_ctz((unsigned)common),
                                  storer == CVY_HALO_BY_CHANNEL ? LANE_SHIFT : LONGEST_RUN_SHIFT);
+    const int pairs = storer == CVY_HALO_BY_PAIR;
     int weave = 0;
-    if (storer == CVY_HALO_BY_PIXEL && 1 << run == layer->granule) {
+    if (cvy_halo_by_pixels(storer) && 1 << run == layer->granule) {
         const int both = layer->line[CVY_W].up | t->tile_rows >> run;
         weave = (int)cvy_min(__builtin_ctz((unsigned)both), MOST_WEAVE_SHIFT);
     }
-    const int groups =
-        (int)cvy_ceil_div(cvy_ceil_div(t->tile_positions, t->choice.splits), WARP >> weave);
+    const int64_t share = 2 * cvy_ceil_div(t->tile_positions / 2, t->choice.splits);
+    const int columns = (int)cvy_ceil_div(share << weave, WARP << pairs);
     k->storer = storer;
     k->run_shift = run;
     k->weave_shift = weave;
     k->runs = cvy_divider_of(t->tile_rows >> (run + weave));
-    k->round_shift = (int)cvy_max(run - LANE_SHIFT, 0);
-    k->rounds = groups * (int)k->runs.value << k->round_shift;
-    k->rounds_per_finisher = (int)cvy_ceil_div(k->rounds, cvy_max(k->finishers, 1));
+    k->round_shift = (int)cvy_max(run + pairs - LANE_SHIFT, 0);
+    k->rounds = columns * (int)k->runs.value << k->round_shift;
+
+    /* The parts of a sector of y that two columns share are cheap only if they arrive together. */
+    const int finishers = (int)cvy_max(k->finishers, 1), even = cvy_parts(k->rounds, finishers);
+    const int whole = cvy_parts(columns, finishers) * (k->rounds / columns);
+    k->columns_in_turn = cvy_halo_by_pixels(storer) && 100 * whole <= MOST_UNEVEN_PERCENT * even;
+    k->rounds_per_finisher = k->columns_in_turn ? whole : even;
 }
 
 static void set_items(const cvy_halo_layer *layer, const cvy_halo_tiling *t, cvy_halo_parameter *k)
@@ -171,7 +178,6 @@ void cvy_halo_parameter_of(const cvy_halo_layer *layer, const cvy_halo_tiling *t
     parameter->y_strides = strides_of(&p->y);
     parameter->residual_strides = strides_of(&p->residual);
     parameter->pad_mode = p->pad_mode;
-    parameter->relu = p->epilogue.act == CONVOY_ACT_RELU;
     parameter->act = p->epilogue.act;
     parameter->alpha = p->epilogue.alpha;
     set_items(layer, tiling, parameter);
@@ -186,7 +192,7 @@ static cvy_tensor_map_shape x_shape_of(const cvy_halo_layer *layer, const cvy_ha
     const cvy_problem *p = &layer->problem;
     cvy_tensor_map_shape shape = {
         .im2col = true,
-        .cvy_round_to_tf32 = layer->math == CVY_HALO_TF32,
+        .round_to_tf32 = layer->math == CVY_HALO_TF32,
         .dtype = p->dtype,
         .dims = t->map_dims,
         .swizzle_bytes = t->choice.slot_bytes,
@@ -254,12 +260,12 @@ convoy_status cvy_halo_bind(const cvy_halo_layer *layer, const cvy_halo_tiling *
         set_loader(layer, CVY_HALO_ELEMENTS, (int)cvy_max(parameter->stagers, SPARE_STAGERS),
                    parameter);
     const uintptr_t outputs = (uintptr_t)args->y | (uintptr_t)args->residual;
-    const bool quads_fit = is_aligned(outputs, 4 * layer->element_bytes);
-    parameter->may_pair = layer->may_pair && is_aligned(outputs, 2 * layer->element_bytes);
-    set_storer(layer, tiling,
-               layer->storer == CVY_HALO_BY_QUAD && !quads_fit ? CVY_HALO_BY_CHANNEL
-                                                               : layer->storer,
-               parameter);
+    cvy_halo_storer storer = tiling->storer;
+    if (storer == CVY_HALO_BY_QUAD && !is_aligned(outputs, 4 * layer->element_bytes))
+        storer = CVY_HALO_BY_CHANNEL;
+    if (storer == CVY_HALO_BY_PAIR && !is_aligned(outputs, 2 * layer->element_bytes))
+        storer = CVY_HALO_BY_PIXEL;
+    set_storer(layer, tiling, storer, parameter);
 
     cvy_tensor_map_shape shape = weights_shape_of(layer, tiling, args->packed);
     const convoy_status status =

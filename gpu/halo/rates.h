@@ -18,7 +18,7 @@ static const struct {
     double shared_read;      /* for each ideal clock that wgmma reads */
     double shared_write;     /* for each byte staged or copied */
     double shared_load;      /* for each byte that threads load */
-    double shared_output[3]; /* for each sum, by storer */
+    double shared_output[4]; /* for each sum, by storer */
 
     /* Pixels by the engine */
     double engine_latency[2]; /* of a stage: from L2, from memory */
@@ -46,21 +46,22 @@ static const struct {
     double held_pieces;    /* of the ring, which are not on their way */
 
     /* Finishing */
-    double round[3];    /* for a warp's 32 by 32 outputs, by storer */
-    double paired;      /* its factor where pixels go in pairs */
+    double round[4];    /* for a warp's 32 by 32 outputs, by storer */
     double wide_round;  /* more for f32 */
     double interleaved; /* more where many W phases go by pixel */
     double residual[2]; /* likewise: from L2, from memory */
     double smooth;      /* likewise, for an activation with an exponential */
+    double shared_loop; /* likewise, for any activation but ReLU */
     double short_run;   /* likewise, where rows are no multiple of 64 */
 
     /* Global memory */
     double l2_byte;         /* with the cache to itself */
     double l2_byte_crowded; /* with all multiprocessors at work */
     double l2_input[2];     /* bytes moved for each of x: by threads, by the engine */
-    double store_byte[3];   /* with all multiprocessors at work, by storer */
+    double store_byte[4];   /* with all multiprocessors at work, by storer */
     double short_store;     /* more by pixel, over a band's bytes */
     double memory_byte;     /* times the nominal time */
+    double reread;          /* the share of later outer taps' inputs that left L2 */
 
     /* Once for a launch */
     double start[2];      /* of a launch: with threads, with the engine */
@@ -75,56 +76,57 @@ static const struct {
     double rough_position; /* for each position of a channel step */
     double rough_output;   /* for each output of the last tile */
 } rates = {
-    .tensor = {0.637, 0.941},
+    .tensor = {0.752, 1.02},
     .least_step = 40,
-    .step = 8.89,
-    .piece = 73.4,
-    .stage = 172,
-    .drain = 33.5,
-    .drain_sum = 0.0115,
-    .park = 0.139,
-    .shared_read = 1.3,
-    .shared_write = 0.000955,
-    .shared_load = 0.0255,
-    .shared_output = {0.29, 0.0785, 0.197},
-    .engine_latency = {1770, 2360},
-    .engine_slot = 1.31,
-    .engine_stage = 525,
-    .held_stages = 0.765,
-    .staging = {652, 1420},
-    .load_latency = {449, 830},
-    .batch = {202, 342, 77.3},
-    .wide_pairs = 0.432,
-    .convert = {105, 5, 4.28, 224, 239},
-    .word = {5.45, 5, 1.59},
-    .narrow_slot = 448,
-    .short_row = 452,
-    .strided = 1.14,
-    .table = 532,
-    .table_entry = 356,
-    .weight_latency = 2190,
-    .weight_byte = 0.0138,
-    .weight_copy = 519,
-    .held_pieces = 0.2,
-    .round = {1430, 3550, 1490},
-    .paired = 1.41,
-    .wide_round = 62.6,
-    .interleaved = 3640,
-    .residual = {1710, 1130},
-    .smooth = 947,
-    .short_run = 1200,
-    .l2_byte = 0.0059,
-    .l2_byte_crowded = 0.0117,
-    .l2_input = {4.62, 1.85},
-    .store_byte = {0.102, 0.449, 0.0454},
-    .short_store = 12.2,
-    .memory_byte = 1.18,
-    .start = {6570, 6470},
-    .first_stage = 0.168,
-    .last_finish = 0.0795,
-    .cluster = 839,
-    .cluster_sum = 0.118,
-    .cluster_block = 122,
+    .step = 12.4,
+    .piece = 117,
+    .stage = 196,
+    .drain = 5.44,
+    .drain_sum = 0.0142,
+    .park = 0.132,
+    .shared_read = 1.23,
+    .shared_write = 1.11e-05,
+    .shared_load = 0.0311,
+    .shared_output = {0.159, 0.117, 0.15, 0.138},
+    .engine_latency = {1710, 1690},
+    .engine_slot = 2.12,
+    .engine_stage = 2.33,
+    .held_stages = 0.894,
+    .staging = {41.6, 851},
+    .load_latency = {513, 765},
+    .batch = {290, 415, 81.4},
+    .wide_pairs = 0.312,
+    .convert = {151, 5, 4.17, 255, 286},
+    .word = {4.77, 4.31, 0.061},
+    .narrow_slot = 646,
+    .short_row = 364,
+    .strided = 5.68,
+    .table = 1680,
+    .table_entry = 347,
+    .weight_latency = 1740,
+    .weight_byte = 0.00109,
+    .weight_copy = 452,
+    .held_pieces = 0.031,
+    .round = {1930, 1260, 14400, 1530},
+    .wide_round = 247,
+    .interleaved = 329,
+    .residual = {1550, 2100},
+    .smooth = 475,
+    .shared_loop = 895,
+    .short_run = 655,
+    .l2_byte = 0.00256,
+    .l2_byte_crowded = 0.0195,
+    .l2_input = {2.61, 0.0806},
+    .store_byte = {0.0762, 0.0593, 0.443, 0.0342},
+    .short_store = 5.51,
+    .memory_byte = 1.17,
+    .reread = 0.146,
+    .start = {5870, 7310},
+    .first_stage = 0.318,
+    .last_finish = 0.319,
+    .cluster = 197,
+    .cluster_sum = 0.195,
+    .cluster_block = 239,
     .rough_row = 0.3,
     .rough_position = 1.5,
     .rough_output = 0.1,

@@ -70,6 +70,9 @@ static bool offer_layer(const cvy_request *request, cvy_halo_form form, cvy_offe
     cvy_halo_layer layer;
     if (!cvy_halo_layer_of(request->problem, form, &layer, why))
         return false;
+    if (request->breadth == CVY_LIKELY && request->weight_format &&
+        request->weight_format != cvy_halo_format(&layer))
+        return cvy_decline(why, "reads weights in another format than the one asked for");
     cvy_halo_layer model = layer;
     if (request->batch_invariant) {
         cvy_problem image = *request->problem;

@@ -18,15 +18,9 @@ enum {
     SMALLEST_MAP_BYTES = 128 << 10 /* some drivers encode a smaller tensor wrongly */
 };
 
-/* These run hundreds of times for a plan, and 64-bit division is slow. */
-static int divide_up(int a, int b)
-{
-    return (int)(((unsigned)a + (unsigned)b - 1) / (unsigned)b);
-}
-
 static int round_up(int a, int multiple)
 {
-    return divide_up(a, multiple) * multiple;
+    return cvy_parts(a, multiple) * multiple;
 }
 
 static int inner_taps_of(int taps, bool inner)
@@ -87,7 +81,7 @@ static bool cut_axes(const cvy_halo_layer *layer, cvy_halo_tiling *t)
         cut->phases = round_up(cut->phases, 2);
     t->band_width = w->positions;
     if (c->bands > 1) {
-        t->band_width = round_up(divide_up(w->positions, c->bands), multiple);
+        t->band_width = round_up(cvy_parts(w->positions, c->bands), multiple);
         cut->period = t->band_width + cut->halo;
     }
     cut->period = round_up(cut->period, multiple);
@@ -129,9 +123,9 @@ static bool count_items(const cvy_halo_layer *layer, const cvy_gpu *gpu, cvy_hal
 
     const int unused = (rows - layer->line[CVY_H].positions + 1) * pitch - t->band_width;
     const int used = (int)(p->batch - 1) * t->image_period + (int)period - unused;
-    t->row_tiles = divide_up(layer->rows, t->tile_rows);
+    t->row_tiles = cvy_parts(layer->rows, t->tile_rows);
     const int64_t items =
-        divide_up(used, t->tile_positions) * p->groups * t->row_tiles * t->choice.splits;
+        cvy_parts(used, t->tile_positions) * p->groups * t->row_tiles * t->choice.splits;
     if (items > MOST_POSITIONS)
         return false;
     t->items = (int)items;
@@ -145,9 +139,9 @@ static bool count_stages(const cvy_halo_layer *layer, cvy_halo_tiling *t)
     t->stage_channel_steps = c->slot_bytes / CVY_HALO_STEP_BYTES / layer->planes;
     if (t->stage_channel_steps == 0 || t->stage_channel_steps * t->inner_taps > CVY_HALO_MAX_STEPS)
         return false;
-    t->stages_per_tap = divide_up(layer->channel_steps, t->stage_channel_steps);
+    t->stages_per_tap = cvy_parts(layer->channel_steps, t->stage_channel_steps);
     t->stages = layer->taps / t->inner_taps * t->stages_per_tap;
-    t->stages_per_split = divide_up(t->stages, c->splits);
+    t->stages_per_split = cvy_parts(t->stages, c->splits);
     t->phase_bytes = round_up(t->span, SWIZZLE_ROWS) * c->slot_bytes;
     t->stage_bytes =
         round_up(t->phase_bytes * t->cut[CVY_H].phases * t->cut[CVY_W].phases, STAGE_ALIGNMENT);
@@ -196,9 +190,9 @@ static bool suits_engine(const cvy_halo_layer *layer, cvy_halo_tiling *t)
 /* Even pieces of at most `most` steps: some channel steps at all inner taps, or one at some. */
 static void cut_pieces(cvy_halo_tiling *t, int channel_steps, int most)
 {
-    t->piece_taps = divide_up(t->inner_taps, divide_up(t->inner_taps, most));
+    t->piece_taps = cvy_parts(t->inner_taps, cvy_parts(t->inner_taps, most));
     t->piece_channel_steps =
-        divide_up(channel_steps, divide_up(channel_steps, (int)cvy_max(most / t->inner_taps, 1)));
+        cvy_parts(channel_steps, cvy_parts(channel_steps, (int)cvy_max(most / t->inner_taps, 1)));
     t->piece_steps = t->piece_taps * t->piece_channel_steps;
     t->piece_bytes = t->piece_steps * t->tile_rows * CVY_HALO_STEP_BYTES;
 }
@@ -207,9 +201,9 @@ static int count_pieces(const cvy_halo_layer *layer, const cvy_halo_tiling *t)
 {
     const int whole = t->stages_per_tap - 1;
     const int last_steps = layer->channel_steps - whole * t->stage_channel_steps;
-    const int per_tap = whole * divide_up(t->stage_channel_steps, t->piece_channel_steps) +
-                        divide_up(last_steps, t->piece_channel_steps);
-    return t->stages / t->stages_per_tap * per_tap * divide_up(t->inner_taps, t->piece_taps) *
+    const int per_tap = whole * cvy_parts(t->stage_channel_steps, t->piece_channel_steps) +
+                        cvy_parts(last_steps, t->piece_channel_steps);
+    return t->stages / t->stages_per_tap * per_tap * cvy_parts(t->inner_taps, t->piece_taps) *
            layer->planes;
 }
 
@@ -221,7 +215,7 @@ static bool keep_weights(const cvy_halo_layer *layer, cvy_halo_tiling *t, int ro
         return false;
     const int blocks = t->blocks - t->blocks % (int)kinds, pieces = t->pieces;
     if (pieces > CVY_HALO_MAX_PIECES || pieces * t->piece_bytes + stages * t->stage_bytes > room ||
-        divide_up(t->items, blocks) * 31 > divide_up(t->items, t->blocks) * 32)
+        cvy_parts(t->items, blocks) * 31 > cvy_parts(t->items, t->blocks) * 32)
         return false;
     t->blocks = blocks;
     t->weight_ring = pieces;
@@ -294,6 +288,14 @@ static bool assign_helpers(cvy_halo_tiling *t)
     return c->engine == (c->stagers == 0) && t->finishers >= !t->park_overlays_rings;
 }
 
+static cvy_halo_storer storer_of(const cvy_halo_layer *layer, const cvy_halo_tiling *t)
+{
+    const bool pairs_fit = layer->line[CVY_W].up == 1
+                               ? (t->cut[CVY_W].period | t->band_width) % 2 == 0
+                               : t->tile_rows % (2 * layer->granule) == 0;
+    return layer->storer == CVY_HALO_BY_PAIR && !pairs_fit ? CVY_HALO_BY_PIXEL : layer->storer;
+}
+
 bool cvy_halo_tile(const cvy_halo_layer *layer, const cvy_gpu *gpu, const cvy_halo_choice *choice,
                    cvy_halo_tiling *tiling)
 {
@@ -301,7 +303,9 @@ bool cvy_halo_tile(const cvy_halo_layer *layer, const cvy_gpu *gpu, const cvy_ha
     tiling->tile_rows = choice->rows * (choice->side_by_side ? CVY_HALO_CONSUMERS : 1);
     tiling->tile_positions = choice->positions * (choice->side_by_side ? 1 : CVY_HALO_CONSUMERS);
     tiling->map_dims = 0;
-    return cut_axes(layer, tiling) && (!choice->engine || suits_engine(layer, tiling)) &&
-           count_stages(layer, tiling) && count_items(layer, gpu, tiling) &&
-           lay_out(layer, gpu, tiling) && assign_helpers(tiling);
+    if (!cut_axes(layer, tiling))
+        return false;
+    tiling->storer = storer_of(layer, tiling);
+    return (!choice->engine || suits_engine(layer, tiling)) && count_stages(layer, tiling) &&
+           count_items(layer, gpu, tiling) && lay_out(layer, gpu, tiling) && assign_helpers(tiling);
 }

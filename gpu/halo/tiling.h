@@ -27,6 +27,7 @@ typedef struct cvy_halo_cut {
 
 typedef struct cvy_halo_tiling {
     cvy_halo_choice choice;
+    cvy_halo_storer storer;
     cvy_halo_loader loader;
     cvy_halo_cut cut[CVY_AXES];
     int band_width, image_period, images_per_tile;

@@ -172,7 +172,7 @@ static CUresult encode(const cvy_tensor_map_shape *s, CUtensorMap *map)
 {
     const CUtensorMapDataType type = s->dtype == CONVOY_F16    ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
                                      : s->dtype == CONVOY_BF16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
-                                     : s->cvy_round_to_tf32    ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                     : s->round_to_tf32        ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
                                                                : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
     const CUtensorMapSwizzle swizzle = s->swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                        : s->swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B

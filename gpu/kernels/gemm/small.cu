@@ -60,7 +60,7 @@ template <typename Math> struct small_engine : mma_core<Math, CVY_COLUMN_BLOCK, 
         float4 *const own_sums = sums_of(run, this->own_team);
         if (!leads)
             publish(own_sums, sum);
-        __syncthreads();
+        cvy_sync_block(0, blockDim.x);
         if (leads)
             collect(sum, teams(), [&](int other, int at) { return sums_of(run, other)[at]; });
 #if __CUDA_ARCH__ >= 900

@@ -59,10 +59,10 @@ constexpr int ARRIVING_LANES = 1;
 #endif
 
 /* One arrival for the whole warp, after all that its lanes did. */
-CVY_DEVICE void warp_arrive(const uint64_t &barrier)
+CVY_DEVICE void warp_arrive(uint32_t barrier)
 {
     __syncwarp();
-    cvy_barrier_arrive(address_of(barrier), lane() < ARRIVING_LANES);
+    cvy_barrier_arrive(barrier, lane() < ARRIVING_LANES);
 }
 
 struct item {
@@ -138,15 +138,21 @@ CVY_DEVICE int pixel_offset(const cvy_halo_strides &s, int image, const int (&at
     return (int)offset;
 }
 
-/* base + stride * count elements, in one instruction. */
-template <typename T> CVY_DEVICE T *stepped(T *base, uint32_t stride, uint32_t count)
-{
-    T *result;
-    asm("mad.wide.u32 %0, %1, %2, %3;"
-        : "=l"(result)
-        : "r"(stride), "r"(count * (uint32_t)sizeof(T)), "l"(base));
-    return result;
-}
+/* Addresses that lie a stride apart. While wgmma runs, a wide multiplication takes as long as five
+ * additions, and the compiler would use one for each. */
+template <typename T> struct walk {
+    T *at;
+    int64_t stride_bytes;
+
+    CVY_DEVICE walk(T *first, int64_t stride) : at(first), stride_bytes(stride * sizeof(T)) {}
+
+    CVY_DEVICE T *next()
+    {
+        T *const now = at;
+        asm("add.s64 %0, %0, %1;" : "+l"(at) : "l"(stride_bytes));
+        return now;
+    }
+};
 
 struct row_place {
     int channel, phase[CVY_AXES];

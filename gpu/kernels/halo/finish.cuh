@@ -8,62 +8,68 @@
 namespace halo
 {
 
-/* The positions of a tile that one block of a cluster adds up and stores. */
+/* The positions of a tile that one block of a cluster adds up and stores. It cuts no pair. */
 struct share {
     int first, end;
 
     CVY_DEVICE share(const parameter &p, const item &it)
-        : first(cvy_divide(it.split * p.tile_positions, p.splits)),
-          end(cvy_divide((it.split + 1) * p.tile_positions, p.splits))
+        : first(2 * cvy_divide(it.split * (p.tile_positions / 2), p.splits)),
+          end(2 * cvy_divide((it.split + 1) * (p.tile_positions / 2), p.splits))
     {
     }
 };
 
-/* Whether this lane and its neighbour have pixels that make an aligned pair, or both have none. */
-CVY_DEVICE bool makes_pair(int offset, bool inside)
-{
-    const int other = __shfl_xor_sync(~0u, inside ? offset : -1, 1);
-    return inside ? other == (offset ^ 1) && (offset ^ lane()) % 2 == 0 : other < 0;
-}
+/* A lane's place in the n-th column of units, which differ only in their rows. */
+struct site {
+    int position, weave, image;
+    int out[CVY_AXES]; /* in the first phase of a unit */
+    bool exists;
 
-template <typename T> CVY_DEVICE unit<T> locate(const parameter &p, int item_number, int n)
-{
-    /* Nothing is carried from one unit to the next: a register spilled here would come back from
-     * the L2 cache, behind all the stores. */
-    item_number = cvy_uniform(item_number);
-    const item it(p, item_number);
-    const share mine(p, it);
-    const int run = cvy_take(n, p.runs), first = mine.first + n * (WARP >> p.weave_shift);
-    unit<T> u;
-    const int weave = lane() & ((1 << p.weave_shift) - 1);
-    u.position = first + (lane() >> p.weave_shift);
-    u.last_position = mine.end - 1;
-    u.row = ((run << p.weave_shift) + weave) << p.run_shift;
-    const row_place place(p.rows, p.axis[CVY_H].up, p.axis[CVY_W].up, it.first_row + u.row);
-    const int channel =
-        cvy_uniform(it.first_row + u.row < p.rows.count ? place.channel : p.out_channels);
-    u.channels = max(min(1 << p.run_shift, p.out_channels - channel), 0);
-
-    const position where(p, it, u.position);
-    bool inside = where.exists & (u.position < mine.end) & (where.band_column < p.band_width);
-    int out[CVY_AXES];
-    CVY_UNROLL
-    for (int a = 0; a < CVY_AXES; a++) {
-        out[a] = where.at[a] * (int)p.axis[a].up.value + place.phase[a] - p.axis[a].crop;
-        inside &= (unsigned)out[a] < (unsigned)p.axis[a].out;
+    CVY_DEVICE site(const parameter &p, const item &it, const share &mine, int n)
+    {
+        const int output = (n * WARP + lane()) << (p.storer == CVY_HALO_BY_PAIR);
+        weave = output & ((1 << p.weave_shift) - 1);
+        position = mine.first + (output >> p.weave_shift);
+        const halo::position where(p, it, position);
+        exists = where.exists & (position < mine.end) & (where.band_column < p.band_width);
+        image = where.image;
+        CVY_UNROLL
+        for (int a = 0; a < CVY_AXES; a++)
+            out[a] = where.at[a] * (int)p.axis[a].up.value - p.axis[a].crop;
+        out[CVY_W] += weave;
     }
+};
+
+template <typename T>
+CVY_DEVICE unit<T> locate(const parameter &p, const item &it, const share &mine, const site &s,
+                          int run)
+{
+    const int first_row = run << p.weave_shift << p.run_shift, row = it.first_row + first_row;
+    int channel = row, out[CVY_AXES] = {s.out[CVY_D], s.out[CVY_H], s.out[CVY_W]};
+    if (p.rows.count > (int)p.rows.granule.value) {
+        const row_place place(p.rows, p.axis[CVY_H].up, p.axis[CVY_W].up, row);
+        channel = row < p.rows.count ? place.channel : p.out_channels;
+        CVY_UNROLL
+        for (int a = 0; a < CVY_AXES; a++)
+            out[a] += place.phase[a];
+    }
+    bool inside = s.exists;
+    CVY_UNROLL
+    for (int a = 0; a < CVY_AXES; a++)
+        inside &= (unsigned)out[a] < (unsigned)p.axis[a].out;
+
     const int64_t k = it.group * p.out_channels + channel;
+    unit<T> u = {};
+    u.channels = max(min(1 << p.run_shift, p.out_channels - channel), 0);
+    u.position = s.position;
+    u.last_position = mine.end - 1 - (p.storer == CVY_HALO_BY_PAIR && p.weave_shift == 0);
+    u.row = first_row + (s.weave << p.run_shift);
     u.y = (T *)p.y + it.image * p.y_strides.image + k * p.y_strides.channel;
-    u.y_offset = inside ? pixel_offset(p.y_strides, where.image, out) : -1;
-    u.residual = (const T *)p.residual + it.image * p.residual_strides.image +
-                 k * p.residual_strides.channel;
-    u.residual_offset = inside ? pixel_offset(p.residual_strides, where.image, out) : 0;
-    u.paired = p.may_pair;
-    if (p.may_pair) {
-        bool pairs = makes_pair(u.y_offset, inside);
-        if (p.residual)
-            pairs &= makes_pair(u.residual_offset, inside);
-        u.paired = __all_sync(~0u, pairs);
+    u.y_offset = inside ? pixel_offset(p.y_strides, s.image, out) : -1;
+    if (p.residual) {
+        u.residual = (const T *)p.residual + it.image * p.residual_strides.image +
+                     k * p.residual_strides.channel;
+        u.residual_offset = inside ? pixel_offset(p.residual_strides, s.image, out) : 0;
     }
     return u;
 }
@@ -101,7 +107,7 @@ CVY_DEVICE void await_sums(const parameter &p, bool last, int parity)
     if (p.splits.value > 1)
         add_splits(p);
     if (last)
-        cvy_sync_threads(AMONG_ALL, CVY_HALO_THREADS);
+        cvy_sync_block(AMONG_ALL, CVY_HALO_THREADS);
     else
         cvy_barrier_wait(address_of(control().park_full), parity);
 }
@@ -115,21 +121,32 @@ template <typename T> CVY_DEVICE void finish_items(const parameter &p, int n, in
     for (int parity = 0; n < p.items; n += gridDim.x, parity ^= 1) {
         const bool last = is_last_item(p, n);
         const int rank = last ? warp ^ CONSUMER_WARPS : warp - CONSUMER_WARPS - p.stagers;
+        const bool in_turn = !last && p.columns_in_turn;
         const int count = last ? (p.rounds + WARPS - 1) / WARPS : p.rounds_per_finisher;
-        const int end = min((rank + 1) * count, p.rounds), within = (1 << p.round_shift) - 1;
+        int round = in_turn ? 0 : rank * count;
+        const int end = min(round + count, p.rounds);
+        int column = round >> p.round_shift, run = cvy_take(column, p.runs);
+        column = in_turn ? rank : column;
+        const item it(p, n);
+        const share mine(p, it);
         bool waits = true;
-        int round = rank * count;
         do {
-            const unit<T> u = locate<T>(p, n, round >> p.round_shift);
-            if (waits)
-                await_sums(p, last, parity);
-            waits = false;
-            CVY_NO_UNROLL
-            for (const int stop = min(end, (round | within) + 1); round < stop; round++)
-                store_round(p, u, (round & within) * ROUND);
+            const site s(p, it, mine, column);
+            do {
+                const unit<T> u = locate<T>(p, it, mine, s, run);
+                if (waits)
+                    await_sums(p, last, parity);
+                waits = false;
+                const int first = round & ((1 << p.round_shift) - 1);
+                const int rounds = min(end - round, (1 << p.round_shift) - first);
+                store_rounds(p, u, first, first + rounds);
+                round += rounds;
+            } while (++run < (int)p.runs.value && round < end);
+            run = 0;
+            column += in_turn ? p.finishers : 1;
         } while (round < end);
         if (!last)
-            warp_arrive(control().park_empty);
+            warp_arrive(address_of(control().park_empty));
     }
     if (p.splits.value > 1)
         cvy_cluster_wait();

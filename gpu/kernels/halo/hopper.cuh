@@ -17,6 +17,16 @@ CVY_DEVICE void cvy_sync_threads(int barrier, int threads)
     asm volatile("barrier.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+/* Of all threads. Where a barrier of some of them came before, racecheck reports the first reads
+ * after one such barrier, and not after two. */
+CVY_DEVICE void cvy_sync_block(int barrier, int threads)
+{
+    cvy_sync_threads(barrier, threads);
+#ifdef CVY_RACECHECK
+    cvy_sync_threads(barrier, threads);
+#endif
+}
+
 template <int REGISTERS> CVY_DEVICE void cvy_take_registers()
 {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));

@@ -229,7 +229,7 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
                 float part[SUMS];
                 split_piece(part, pixels, first, end);
                 if (end == count)
-                    warp_arrive(control().pixels_empty[pixel_ring.index]);
+                    warp_arrive(address_of(control().pixels_empty[pixel_ring.index]));
                 CVY_UNROLL
                 for (int i = 0; i < SUMS; i++)
                     sum[i] = fmaf(part[i], scale, sum[i]);
@@ -286,7 +286,7 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
             cvy_barrier_wait(address_of(control().park_empty), parity);
             park(f);
             if (!is_last_item(p, n))
-                warp_arrive(control().park_full);
+                warp_arrive(address_of(control().park_full));
         }
     }
 };

@@ -60,6 +60,7 @@ typedef enum cvy_halo_loader {
 /* What neighbouring lanes store. */
 typedef enum cvy_halo_storer {
     CVY_HALO_BY_PIXEL,
+    CVY_HALO_BY_PAIR, /* two pixels each */
     CVY_HALO_BY_CHANNEL,
     CVY_HALO_BY_QUAD /* four channels each */
 } cvy_halo_storer;
@@ -105,8 +106,7 @@ typedef struct cvy_halo_parameter {
     const float *scale, *bias, *row_scale;
     cvy_halo_strides x_strides, y_strides, residual_strides;
     convoy_pad_mode pad_mode;
-    int relu;       /* saves the commonest activation the choice among all */
-    convoy_act act; /* any other */
+    convoy_act act;
     float alpha;
 
     /* The flat run. */
@@ -141,11 +141,11 @@ typedef struct cvy_halo_parameter {
     int entries, lanes_along_channels;
     cvy_divider parts, entries_per_pass;
     cvy_halo_storer storer;
-    int may_pair; /* by pixel: every channel of y and of the residual starts at an aligned pair */
-    /* A unit of finishing is 32 outputs, from 2^weave_shift W phases, by a run of 2^run_shift
-     * channels. It has 2^round_shift rounds. */
+    /* A unit of finishing is 32 outputs or pairs of them, from 2^weave_shift W phases, by a run of
+     * 2^run_shift channels. It has 2^round_shift rounds. */
     int run_shift, weave_shift, round_shift, rounds; /* the last: of a block's share of a tile */
     int rounds_per_finisher;
+    int columns_in_turn; /* finishers take whole columns of units in turn, not a range of rounds */
     cvy_divider runs;
 
     uint32_t step_offset[CVY_HALO_MAX_STEPS]; /* of each step's pixels in a stage, in 16 bytes */

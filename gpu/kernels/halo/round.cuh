@@ -51,26 +51,12 @@ template <typename T, int N> struct raw_elements {
                          "r"(guard), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]));
     }
 
-    CVY_DEVICE float operator[](int i) const
-    {
-        if constexpr (sizeof(T) == 4) {
-            return __uint_as_float(word[i]);
-        } else {
-            const float2 pair = cvy_widen_pair<T>(word[i / 2]);
-            return i % 2 ? pair.y : pair.x;
-        }
-    }
+    CVY_DEVICE float operator[](int i) const { return cvy_element_of<T>(word, i); }
 
     CVY_DEVICE static raw_elements of(const float *v)
     {
         raw_elements raw;
-        CVY_UNROLL
-        for (int i = 0; i < (BYTES + 3) / 4; i++) {
-            if constexpr (sizeof(T) == 4)
-                raw.word[i] = __float_as_uint(v[i]);
-            else
-                raw.word[i] = cvy_narrow_pair<T>(v[2 * i], N > 1 ? v[2 * i + (N > 1)] : 0.0f);
-        }
+        cvy_narrow_into<T, N>(raw.word, v);
         return raw;
     }
 };
@@ -85,7 +71,6 @@ template <typename T> struct unit {
     const T *residual; /* likewise */
     int channels;      /* of the run; 0 for a unit outside y */
     int y_offset, residual_offset;
-    bool paired; /* each two lanes have neighbours in memory, aligned as a pair, or no pixels */
     int lane;
     int position, row, last_position; /* in the park */
 
@@ -96,83 +81,48 @@ template <typename T> struct unit {
     }
 };
 
-/* A round in which a lane keeps its own pixel, and takes the channels from `first` on. */
-template <typename T, bool RAGGED> struct pixel_round {
-    static constexpr int VECTOR = 1;
+/* A round in which a lane keeps its own N pixels, and takes some of the channels. */
+template <typename T, int N, bool RAGGED = false> struct pixel_round {
+    static constexpr int VECTOR = N, CHANNELS = ROUND / N;
     const parameter &p;
     const unit<T> &u;
-    int first;
+    int index;
 
+    CVY_DEVICE int first() const { return index * CHANNELS; }
+    CVY_DEVICE bool has(int i) const { return !RAGGED || first() + i < u.channels; }
+
+    /* The second of a pair is the next W phase, or without those the next position. */
     template <int COUNT> CVY_DEVICE void gather(float (&v)[COUNT], int from) const
     {
-        cvy_load_vector(v, u.parked(p, u.position) + first + from);
-    }
-
-    CVY_DEVICE void load(raw_elements<T, 1> (&extra)[ROUND]) const
-    {
-        const T *start =
-            stepped(stepped(u.residual, u.residual_offset, 1), p.residual_strides.channel, first);
+        const int apart = p.weave_shift ? 1 << p.run_shift : p.tile_rows + CVY_HALO_PARK_PADDING;
         CVY_UNROLL
-        for (int i = 0; i < ROUND; i++)
-            extra[i].load(stepped(start, p.residual_strides.channel,
-                                  RAGGED ? min(i, u.channels - 1 - first) : i));
-    }
-
-    CVY_DEVICE void store(const float (&v)[ROUND]) const
-    {
-        T *start = stepped(stepped(u.y, u.y_offset, 1), p.y_strides.channel, first);
-        CVY_UNROLL
-        for (int i = 0; i < ROUND; i++)
-            raw_elements<T, 1>::of(v + i).store(stepped(start, p.y_strides.channel, i),
-                                                !RAGGED || first + i < u.channels ? u.y_offset
-                                                                                  : -1);
-    }
-};
-
-/* A round in which a lane takes two neighbouring pixels, for half of the channels. */
-template <typename T> struct pair_round {
-    static constexpr int VECTOR = 2, CHANNELS = ROUND / 2;
-    const parameter &p;
-    const unit<T> &u;
-    int first;
-
-    CVY_DEVICE int channel() const { return first + u.lane / (WARP / 2) * CHANNELS; }
-    CVY_DEVICE int of_pixel(int value, int second) const
-    {
-        return __shfl_sync(~0u, value, 2 * u.lane + second);
-    }
-
-    template <int COUNT> CVY_DEVICE void gather(float (&v)[COUNT], int from) const
-    {
-        const int mine = u.parked(p, u.position) - shared_at<float>(0);
-        CVY_UNROLL
-        for (int second = 0; second < 2; second++) {
-            float sums[COUNT / 2];
-            cvy_load_vector(sums,
-                            shared_at<float>(0) + of_pixel(mine, second) + channel() + from / 2);
+        for (int pixel = 0; pixel < N; pixel++) {
+            float sums[COUNT / N];
+            cvy_load_vector(sums, u.parked(p, u.position) + pixel * apart + first() + from / N);
             CVY_UNROLL
-            for (int i = 0; i < COUNT / 2; i++)
-                v[2 * i + second] = sums[i];
+            for (int i = 0; i < COUNT / N; i++)
+                v[N * i + pixel] = sums[i];
         }
     }
 
-    CVY_DEVICE void load(raw_elements<T, 2> (&extra)[CHANNELS]) const
+    CVY_DEVICE void load(raw_elements<T, N> (&extra)[CHANNELS]) const
     {
-        const int stride = p.residual_strides.channel;
-        const T *start =
-            stepped(stepped(u.residual, of_pixel(u.residual_offset, 0), 1), stride, channel());
+        const int64_t stride = p.residual_strides.channel;
+        walk from(u.residual + first() * stride + u.residual_offset, stride);
         CVY_UNROLL
-        for (int i = 0; i < CHANNELS; i++)
-            extra[i].load(stepped(start, stride, i));
+        for (int i = 0; i < CHANNELS; i++) {
+            const T *const next = from.next();
+            extra[i].load(has(i) ? next : u.residual);
+        }
     }
 
     CVY_DEVICE void store(const float (&v)[ROUND]) const
     {
-        const int offset = of_pixel(u.y_offset, 0);
-        T *start = stepped(stepped(u.y, offset, 1), p.y_strides.channel, channel());
+        const int64_t stride = p.y_strides.channel;
+        walk to(u.y + first() * stride + u.y_offset, stride);
         CVY_UNROLL
         for (int i = 0; i < CHANNELS; i++)
-            raw_elements<T, 2>::of(v + 2 * i).store(stepped(start, p.y_strides.channel, i), offset);
+            raw_elements<T, N>::of(v + N * i).store(to.next(), has(i) ? u.y_offset : -1);
     }
 };
 
@@ -181,11 +131,14 @@ template <typename T, int N> struct channel_round {
     static constexpr int VECTOR = N;
     const parameter &p;
     const unit<T> &u;
-    int first;
+    int index;
 
     CVY_DEVICE int lane_shift() const { return p.run_shift - (N == 4 ? 2 : 0); }
     CVY_DEVICE int channel() const { return (u.lane & ((1 << lane_shift()) - 1)) * N; }
-    CVY_DEVICE int pixel(int i) const { return ((first / N + i) * WARP + u.lane) >> lane_shift(); }
+    CVY_DEVICE int pixel(int i) const
+    {
+        return ((index * (ROUND / N) + i) * WARP + u.lane) >> lane_shift();
+    }
 
     template <int COUNT> CVY_DEVICE void gather(float (&v)[COUNT], int from) const
     {
@@ -198,16 +151,16 @@ template <typename T, int N> struct channel_round {
     CVY_DEVICE void load(raw_elements<T, N> (&extra)[ROUND / N]) const
     {
         const T *start =
-            stepped(u.residual, p.residual_strides.channel, min(channel(), u.channels - N));
+            u.residual + (int64_t)p.residual_strides.channel * min(channel(), u.channels - N);
         CVY_UNROLL
         for (int i = 0; i < ROUND / N; i++)
-            extra[i].load(stepped(start, __shfl_sync(~0u, u.residual_offset, pixel(i)), 1));
+            extra[i].load(start + __shfl_sync(~0u, u.residual_offset, pixel(i)));
     }
 
     CVY_DEVICE void store(const float (&v)[ROUND]) const
     {
         constexpr int AT_ONCE = 8;
-        T *start = stepped(u.y, channel(), 1);
+        T *start = u.y + channel();
         CVY_UNROLL
         for (int i = 0; i < ROUND / N; i += AT_ONCE) {
             int offsets[AT_ONCE];
@@ -218,26 +171,25 @@ template <typename T, int N> struct channel_round {
             }
             CVY_UNROLL
             for (int j = 0; j < AT_ONCE; j++)
-                raw_elements<T, N>::of(v + (i + j) * N)
-                    .store(stepped(start, offsets[j], 1), offsets[j]);
+                raw_elements<T, N>::of(v + (i + j) * N).store(start + offsets[j], offsets[j]);
         }
     }
 };
 
 /* Calls body(round) with the kind of round that suits y. */
 template <typename T, typename F>
-CVY_DEVICE void with_round(const parameter &p, const unit<T> &u, int first, F body)
+CVY_DEVICE void with_round(const parameter &p, const unit<T> &u, int index, F body)
 {
-    if (p.storer == CVY_HALO_BY_QUAD)
-        body(channel_round<T, 4>{p, u, first});
+    if (p.storer == CVY_HALO_BY_PAIR)
+        body(pixel_round<T, 2>{p, u, index});
+    else if (p.storer == CVY_HALO_BY_QUAD)
+        body(channel_round<T, 4>{p, u, index});
     else if (p.storer == CVY_HALO_BY_CHANNEL)
-        body(channel_round<T, 1>{p, u, first});
-    else if (first + ROUND > u.channels)
-        body(pixel_round<T, true>{p, u, first});
-    else if (u.paired)
-        body(pair_round<T>{p, u, first});
+        body(channel_round<T, 1>{p, u, index});
+    else if (u.channels % ROUND == 0)
+        body(pixel_round<T, 1>{p, u, index});
     else
-        body(pixel_round<T, false>{p, u, first});
+        body(pixel_round<T, 1, true>{p, u, index});
 }
 
 /* The sums come in parts, since there are no registers for all of both. */
@@ -258,24 +210,45 @@ CVY_DEVICE void gather_with_residual(const Round &round, float (&v)[ROUND])
     }
 }
 
-template <typename T> CVY_DEVICE void store_round(const parameter &p, unit<T> u, int first)
+template <typename T, typename Round>
+CVY_DEVICE void gather(const parameter &p, const Round &round, float (&v)[ROUND])
+{
+    if (p.residual)
+        gather_with_residual<T>(round, v);
+    else
+        round.gather(v, 0);
+}
+
+/* Rounds [first, end) of a unit. Branches are slow for a warp on its own, so the commonest
+ * epilogues have a loop for each kind of round. The other activations are too long to repeat. */
+template <typename T>
+CVY_DEVICE void store_rounds(const parameter &p, unit<T> u, int first, int end)
 {
     /* Keeps ptxas from hoisting every kind of round's addresses out of the loop. */
-    u.lane = __shfl_sync(~0u, lane(), lane());
-    if (u.channels <= (p.storer == CVY_HALO_BY_PIXEL ? first : 0))
+    u.lane = threadIdx.x;
+    asm volatile("and.b32 %0, %0, 31;" : "+r"(u.lane));
+    if (p.storer == CVY_HALO_BY_PIXEL || p.storer == CVY_HALO_BY_PAIR)
+        end = min(end, ((u.channels << (p.storer == CVY_HALO_BY_PAIR)) + ROUND - 1) / ROUND);
+    if (u.channels == 0 || first >= end)
         return;
     float v[ROUND];
-    with_round(p, u, first, [&](auto round) {
-        if (p.residual)
-            gather_with_residual<T>(round, v);
-        else
-            round.gather(v, 0);
-    });
-    if (p.relu)
-        cvy_activate(v, CONVOY_ACT_RELU, 0);
-    else
+    if (p.act == CONVOY_ACT_NONE || p.act == CONVOY_ACT_RELU) {
+        return with_round(p, u, first, [&](auto round) {
+            CVY_NO_UNROLL
+            do {
+                gather<T>(p, round, v);
+                if (p.act == CONVOY_ACT_RELU)
+                    cvy_activate(v, CONVOY_ACT_RELU, 0);
+                round.store(v);
+            } while (++round.index < end);
+        });
+    }
+    CVY_NO_UNROLL
+    do {
+        with_round(p, u, first, [&](auto round) { gather<T>(p, round, v); });
         cvy_activate(v, p.act, p.alpha);
-    with_round(p, u, first, [&](auto round) { round.store(v); });
+        with_round(p, u, first, [&](auto round) { round.store(v); });
+    } while (++first < end);
 }
 
 } // namespace halo

@@ -6,6 +6,7 @@
 
 #include "gpu/kernels/halo/block.cuh"
 #include "gpu/kernels/halo/split.cuh"
+#include "gpu/kernels/padding.cuh"
 
 namespace halo
 {
@@ -28,42 +29,21 @@ CVY_DEVICE uint32_t target_of(const parameter &p, int phase, int at)
     return chunk ^ (chunk >> 3 & (p.slot_bytes >> 4) - 1);
 }
 
-/* A tile's overhang may pass a reflected padding; the result then stays outside the axis. */
-CVY_DEVICE int padded_source(int i, int size, convoy_pad_mode mode)
-{
-    if (mode == CONVOY_PAD_REFLECT)
-        return i < 0 ? -i : i < size ? i : 2 * (size - 1) - i;
-    if (mode == CONVOY_PAD_REPLICATE)
-        return min(max(i, 0), size - 1);
-    i %= size;
-    return i < 0 ? i + size : i;
-}
-
-/* Half of the 16-bit pairs store their second pixel first, which costs nothing and spreads a
- * warp's stores over all banks. */
-template <typename T> CVY_DEVICE bool swaps_targets(int entry)
-{
-    return sizeof(T) == 2 && (entry >> 2 & 1);
-}
-
 /* A pair is two W phases, or without those two positions. */
-template <typename T>
+template <bool PAIRS>
 CVY_DEVICE void fill_table(const parameter &p, const crew &c, const item &it, int outer_tap)
 {
     const tap_shift shift(p, outer_tap);
-    const int pairs = p.loader == CVY_HALO_PAIRS;
     CVY_NO_UNROLL
     for (int first = 0; first < p.entries; first += c.threads) {
         const int entry = first + c.thread;
-        int n = entry << pairs;
+        int n = entry << PAIRS;
         const int phase_w = cvy_take(n, p.axis[CVY_W].phases);
         const int i = cvy_take(n, p.span), phase = n * p.axis[CVY_W].phases.value + phase_w;
         const int strided = p.axis[CVY_W].phases.value > 1;
         uint32_t targets = target_of(p, phase, i);
-        if (pairs) {
+        if constexpr (PAIRS)
             targets |= target_of(p, phase + strided, i + !strided) << 16;
-            targets = __funnelshift_l(targets, targets, swaps_targets<T>(entry) * 16);
-        }
         const position where(p, it, i);
         int at[CVY_AXES] = {0, n, phase_w};
         CVY_UNROLL
@@ -72,7 +52,7 @@ CVY_DEVICE void fill_table(const parameter &p, const crew &c, const item &it, in
         if (p.pad_mode != CONVOY_PAD_ZEROS) {
             CVY_UNROLL
             for (int a = 0; a < CVY_AXES; a++)
-                at[a] = padded_source(at[a], p.axis[a].in, p.pad_mode);
+                at[a] = cvy_padded_source(at[a], p.axis[a].in, p.pad_mode);
         }
         bool inside = where.exists;
         CVY_UNROLL
@@ -84,12 +64,12 @@ CVY_DEVICE void fill_table(const parameter &p, const crew &c, const item &it, in
     }
 }
 
-CVY_DEVICE cvy_halo_entry read_entry(const parameter &p, int index)
+CVY_DEVICE cvy_halo_entry read_entry(uint32_t table, int index)
 {
     cvy_halo_entry entry;
     asm volatile("ld.volatile.shared.v2.b32 {%0, %1}, [%2];"
                  : "=r"(entry.source), "=r"(entry.targets)
-                 : "r"(cvy_shared_address(shared_at<cvy_halo_entry>(p.table_at) + index)));
+                 : "r"(table + index * (uint32_t)sizeof entry));
     return entry;
 }
 
@@ -115,54 +95,60 @@ CVY_DEVICE void store_chunk(uint32_t stage_address, uint32_t chunk, const uint32
         "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]), "r"((int)enabled));
 }
 
-/* Brings one stage from x. A thread keeps one part of the channels, and walks over the table. */
-template <typename A, cvy_halo_loader LOADER, bool RAGGED = false> struct loader {
+/* __byte_perm() would spend an instruction on masking the selector. */
+CVY_DEVICE uint32_t pick_halves(uint32_t a, uint32_t b, uint32_t selector)
+{
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(selector));
+    return a;
+}
+
+/* Brings stages from x. A thread keeps one part of the channels, and walks over the table. */
+template <typename A, cvy_halo_loader LOADER> struct loader {
     using T = typename A::element;
     static constexpr bool VECTORS = LOADER == CVY_HALO_VECTORS, PAIRS = LOADER == CVY_HALO_PAIRS;
     static constexpr int WORDS = VECTORS && !A::SCALED ? 4 : PAIRS ? 4 * sizeof(T) : 8;
     static constexpr int PART_CHANNELS = VECTORS ? 4 * WORDS / sizeof(T) : 8;
     static constexpr int BATCH_WORDS = 16, PASSES = BATCH_WORDS / WORDS;
+    template <bool RAGGED>
     static constexpr int BATCHES = CVY_HALO_LOAD_WORDS / BATCH_WORDS - RAGGED;
 
     const parameter &p;
+    uint32_t memory = cvy_uniform(cvy_shared_address(shared));
+    int part, first_entry;
+    cvy_ring ring;
+
+    /* Of the stage in hand. */
     const T *x;   /* at the part's first channel */
     int channels; /* from there to the end of the group */
-    cvy_ring ring;
-    uint32_t stage_address;
-    int part, first_entry;
+    uint32_t stage_address, largest;
     float scale;
-    uint32_t largest = 0;
 
-    CVY_DEVICE loader(const parameter &parameters, const crew &c, const T *from, int channels_left,
-                      const cvy_ring &place, float factor)
-        : p(parameters), ring(place),
-          stage_address(cvy_shared_address(shared) + p.pixels_at + ring.index * p.stage_bytes),
-          scale(factor)
+    CVY_DEVICE loader(const parameter &parameters, const crew &c) : p(parameters)
     {
         part = first_entry = c.thread;
         if (p.lanes_along_channels)
             part = cvy_take(first_entry, p.parts);
         else
             first_entry = cvy_take(part, p.entries_per_pass);
-        x = stepped(from, p.x_strides.channel, part * PART_CHANNELS);
-        channels = channels_left - part * PART_CHANNELS;
     }
 
-    CVY_DEVICE void load(uint32_t (&v)[WORDS], int offset) const
+    template <bool RAGGED> CVY_DEVICE void load(uint32_t (&v)[WORDS], int offset) const
     {
-        const T *from = offset < 0 ? (const T *)zeros : stepped(x, offset, 1);
+        const bool inside = offset >= 0 && channels > 0;
+        const T *from = inside ? x + (uint32_t)offset : (const T *)zeros;
         if constexpr (VECTORS) {
             load_input<CHUNK_BYTES>(v, from);
             if constexpr (WORDS == 8)
                 load_input<CHUNK_BYTES>(v + 4, (channels > 4 ? from : (const T *)zeros) + 4);
         } else {
-            const int stride = offset < 0 ? 0 : p.x_strides.channel;
+            walk along(from, inside ? (uint32_t)p.x_strides.channel : 0);
             CVY_UNROLL
             for (int i = 0; i < PART_CHANNELS; i++) {
                 uint32_t *to = v + i * (WORDS / PART_CHANNELS);
+                const T *const next = along.next();
                 *to = 0;
                 if (!RAGGED || i < channels)
-                    load_input<sizeof(T) << PAIRS>(to, stepped(from, stride, i));
+                    load_input<sizeof(T) << PAIRS>(to, next);
             }
         }
     }
@@ -174,7 +160,7 @@ template <typename A, cvy_halo_loader LOADER, bool RAGGED = false> struct loader
         uint32_t halves[4];
         CVY_UNROLL
         for (int i = 0; i < WORDS / 2; i++)
-            halves[i] = __byte_perm(v[2 * i], v[2 * i + 1], selector);
+            halves[i] = pick_halves(v[2 * i], v[2 * i + 1], selector);
         store_chunk(stage_address, chunk, halves, enabled);
     }
 
@@ -226,9 +212,13 @@ template <typename A, cvy_halo_loader LOADER, bool RAGGED = false> struct loader
                 store_words(pixel, targets >> 16 * second & 0xffff, enabled);
             }
         } else if constexpr (PAIRS) {
-            const uint32_t first = swaps_targets<T>(entry) ? HIGH_HALVES : LOW_HALVES;
-            store_halves(v, first, (targets & 0xffff) ^ part, enabled);
-            store_halves(v, first ^ LOW_HALVES ^ HIGH_HALVES, targets >> 16 ^ part, enabled);
+            /* Half of the threads store their second pixel first, which costs nothing and spreads
+             * a warp's stores over all banks. */
+            const uint32_t first = first_entry & 4 ? HIGH_HALVES : LOW_HALVES;
+            const uint32_t second = first ^ LOW_HALVES ^ HIGH_HALVES;
+            targets ^= part * 0x10001;
+            store_halves(v, first, pick_halves(targets, 0, first), enabled);
+            store_halves(v, second, pick_halves(targets, 0, second), enabled);
         } else if constexpr (sizeof(T) == 2 && !VECTORS) {
             store_halves(v, LOW_HALVES, targets ^ part, enabled);
         } else {
@@ -236,22 +226,27 @@ template <typename A, cvy_halo_loader LOADER, bool RAGGED = false> struct loader
         }
     }
 
+    CVY_DEVICE uint32_t barrier(int array) const
+    {
+        return memory + array + ring.index * sizeof(uint64_t);
+    }
+
     /* Puts up to BATCHES batches in flight before it stores any, and before it waits for the stage
      * to empty. Nesting them keeps ptxas from holding registers for the batches that are skipped.
      */
-    template <int BATCH> CVY_DEVICE void bring(const cvy_halo_entry *entries, int done)
+    template <bool RAGGED, int BATCH> CVY_DEVICE void bring(const cvy_halo_entry *entries, int done)
     {
         const int per_pass = p.entries_per_pass.value, first = done + BATCH * PASSES * per_pass;
         uint32_t v[PASSES][WORDS];
         CVY_UNROLL
         for (int j = 0; j < PASSES; j++)
-            load(v[j], channels > 0 ? entries[j].source : -1);
+            load<RAGGED>(v[j], entries[j].source);
 
-        if (BATCH + 1 < BATCHES && first + PASSES * per_pass < p.entries) {
-            if constexpr (BATCH + 1 < BATCHES)
-                bring<BATCH + 1>(entries + PASSES, done);
+        if (BATCH + 1 < BATCHES<RAGGED> && first + PASSES * per_pass < p.entries) {
+            if constexpr (BATCH + 1 < BATCHES<RAGGED>)
+                bring<RAGGED, BATCH + 1>(entries + PASSES, done);
         } else if (done == 0) {
-            cvy_barrier_wait(address_of(control().pixels_empty[ring.index]), ring.parity ^ 1);
+            cvy_barrier_wait(barrier(offsetof(cvy_halo_control, pixels_empty)), ring.parity ^ 1);
         }
         int entry = first + first_entry;
         asm volatile("" : "+r"(entry)); /* recomputed, not kept */
@@ -260,40 +255,52 @@ template <typename A, cvy_halo_loader LOADER, bool RAGGED = false> struct loader
             store(v[j], entry + j * per_pass, entries[j].targets);
     }
 
-    /* Gives the largest magnitude_key() that this thread saw. Shared memory answers slowly while
-     * wgmma runs, so a round asks it for all its entries at once. */
-    CVY_DEVICE uint32_t run()
+    /* Shared memory answers slowly while wgmma runs, so a round asks it for all its entries at
+     * once. */
+    template <bool RAGGED> CVY_DEVICE void bring_all()
     {
+        constexpr int ENTRIES = BATCHES<RAGGED> * PASSES;
         const int per_pass = p.entries_per_pass.value;
+        int done = 0;
         CVY_NO_UNROLL
-        for (int done = 0; done < p.entries; done += BATCHES * PASSES * per_pass) {
-            cvy_halo_entry entries[BATCHES * PASSES];
+        do {
+            cvy_halo_entry entries[ENTRIES];
             CVY_UNROLL
-            for (int j = 0; j < BATCHES * PASSES; j++)
-                entries[j] = read_entry(p, min(done + j * per_pass + first_entry, p.entries - 1));
-            bring<0>(entries, done);
-        }
+            for (int j = 0; j < ENTRIES; j++)
+                entries[j] = read_entry(memory + p.table_at,
+                                        min(done + j * per_pass + first_entry, p.entries - 1));
+            bring<RAGGED, 0>(entries, done);
+        } while ((done += ENTRIES * per_pass) < p.entries);
+    }
+
+    /* Gives the largest magnitude_key() that this thread saw. */
+    CVY_DEVICE uint32_t load_stage(const item &it, const stage &st, float factor)
+    {
+        const int channel = st.first_channel_step * A::STEP_CHANNELS,
+                  left = p.in_channels - channel;
+        const uint32_t own = it.group * p.in_channels + channel + part * PART_CHANNELS;
+        x = (const T *)p.x + it.image * p.x_strides.image +
+            (uint64_t)own * (uint32_t)p.x_strides.channel;
+        asm("" : "+l"(x)); /* keeps the compiler from taking the sum apart for each load */
+        channels = left - part * PART_CHANNELS;
+        stage_address = memory + p.pixels_at + ring.index * p.stage_bytes;
+        scale = factor;
+        largest = 0;
+        if (LOADER == CVY_HALO_ELEMENTS && left % PART_CHANNELS != 0 &&
+            left < p.stage_channel_steps * A::STEP_CHANNELS)
+            bring_all<LOADER == CVY_HALO_ELEMENTS>();
+        else
+            bring_all<false>();
         return largest;
     }
+
+    CVY_DEVICE void publish()
+    {
+        cvy_async_fence();
+        warp_arrive(barrier(offsetof(cvy_halo_control, pixels_full)));
+        ring.advance(p.pixel_ring);
+    }
 };
-
-template <typename A>
-CVY_DEVICE uint32_t load_stage(const parameter &p, const crew &c, const item &it, const stage &st,
-                               const cvy_ring &ring, float scale)
-{
-    using T = typename A::element;
-    const int channel = st.first_channel_step * A::STEP_CHANNELS, left = p.in_channels - channel;
-    const T *x = (const T *)p.x + it.image * p.x_strides.image +
-                 (int64_t)(it.group * p.in_channels + channel) * p.x_strides.channel;
-
-    if (p.loader == CVY_HALO_VECTORS)
-        return loader<A, CVY_HALO_VECTORS>(p, c, x, left, ring, scale).run();
-    if (p.loader == CVY_HALO_PAIRS)
-        return loader<A, CVY_HALO_PAIRS>(p, c, x, left, ring, scale).run();
-    if (left % 8 != 0 && left < p.stage_channel_steps * A::STEP_CHANNELS)
-        return loader<A, CVY_HALO_ELEMENTS, true>(p, c, x, left, ring, scale).run();
-    return loader<A, CVY_HALO_ELEMENTS>(p, c, x, left, ring, scale).run();
-}
 
 /* The largest of all stagers' values. Successive calls take turns with two buffers. */
 CVY_DEVICE uint32_t largest_of_crew(const parameter &p, const crew &c, uint32_t largest, int turn)
@@ -306,10 +313,10 @@ CVY_DEVICE uint32_t largest_of_crew(const parameter &p, const crew &c, uint32_t 
     return __reduce_max_sync(~0u, of_warps[min(lane(), p.stagers - 1)]);
 }
 
-template <typename A> CVY_DEVICE void stage_pixels(const parameter &p)
+template <typename A, cvy_halo_loader LOADER> CVY_DEVICE void stage_items(const parameter &p)
 {
     const crew c = {(int)threadIdx.x - CONSUMER_THREADS, p.stagers * WARP};
-    cvy_ring ring;
+    loader<A, LOADER> l(p, c);
     tile_scale scale;
     int turn = 0;
 
@@ -320,21 +327,29 @@ template <typename A> CVY_DEVICE void stage_pixels(const parameter &p)
             const stage st(p, s);
             if (s == it.first_stage || st.first_channel_step == 0) {
                 c.sync();
-                fill_table<typename A::element>(p, c, it, st.outer_tap);
+                fill_table<LOADER == CVY_HALO_PAIRS>(p, c, it, st.outer_tap);
                 c.sync();
                 cvy_await_previous();
             }
             uint32_t largest;
             do {
-                largest = load_stage<A>(p, c, it, st, ring, operand_scale(scale.exponent));
+                largest = l.load_stage(it, st, operand_scale(scale.exponent));
             } while (A::SCALED && !scale.holds(largest_of_crew(p, c, largest, turn ^= 1)));
             if (A::SCALED && c.thread == 0)
-                control().stage_exponent[ring.index] = scale.exponent;
-            cvy_async_fence();
-            warp_arrive(control().pixels_full[ring.index]);
-            ring.advance(p.pixel_ring);
+                control().stage_exponent[l.ring.index] = scale.exponent;
+            l.publish();
         }
     }
+}
+
+template <typename A> CVY_DEVICE void stage_pixels(const parameter &p)
+{
+    if (p.loader == CVY_HALO_PAIRS)
+        stage_items<A, CVY_HALO_PAIRS>(p);
+    else if (p.loader == CVY_HALO_VECTORS)
+        stage_items<A, CVY_HALO_VECTORS>(p);
+    else
+        stage_items<A, CVY_HALO_ELEMENTS>(p);
 }
 
 } // namespace halo
