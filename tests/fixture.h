@@ -6,6 +6,7 @@
 
 #include "check/trial.h"
 #include "core/text.h"
+#include "gpu/catalogue.h"
 #include "tests/test.h"
 
 #define assert_succeeds(call)                                                                      \
@@ -52,6 +53,22 @@ static inline convoy_context *context_with(convoy_context_options options)
         options.parallel_for = run_backwards;
 #endif
     assert_succeeds(convoy_context_create(&options, &context));
+    return context;
+}
+
+static inline void describe_gpu(convoy_context *context, const char *name)
+{
+    cvy_gpu gpu;
+    cvy_reason why;
+    assert_ok(cvy_gpu_named(name, &gpu, &why), &why);
+    cvy_context_describe_gpu(context, &gpu);
+}
+
+/* Plans for a GPU of the catalogue, with none present. */
+static inline convoy_context *context_on(const char *gpu_name)
+{
+    convoy_context *context = context_with((convoy_context_options){0});
+    describe_gpu(context, gpu_name);
     return context;
 }
 

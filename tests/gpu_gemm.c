@@ -212,15 +212,6 @@ static void common_layers_move_in_the_widest_pieces(void **state)
     }
 }
 
-static convoy_context *context_on(const char *name)
-{
-    convoy_context *context = context_with((convoy_context_options){0});
-    cvy_gpu gpu;
-    assert_ok(cvy_gpu_named(name, &gpu, &why), &why);
-    cvy_context_describe_gpu(context, &gpu);
-    return context;
-}
-
 /* Gives the number of the solver's candidates. */
 static int check_launches(const convoy_context *context, const convoy_problem *normal,
                           const char *solver)
@@ -260,6 +251,7 @@ static void every_tile_fits_every_described_gpu(void **state)
                 check_launches(context, &p, "cuda.mma") + check_launches(context, &p, "cuda.small");
             hopper += check_launches(context, &p, "cuda.gather") +
                       check_launches(context, &p, "cuda.matrix") +
+                      check_launches(context, &p, "cuda.lean") +
                       check_launches(context, &p, "cuda.stem");
         }
         assert_int_equal(ampere > 0, capability >= 80);
@@ -321,7 +313,8 @@ static void each_kind_of_layer_gets_its_kernel(void **state)
     static const char *const cases[][3] = {
         {"H100", "x=32x512x28x28 w=128x512x1x1 math=tf32", "cuda.matrix"},
         {"H100", "x=32x3x299x299 w=32x3x3x3 stride=2 math=tf32", "cuda.stem"},
-        {"H100", "x=1x2048x1x1 w=1000x2048x1x1 dtype=f16", "cuda.small"},
+        {"H100", "x=1x1024x7x7 w=256x1024x1x1 dtype=f16", "cuda.small"},
+        {"H100", "x=1x192x28x28 w=64x192x1x1 dtype=f16 layout=nhwc", "cuda.lean"},
         {"A100", "x=32x128x28x28 w=128x128x3x3 pad=1 dtype=f16", "cuda.mma"},
         {"A100", "x=1x512x7x7 w=512x512x3x3 pad=1", "cuda.small"},
         {"T4", "x=32x128x28x28 w=128x128x3x3 pad=1", "cuda.plain"},

@@ -38,15 +38,6 @@ static void check_choice(convoy_context *context, const convoy_problem *p)
     convoy_plan_destroy(chosen);
 }
 
-static convoy_context *context_of_h100(void)
-{
-    convoy_context *context = context_with((convoy_context_options){0});
-    cvy_gpu gpu;
-    assert_ok(cvy_gpu_named("H100", &gpu, &why), &why);
-    cvy_context_describe_gpu(context, &gpu);
-    return context;
-}
-
 static void large_filters_and_batches_keep_their_fast_kernels(void **state)
 {
     (void)state;
@@ -55,7 +46,7 @@ static void large_filters_and_batches_keep_their_fast_kernels(void **state)
         {"x=65x256x512x513 w=256x1x3x3 groups=256 pad=1 pad_mode=reflect", "cuda.depthwise:tile"},
         {"op=maxpool x=65x256x512x513 kernel=3 dtype=bf16", "cuda.pool:tile"},
         {"x=2x64x4096x4200 w=64x64x3x3 pad=1 dtype=bf16 layout=nhwc", "cuda.halo"}};
-    convoy_context *context = context_of_h100();
+    convoy_context *context = context_on("H100");
     for (int i = 0; i < CVY_COUNT(cases); i++) {
         const convoy_problem p = problem_of(cases[i][0]);
         convoy_plan *plan = plan_with(context, &p, (convoy_plan_options){0});
@@ -72,10 +63,8 @@ static void every_problem_has_distinct_candidates(void **state)
     (void)state;
     convoy_context *context = context_with((convoy_context_options){0});
     for (int i = 0, other = 0; i < sweep_setting("CONVOY_TEST_PROBLEMS", USUAL_PROBLEMS); i++) {
-        cvy_gpu gpu;
         other = cvy_gpu_name(other + i % 2) ? other + i % 2 : 0;
-        assert_ok(cvy_gpu_named(i % 2 ? cvy_gpu_name(other) : "H100", &gpu, &why), &why);
-        cvy_context_describe_gpu(context, &gpu);
+        describe_gpu(context, i % 2 ? cvy_gpu_name(other) : "H100");
         const convoy_problem p = cvy_random_problem(SEED, i, INT64_C(1) << (16 + i % 25));
         check_survey(&(cvy_query){context, &p, {0}, CVY_LIKELY});
         check_survey(&(cvy_query){context, &p, {.batch_invariant = 1}, CVY_LIKELY});

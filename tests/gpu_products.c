@@ -42,7 +42,10 @@ static void dense_layers_of_many_tiles_are_right(void **state)
         "x=1x16x21x60x66 w=32x16x3x3x3 pad=1 bias=1",
         "op=transposed x=2x64x90x110 w=64x48x4x4 stride=2 pad=1 bias=1 residual=1",
         "op=transposed x=4x96x2500 w=96x32x16 stride=8 pad=4",
-        "x=1x520x9x9 w=200x520x3x3 pad=1 bias=1 residual=1"};
+        "x=1x520x9x9 w=200x520x3x3 pad=1 bias=1 residual=1",
+        /* stored in pairs of pixels: with a residual, and from split sums */
+        "x=9x48x50x60 w=80x48x3x3 pad=1 bias=1 residual=1 act=relu",
+        "x=1x256x10x10 w=48x256x3x3 pad=1 act=gelu"};
     sweep_gpu_layers(dense, CVY_COUNT(dense), 3, 4);
 }
 
@@ -132,8 +135,8 @@ static void split_products_are_as_accurate_as_fp32(void **state)
 {
     (void)state;
     convoy_context *context = sweep_open_gpu();
-    static const char *const solvers[] = {"cuda.mma", "cuda.small", "cuda.matrix", "cuda.gather",
-                                          "cuda.halo"};
+    static const char *const solvers[] = {"cuda.mma",    "cuda.small", "cuda.matrix",
+                                          "cuda.gather", "cuda.lean",  "cuda.halo"};
     for (int i = 0; i < CVY_COUNT(solvers); i++)
         for (int terms = 16; terms <= MOST_TERMS; terms *= 16)
             check_split_error(context, solvers[i], terms);

@@ -34,17 +34,17 @@ static const engine_clocks engines[CVY_ENGINES] = {
                  62.7,
                  0.415,
                  57.2},
-    [CVY_SMALL] = {1310,
-                   909,
-                   272,
-                   {971, 48.4, 2.7},
-                   {636, 27.3, 2.49},
-                   {1080, 32.6, 1.56},
-                   272,
-                   6.52,
-                   302,
-                   0.281,
-                   45},
+    [CVY_SMALL] = {1460,
+                   2410,
+                   108,
+                   {657, 55.5, 0.991},
+                   {145, 9.28, 4.1},
+                   {798, 16.9, 0.96},
+                   108,
+                   5.53,
+                   288,
+                   0.384,
+                   35.8},
     [CVY_WGMMA] = {846,
                    2620,
                    153,
@@ -56,6 +56,17 @@ static const engine_clocks engines[CVY_ENGINES] = {
                    149,
                    0.387,
                    39.7},
+    [CVY_LEAN] = {905,
+                  2370,
+                  0.434,
+                  {446, 10.8, 0.713},
+                  {0.691, 25.7, 0.0236},
+                  {48.7, 9.39, 3.6},
+                  0.322,
+                  0.00539,
+                  77.1,
+                  0.574,
+                  37.2},
     [CVY_MATRIX] = {1180,
                     3670,
                     42.1,
@@ -67,17 +78,17 @@ static const engine_clocks engines[CVY_ENGINES] = {
                     143,
                     0.438,
                     25.1},
-    [CVY_STEM] = {818,
-                  1160,
-                  395,
-                  {414, 38.5, 0.496},
-                  {167, 41.9, 1.06},
-                  {2450, 20.6, 1.01},
-                  485,
-                  3.99,
-                  73.1,
-                  0.273,
-                  14.2},
+    [CVY_STEM] = {1020,
+                  2820,
+                  202,
+                  {327, 26.4, 0.219},
+                  {282, 9.87, 0.534},
+                  {1100, 30.9, 1.01},
+                  471,
+                  3.97,
+                  47.3,
+                  0.398,
+                  23},
 };
 
 static const struct {
@@ -86,7 +97,7 @@ static const struct {
     double memory;          /* the share of the nominal bandwidth that a kernel reaches */
     double partial_sectors; /* how much more a byte of y costs in rows that start anywhere */
     double cached;          /* the share of the L2 cache that tensors can count on */
-} common = {409, 188, 421, 0.859, 0.478, 0.5};
+} common = {409, 188, 421, 0.859, 0.4, 0.5};
 
 /* A maximum that rounds off the corner. */
 static double soft_max(double a, double b)
@@ -115,7 +126,7 @@ static tile_cost tile_cost_of(const cvy_task *task, const cvy_gpu *gpu, cvy_tile
     const cvy_epilogue *epilogue = &task->problem->epilogue;
     const bool stem = tile.engine == CVY_STEM;
     const double chunk = (double)CVY_CHUNK_BYTES / p->element_bytes;
-    const double shares = tile.engine == CVY_SMALL ? tile.teams * tile.cluster : 1;
+    const double shares = cvy_shares_sums(tile.engine) ? tile.teams * tile.cluster : 1;
     const double chunks =
         stem ? ceil(p->terms.count / 32.0) * 32 / chunk : ceil(p->chunks / shares);
     const double columns = fmin(tile.columns, p->columns.count), slabs = ceil(columns / chunk);
@@ -130,7 +141,7 @@ static tile_cost tile_cost_of(const cvy_task *task, const cvy_gpu *gpu, cvy_tile
                         (task->parts - 1) * c->split;
     const double store = step_of(&c->store, task->accesses.y) +
                          (epilogue->residual ? step_of(&c->residual, task->accesses.residual) : 0);
-    const double finish = c->columns + (epilogue->act > CONVOY_ACT_LEAKY_RELU ? common.curve : 0);
+    const double finish = c->columns + (cvy_act_is_piecewise(epilogue->act) ? 0 : common.curve);
     const double moved = (stem || x.piece_bytes < CVY_WIDEST_PIECE ? 0 : chunks) +
                          columns / chunk * (1 + epilogue->residual) / shares;
     return (tile_cost){
@@ -148,7 +159,7 @@ static double busy_clocks(const cvy_task *task, const cvy_gpu *gpu, const cvy_ti
     const cvy_tile tile = t->tile;
     const engine_clocks *c = &engines[tile.engine];
     const tile_cost cost = tile_cost_of(task, gpu, tile);
-    const bool small = tile.engine == CVY_SMALL;
+    const bool small = cvy_shares_sums(tile.engine);
     const bool in_step = tile.engine == CVY_MMA || t->slots < task->product.chunks;
     /* A cluster needs its multiprocessors in one group, which leaves some over. */
     const int usable = gpu->multiprocessors - (tile.cluster > 2 ? gpu->multiprocessors / 11 : 0);
@@ -168,20 +179,22 @@ static double busy_clocks(const cvy_task *task, const cvy_gpu *gpu, const cvy_ti
     return waves * (c->block + cluster) + soft_max(soft_max(chain, work), link);
 }
 
-static double memory_seconds(const cvy_task *task, const cvy_gpu *gpu)
+/* The teams of a block write neighbouring tiles at about the same time, which joins some parts. */
+static double memory_seconds(const cvy_task *task, const cvy_gpu *gpu, int teams)
 {
     const cvy_product *p = &task->product;
     double bytes = cvy_traffic_bytes(task->problem);
     if (bytes < common.cached * (double)gpu->l2_bytes)
         return 0;
     if (task->accesses.y.rows == CVY_INDEX_ROWS && task->accesses.y.piece_bytes < CVY_WIDEST_PIECE)
-        bytes += common.partial_sectors * p->pixels * p->columns.count * p->element_bytes *
-                 (double)task->problem->groups;
+        bytes += common.partial_sectors * (1 + 1.0 / teams) * p->pixels * p->columns.count *
+                 p->element_bytes * (double)task->problem->groups;
     return bytes / (common.memory * gpu->memory_bytes_per_second);
 }
 
 double cvy_tiling_seconds(const cvy_task *task, const cvy_gpu *gpu, const cvy_tiling *t)
 {
     return engines[t->tile.engine].launch / gpu->hertz +
-           soft_max(busy_clocks(task, gpu, t) / gpu->hertz, memory_seconds(task, gpu));
+           soft_max(busy_clocks(task, gpu, t) / gpu->hertz,
+                    memory_seconds(task, gpu, t->tile.teams));
 }

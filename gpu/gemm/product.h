@@ -102,7 +102,7 @@ typedef struct cvy_slab {
 } cvy_slab;
 
 /* `peers` blocks share each tile of columns of each group, and deal out the tiles of pixels among
- * their teams. In cuda.small the teams of a cluster of blocks share one tile's sum instead. */
+ * their teams. In cuda.small and cuda.lean the teams share one tile's sum instead. */
 typedef struct cvy_product_run {
     cvy_product product;
     cvy_slab x_slab, y_slab, residual_slab;

@@ -1,5 +1,5 @@
 /* The solvers that take a convolution as a product on the tensor cores: cuda.mma and cuda.small on
- * sm_80 and later; cuda.gather, cuda.matrix and cuda.stem on Hopper. They share weight formats. */
+ * sm_80 and later; the others on Hopper. They share weight formats. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -14,7 +14,8 @@
 enum { PACK_THREADS = 256, MOST_STEM_CHANNELS = 32 };
 enum { CHOICE_TILE, CHOICE_ORDER };
 
-static const char *const engine_names[CVY_ENGINES] = {"mma", "small", "gather", "matrix", "stem"};
+static const char *const engine_names[CVY_ENGINES] = {"mma",  "small",  "gather",
+                                                      "lean", "matrix", "stem"};
 
 typedef struct form {
     cvy_product_run run;
@@ -67,9 +68,20 @@ static bool accepts(const cvy_problem *p, const cvy_gpu *gpu, cvy_engine engine,
     if (engine == CVY_STEM && p->in_channels > MOST_STEM_CHANNELS)
         return cvy_decline(why, "a group has %" PRId64 " input channels, over %d", p->in_channels,
                            MOST_STEM_CHANNELS);
-    if (engine == CVY_STEM && p->pad_mode != CONVOY_PAD_ZEROS)
+    if ((engine == CVY_STEM || engine == CVY_LEAN) && p->pad_mode != CONVOY_PAD_ZEROS)
         return cvy_decline(why, "pad_mode is not zeros");
     return true;
+}
+
+/* Whether each 16 bytes of terms lie together in x, and a column is a channel. */
+static bool suits_lean(const cvy_product *p, cvy_reason *why)
+{
+    if (p->terms.channel_digit != 0 || p->x.digit[0] != 1)
+        return cvy_decline(why, "x or the packed weights do not have their channels last");
+    if (p->terms.radix[0].value * p->element_bytes % CVY_WIDEST_PIECE != 0)
+        return cvy_decline(why, "%" PRIu32 " input channels are no multiple of %d bytes",
+                           p->terms.radix[0].value, CVY_WIDEST_PIECE);
+    return p->columns.one_digit || cvy_decline(why, "a transposed layer has a stride");
 }
 
 /* That of the weights that the caller holds, if they are ours. */
@@ -110,7 +122,8 @@ static bool list_engine(cvy_engine engine, const cvy_request *request, cvy_offer
         return false;
     const int order = order_of(request);
     cvy_task task;
-    if (!cvy_task_of(p, order, &task, why))
+    if (!cvy_task_of(p, order, &task, why) ||
+        (engine == CVY_LEAN && !suits_lean(&task.product, why)))
         return false;
     /* A batch may lack the alignment of the one image that chose the variant. */
     cvy_product_run aligned = {.product = task.product};
@@ -173,13 +186,15 @@ static convoy_status prepare_form(const cvy_plan *plan, const cvy_task *task, cv
                        : task->parts == 2     ? "split"
                                               : "tf32";
     const convoy_status status =
-        cvy_call_find(&f->call, plan->device, t.block.registers, why, "%s.%s.%d",
-                      engine_names[tile.engine], math, tile.columns);
+        cvy_call_find(&f->call, plan->device, t.block.registers, why,
+                      tile.engine == CVY_LEAN ? "%s.%s.%d.%d" : "%s.%s.%d",
+                      engine_names[tile.engine], math, tile.columns, tile.teams);
     if (!plan->device)
         f->call.kernel.static_shared_bytes = t.block.shared_bytes - t.dynamic_bytes;
     else if (status == CONVOY_OK && tile.cluster > 1 && !f->call.kernel.can_start_early)
         return cvy_fail(why, CONVOY_ERROR_DECLINED,
                         "clusters need a build for sm_90 (see --with-cuda-archs)");
+    cvy_call_spread(&f->call, &plan->machine->gpu);
     return status;
 }
 
@@ -273,6 +288,11 @@ static bool list_gather(const cvy_request *request, cvy_offers *offers, cvy_reas
     return list_engine(CVY_WGMMA, request, offers, why);
 }
 
+static bool list_lean(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
+{
+    return list_engine(CVY_LEAN, request, offers, why);
+}
+
 static bool list_matrix(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
     return list_engine(CVY_MATRIX, request, offers, why);
@@ -292,5 +312,6 @@ static bool list_stem(const cvy_request *request, cvy_offers *offers, cvy_reason
 const cvy_solver cvy_cuda_mma = SOLVER("cuda.mma", list_mma);
 const cvy_solver cvy_cuda_small = SOLVER("cuda.small", list_small);
 const cvy_solver cvy_cuda_gather = SOLVER("cuda.gather", list_gather);
+const cvy_solver cvy_cuda_lean = SOLVER("cuda.lean", list_lean);
 const cvy_solver cvy_cuda_stem = SOLVER("cuda.stem", list_stem);
 const cvy_solver cvy_cuda_matrix = SOLVER("cuda.matrix", list_matrix);

@@ -7,9 +7,11 @@
 #include "gpu/gemm/lower.h"
 
 enum {
-    GATE_BYTES = 16 * CVY_MOST_SLOTS, /* of a wgmma block, in static shared memory */
-    RING_BYTES = 96 << 10,            /* of weights that do not all fit */
-    TERM_BYTES = 8,                   /* in the table of cuda.stem */
+    /* The static shared memory of cuda.lean, and of the other wgmma blocks. */
+    LEAN_TABLE_BYTES = 16 * CVY_TEAM_PIXELS + 8 * CVY_MOST_SLOTS,
+    GATE_BYTES = 16 * CVY_MOST_SLOTS,
+    RING_BYTES = 96 << 10, /* of weights that do not all fit */
+    TERM_BYTES = 8,        /* in the table of cuda.stem */
     LEAST_SLOTS = 3,
     MOST_WAVES = 4
 };
@@ -26,7 +28,10 @@ static const cvy_tile tiles[] = {
     {CVY_MMA, 128, 2, 2, 1},    {CVY_MMA, 128, 2, 3, 1},    {CVY_MMA, 64, 2, 2, 1},
     {CVY_MMA, 64, 2, 3, 1},     {CVY_SMALL, 32, 1, 3, 1},   {CVY_SMALL, 32, 2, 3, 1},
     {CVY_SMALL, 32, 3, 3, 1},   {CVY_SMALL, 32, 4, 3, 1},   {CVY_SMALL, 32, 4, 3, 2},
-    {CVY_SMALL, 32, 4, 3, 4},   {CVY_SMALL, 32, 2, 3, 8},   {CVY_SMALL, 32, 4, 2, 1},
+    {CVY_SMALL, 32, 4, 3, 4},   {CVY_SMALL, 32, 4, 2, 1},   {CVY_LEAN, 32, 1, 2, 1},
+    {CVY_LEAN, 32, 1, 4, 1},    {CVY_LEAN, 64, 1, 2, 1},    {CVY_LEAN, 32, 2, 2, 1},
+    {CVY_LEAN, 32, 2, 4, 1},    {CVY_LEAN, 64, 2, 2, 1},    {CVY_LEAN, 64, 2, 4, 1},
+    {CVY_LEAN, 32, 4, 2, 1},    {CVY_LEAN, 32, 4, 4, 1},    {CVY_LEAN, 64, 4, 2, 1},
 };
 
 const cvy_tile *cvy_tile_at(int index)
@@ -74,6 +79,12 @@ static bool size_block(const cvy_task *task, const cvy_gpu *gpu, int slot_bytes,
     if (tile.engine == CVY_SMALL) {
         t->slots = tile.teams * tile.depth;
         return tile.teams * tile.cluster <= chunks && (tile.cluster == 1 || gpu->capability == 90);
+    }
+    if (tile.engine == CVY_LEAN) { /* a ring is no longer than a team's share */
+        t->slots = tile.teams * tile.depth;
+        t->block.shared_bytes = LEAN_TABLE_BYTES;
+        t->dynamic_bytes = t->slots * CVY_SLAB_BYTES;
+        return tile.teams <= chunks && (tile.depth == 2 || t->slots - tile.teams < chunks);
     }
     t->dynamic_bytes += table_bytes(task, tile);
     const int most_teams =
@@ -129,7 +140,7 @@ bool cvy_tile_task(const cvy_task *task, const cvy_gpu *gpu, cvy_tile tile, cvy_
     t.pixel_tiles = (int)cvy_ceil_div(p->pixels, CVY_TEAM_PIXELS);
     t.column_tiles = (int)cvy_ceil_div(p->columns.count, tile.columns);
     const int64_t column_tiles = t.column_tiles * task->problem->groups;
-    t.peers = tile.engine == CVY_SMALL
+    t.peers = cvy_shares_sums(tile.engine)
                   ? t.pixel_tiles
                   : peers_of(&t, column_tiles, (int64_t)t.blocks_per_sm * gpu->multiprocessors);
     t.blocks = column_tiles * t.peers * tile.cluster;

@@ -9,10 +9,17 @@ typedef enum cvy_engine {
     CVY_MMA,
     CVY_SMALL,
     CVY_WGMMA,
+    CVY_LEAN,
     CVY_MATRIX,
     CVY_STEM,
     CVY_ENGINES
 } cvy_engine;
+
+/* Whether a block has one tile, and its teams a share of the terms each. */
+static inline bool cvy_shares_sums(cvy_engine engine)
+{
+    return engine == CVY_SMALL || engine == CVY_LEAN;
+}
 
 /* What a variant names. */
 typedef struct cvy_tile {

@@ -71,8 +71,7 @@ template <typename Math, int COLUMNS> struct wgmma_engine {
 
     /* Has a barrier for the whole block. */
     CVY_DEVICE explicit wgmma_engine(const cvy_product_run &run)
-        : own_team(team()), ring(weight_memory<COLUMNS>(run)),
-          descriptor((ring & 0x3ffff) >> 4 | CORE_MATRIX << 16)
+        : own_team(team()), ring(weight_memory<COLUMNS>(run)), descriptor(matrix_at(ring).low)
     {
         __shared__ uint4 gate_memory[CVY_MOST_SLOTS];
         gates = cvy_uniform(cvy_shared_address(gate_memory));
@@ -130,6 +129,11 @@ template <typename Math, int COLUMNS> struct wgmma_engine {
                 fill(run, own, reading.index, next < chunks ? next : next - chunks);
         }
         __syncwarp();
+    }
+
+    static CVY_DEVICE cvy_matrix matrix_at(uint32_t weights)
+    {
+        return {(weights & 0x3ffff) >> 4 | CORE_MATRIX << 16, Math::EIGHT_COLUMNS_BYTES / 16};
     }
 
     /* From the slot's fragment `first` on. */
