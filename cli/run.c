@@ -76,10 +76,8 @@ static convoy_status run_layer(const cli_options *options, const convoy_context 
 {
     const cvy_query query = {context, &layer->problem, options->plan, CVY_LIKELY};
     cvy_array y = cli_array_for(&layer->problem, CVY_Y);
-    const size_t inputs =
-        array_bytes(&layer->x) + array_bytes(&layer->w) + array_bytes(&layer->residual);
     convoy_plan *plan;
-    convoy_status status = cvy_require_memory("", (double)inputs + (double)array_bytes(&y), why);
+    convoy_status status = cvy_require_memory("", (double)array_bytes(&y), why);
     if (status != CONVOY_OK || (status = cvy_plan_create(&query, &plan, why)) != CONVOY_OK)
         return status;
     /* The gaps of a view stay zero. */

@@ -98,13 +98,26 @@ double cvy_cpu_quota(const char *root)
     return tightest_quota(root, "cpu", folder_cores);
 }
 
+/* Less the pages of files, which the kernel can take back. */
+static double pages_in_use(const char *root)
+{
+    char folder[PATH_MAX], line[128], *rest = NULL;
+    snprintf(folder, sizeof folder, "%s/proc/self", root);
+    if (!read_setting(folder, "statm", line, sizeof line))
+        return 0;
+    const long long resident = strtoll(line + strcspn(line, " "), &rest, 10);
+    return (double)(resident - strtoll(rest, NULL, 10));
+}
+
 convoy_status cvy_require_memory(const char *root, double bytes, cvy_reason *why)
 {
-    const double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    const double page = (double)sysconf(_SC_PAGESIZE);
+    const double installed = (double)sysconf(_SC_PHYS_PAGES) * page;
     const double limit = tighter(tightest_quota(root, "memory", folder_bytes), installed);
-    if (bytes > limit)
+    const double left = limit - pages_in_use(root) * page;
+    if (bytes > left)
         return cvy_fail(why, CONVOY_ERROR_MEMORY,
-                        "out of memory: the tensors take %s, and this process may use %s",
-                        cvy_bytes_text(bytes).text, cvy_bytes_text(limit).text);
+                        "out of memory: the tensors take %s, and this process has %s left",
+                        cvy_bytes_text(bytes).text, cvy_bytes_text(left > 0 ? left : 0).text);
     return CONVOY_OK;
 }

@@ -10,8 +10,8 @@
  * /proc and /sys. */
 double cvy_cpu_quota(const char *root);
 
-/* Refuses tensors beyond the machine's memory or the group's limit. An allocation would not: Linux
- * grants more than it has, and kills the process that then uses it. */
+/* Refuses tensors that would take the process past the machine's memory or the group's limit. An
+ * allocation would not: Linux grants more than it has, and kills the process that then uses it. */
 convoy_status cvy_require_memory(const char *root, double bytes, cvy_reason *why);
 
 /* Reads a one-line file of the kernel's, without the newline. */

@@ -9,6 +9,7 @@
 #include "core/element.h"
 #include "core/shape.h"
 #include "core/units.h"
+#include "dispatch/quota.h"
 #include "formats/file.h"
 
 #define MAGIC "\x93NUMPY"
@@ -159,6 +160,8 @@ convoy_status cvy_npy_read_stream(FILE *file, convoy_dtype dtype, cvy_array *arr
         return CONVOY_ERROR_INVALID;
     const int64_t bytes = read.elements * cvy_element_bytes(dtype);
     if (can_hold(file, read.elements * e.bytes)) {
+        if (cvy_require_memory("", (double)bytes, why) != CONVOY_OK)
+            return CONVOY_ERROR_MEMORY;
         read.data = malloc(cvy_max(bytes, 1));
         if (!read.data)
             return cvy_no_memory(why, cvy_bytes_text((double)bytes).text);

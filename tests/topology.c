@@ -5,7 +5,6 @@
 #include "cpu/isa.h"
 #include "dispatch/explain.h"
 #include "dispatch/quota.h"
-#include "gpu/catalogue.h"
 #include "tests/fixture.h"
 #include "tests/program.h"
 
@@ -189,6 +188,9 @@ static void a_groups_memory_limit_refuses_tensors(void **state)
     write_text("m2/sys/fs/cgroup/a/memory.max", "1048576\n");
     assert_ok(cvy_require_memory("m2", 1 << 20, &why), &why);
     assert_int_equal(cvy_require_memory("m2", 2 << 20, &why), CONVOY_ERROR_MEMORY);
+    write_text("m2/proc/self/statm", "9000 502 500 1 0 80 0\n");
+    assert_int_equal(cvy_require_memory("m2", 1 << 20, &why), CONVOY_ERROR_MEMORY);
+    assert_ok(cvy_require_memory("m2", 1 << 19, &why), &why);
 
     write_text("m1/proc/self/cgroup", "5:memory:/x\n");
     write_text("m1/sys/fs/cgroup/memory/memory.limit_in_bytes", "1048576\n");
@@ -211,11 +213,8 @@ static void auto_takes_the_gpu_only_where_it_repays_the_copies(void **state)
 {
     (void)state;
     convoy_context *context = pretend(load(SERVER), "0-31", 0);
-    cvy_gpu gpu;
-    cvy_reason why;
-    assert_ok(cvy_gpu_named("A100", &gpu, &why), &why);
     context->wanted = CONVOY_DEVICE_AUTO;
-    cvy_context_describe_gpu(context, &gpu);
+    describe_gpu(context, "A100");
     assert_contains(choice_for(context, "x=16x512x64x64 w=512x512x3x3").name, "cuda.");
     assert_contains(choice_for(context, "x=1x8x18 w=8x8x3").name, "cpu.");
     assert_contains(choice_for(context, "op=maxpool x=8x64x112x112 kernel=2 stride=2").name,

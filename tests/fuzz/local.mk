@@ -6,7 +6,7 @@ FUZZ_SEED = 1
 FUZZ_TARGETS = problem npy tuning cudnn onednn benchdnn
 
 fuzz_flags = -std=c11 -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
-fuzz_objects = $(patsubst %.c,fuzz/%.o,$(filter %.c,$(core_sources) dispatch/tuning.c \
+fuzz_objects = $(patsubst %.c,fuzz/%.o,$(filter %.c,$(core_sources) dispatch/quota.c dispatch/tuning.c \
 	formats/file.c formats/lines.c formats/npy.c formats/problems.c $(import_sources)))
 fuzz_programs = fuzz/problem fuzz/npy fuzz/tuning fuzz/import
 
