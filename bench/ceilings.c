@@ -9,6 +9,7 @@
 #include "core/arith.h"
 #include "cpu/parallel.h"
 #include "cpu/peak.h"
+#include "dispatch/quota.h"
 #include "gpu/peak.h"
 
 enum {
@@ -126,8 +127,11 @@ static convoy_status measure_copy(const cvy_device *device, cvy_limit *limit, cv
     const int64_t bytes =
         cvy_round_up((int64_t)fmin(limit->bytes / 2 + 1, LARGEST_COPY_BYTES), 256);
     void *memory;
-    convoy_status status = device->ops->allocate(device, 2 * bytes, &memory, why);
-    if (status != CONVOY_OK)
+    convoy_status status = device->kind == CONVOY_DEVICE_CPU
+                               ? cvy_require_memory("", 2 * (double)bytes, why)
+                               : CONVOY_OK;
+    if (status != CONVOY_OK ||
+        (status = device->ops->allocate(device, 2 * bytes, &memory, why)) != CONVOY_OK)
         return status;
     copy_job job = {device, memory, (char *)memory + bytes, bytes,
                     cvy_max(1, cvy_min(device->pool.threads, bytes / COPY_TASK_BYTES))};

@@ -7,6 +7,7 @@
 #include "check/scan.h"
 #include "core/arith.h"
 #include "dispatch/plan.h"
+#include "dispatch/quota.h"
 
 #define LONGEST_SCREEN_SECONDS 5.0
 
@@ -81,6 +82,15 @@ static convoy_status compare_with(const convoy_plan *plan, cvy_evidence *e, cvy_
     return status;
 }
 
+static bool is_affordable(const convoy_plan *plan)
+{
+    const size_t bytes =
+        plan->core.candidate.packed_bytes + cvy_tensor_bytes(&plan->core.given, CVY_Y);
+    cvy_reason unused;
+    return plan->entry.seconds <= LONGEST_SCREEN_SECONDS &&
+           cvy_require_memory("", (double)bytes, &unused) == CONVOY_OK;
+}
+
 convoy_status cvy_screen(const convoy_context *context, const convoy_problem *normal,
                          cvy_evidence *e, bool *screened, cvy_reason *why)
 {
@@ -92,7 +102,7 @@ convoy_status cvy_screen(const convoy_context *context, const convoy_problem *no
     convoy_plan *plan = NULL;
     convoy_status status =
         cvy_plan_create(&(cvy_query){&on_cpu, &direct, {0}, CVY_LIKELY}, &plan, why);
-    *screened = status == CONVOY_OK && plan->entry.seconds <= LONGEST_SCREEN_SECONDS;
+    *screened = status == CONVOY_OK && is_affordable(plan);
     if (*screened) {
         status = compare_with(plan, e, why);
     } else if (status == CONVOY_OK || status == CONVOY_ERROR_DECLINED) {
