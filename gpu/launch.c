@@ -16,6 +16,7 @@ convoy_status cvy_call_find(cvy_call *call, const cvy_device *device, int nomina
     vsnprintf(call->name, sizeof call->name, name_format, arguments);
     va_end(arguments);
     call->kernel = (cvy_kernel){.registers = nominal_registers};
+    call->spread_bytes = 0;
     return device ? device->driver->find(device, call->name, &call->kernel, why) : CONVOY_OK;
 }
 
@@ -26,14 +27,16 @@ void cvy_call_spread(cvy_call *call, const cvy_gpu *gpu)
         return;
     const int64_t least = gpu->shared_per_sm / (each + 1) + 1 - gpu->shared_reserved -
                           call->kernel.static_shared_bytes;
-    call->launch.shared_bytes = (uint32_t)cvy_max(call->launch.shared_bytes, least);
+    call->spread_bytes = (uint32_t)cvy_max(least, 0);
 }
 
 convoy_status cvy_call_launch(const cvy_call *call, const cvy_device *device, const void *parameter,
                               void *stream, cvy_reason *why)
 {
+    cvy_launch launch = call->launch;
+    launch.shared_bytes = (uint32_t)cvy_max(launch.shared_bytes, call->spread_bytes);
     const convoy_status status =
-        device->driver->launch(device, &call->kernel, &call->launch, parameter, stream, why);
+        device->driver->launch(device, &call->kernel, &launch, parameter, stream, why);
     if (status != CONVOY_OK)
         cvy_locate(why, "%s", call->name);
     return status;

@@ -10,7 +10,8 @@ enum { CVY_KERNEL_NAME_SIZE = 64 };
 typedef struct cvy_call {
     char name[CVY_KERNEL_NAME_SIZE];
     cvy_kernel kernel;
-    cvy_launch launch; /* the solver's to fill in; a grid size of 0 means 1 */
+    uint32_t spread_bytes; /* of shared memory that a launch asks for, if more than it needs */
+    cvy_launch launch;     /* the solver's to fill in; a grid size of 0 means 1 */
 } cvy_call;
 
 /* Sets the name and the kernel, and leaves the launch alone. On a GPU that is only described

@@ -4,6 +4,8 @@
 #include "check/generate.h"
 #include "core/arith.h"
 #include "gpu/catalogue.h"
+#include "gpu/launch.h"
+#include "gpu/occupancy.h"
 #include "tests/fixture.h"
 #include "tests/sweep.h"
 
@@ -57,6 +59,26 @@ static void large_filters_and_batches_keep_their_fast_kernels(void **state)
     convoy_context_destroy(context);
 }
 
+static void spreading_a_grid_does_not_show_as_its_need(void **state)
+{
+    (void)state;
+    convoy_context *context = context_on("H100");
+    const convoy_problem p = problem_of("x=1x144x56x56 w=144x1x3x3 groups=144 pad=1");
+    convoy_plan *plan =
+        plan_with(context, &p, (convoy_plan_options){.solver = "cuda.depthwise:tile"});
+    cvy_description d = {0};
+    plan->core.candidate.solver->describe(&plan->core, &d);
+    const cvy_gpu *gpu = &context->machine.gpu;
+    cvy_call call = {.launch.grid = {(uint32_t)d.kernels->blocks}};
+    cvy_call_spread(&call, gpu);
+    const cvy_block spread = {CVY_WARP, 0, (int)call.spread_bytes};
+    assert_int_equal(cvy_occupancy_of(gpu, spread).blocks,
+                     cvy_ceil_div(d.kernels->blocks, gpu->multiprocessors));
+    assert_true(d.kernels->shared_bytes < spread.shared_bytes);
+    convoy_plan_destroy(plan);
+    convoy_context_destroy(context);
+}
+
 /* Every other problem goes to the H100, which has the most solvers. */
 static void every_problem_has_distinct_candidates(void **state)
 {
@@ -79,6 +101,7 @@ static void every_problem_has_distinct_candidates(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(spreading_a_grid_does_not_show_as_its_need),
         cmocka_unit_test(every_problem_has_distinct_candidates),
         cmocka_unit_test(large_filters_and_batches_keep_their_fast_kernels)};
     return cmocka_run_group_tests(tests, NULL, NULL);

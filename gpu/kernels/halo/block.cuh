@@ -138,7 +138,7 @@ CVY_DEVICE int pixel_offset(const cvy_halo_strides &s, int image, const int (&at
     return (int)offset;
 }
 
-/* Addresses that lie a stride apart. While wgmma runs, a wide multiplication takes as long as five
+/* Addresses that lie a stride apart. While wgmma runs, a wide multiplication takes as long as three
  * additions, and the compiler would use one for each. */
 template <typename T> struct walk {
     T *at;

@@ -1,5 +1,5 @@
-/* Deals a parked tile out to the warps that store it. A unit of work is 32 output pixels, each
- * located by one lane, and a run of channels. */
+/* Deals a parked tile out to the warps that store it. A unit of work is 32 output pixels or pairs
+ * of them, each located by one lane, and a run of channels. */
 #ifndef CVY_GPU_KERNELS_HALO_FINISH_CUH
 #define CVY_GPU_KERNELS_HALO_FINISH_CUH
 
