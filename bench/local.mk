@@ -5,4 +5,4 @@ tool_sources += bench/ceilings.c bench/ceilings.h bench/clock.c bench/clock.h \
 
 suitesdir = $(pkgdatadir)/suites
 dist_suites_DATA = bench/suites/cliffs.txt bench/suites/cpu.txt bench/suites/edges.txt \
-	bench/suites/gpu.txt bench/suites/headline.txt
+	bench/suites/gpu.txt bench/suites/headline.txt bench/suites/unfitted.txt
