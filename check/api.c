@@ -242,7 +242,7 @@ static void write_audit(const audit *a, FILE *out)
 
 static convoy_status run_audit(audit *a, convoy_report **report, cvy_reason *why)
 {
-    for (cvy_data_kind kind = 0; kind < CVY_DATA_KINDS && !a->findings.failed; kind++) {
+    for (cvy_data_kind kind = 0; kind < CVY_DATA_EVEN_KINDS && !a->findings.failed; kind++) {
         const convoy_status status = audit_kind(a, kind, why);
         if (status != CONVOY_OK)
             return status;

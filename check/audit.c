@@ -73,6 +73,7 @@ static cvy_verdict judge_declared(const cvy_subject *s, const cvy_trial *trial, 
         (kind == CVY_DATA_NON_FINITE && !cvy_has_cause(f->causes, CVY_CAUSE_TRANSFORM)))
         return direct;
     cvy_accuracy fft = *s->declared;
+    fft.foreign = true;
     fft.gain = fft.unstated_gain;
     for (int a = 0; a < s->normal->rank; a++)
         fft.reach[CVY_AXES - s->normal->rank + a] = s->normal->x[2 + a];

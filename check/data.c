@@ -5,6 +5,7 @@
 
 #include "check/random.h"
 #include "check/scan.h"
+#include "check/uneven.h"
 #include "core/element.h"
 
 enum { BLOCK = 256 };
@@ -23,7 +24,9 @@ typedef struct {
 
 const char *cvy_data_name(cvy_data_kind kind)
 {
-    static const char *const names[] = {"normal", "positive", "integer", "nan"};
+    static const char *const names[] = {"normal",     "positive",   "integer",       "nan",
+                                        "masked",     "fill-value", "causal",        "HDR",
+                                        "loud-image", "mixed-unit", "large-integer", "extreme"};
     return names[kind];
 }
 
@@ -141,7 +144,7 @@ static void plant_non_finite(cvy_data *data, const convoy_problem *p, cvy_random
     static const float values[] = {NAN, INFINITY, -INFINITY};
     const cvy_view x = cvy_view_of(p, CVY_X);
     data->facts.non_finite = true;
-    data->planted_count = (int)cvy_random_in(random, 1, CVY_MAX_PLANTED);
+    data->planted_count = (int)cvy_random_in(random, 1, CVY_COUNT(values));
     const int64_t first = data->planted_count > 1 ? 0 : cvy_random_in(random, 0, 2);
     for (int i = 0; i < data->planted_count; i++) {
         int64_t offset = 0;
@@ -161,7 +164,12 @@ void cvy_data_fill(cvy_data *data, const convoy_problem *normal, cvy_data_kind k
 {
     cvy_random random = cvy_random_stream(seed, kind);
     /* Small integers keep a 16-bit output fine enough to show one product. */
-    filling f = {data->x, normal->dtype, kind, cvy_random_bits(&random), 1, 4};
+    filling f = {data->x,
+                 normal->dtype,
+                 kind == CVY_DATA_HDR ? CVY_DATA_UNIFORM : kind,
+                 cvy_random_bits(&random),
+                 1,
+                 4};
     if (normal->dtype != CONVOY_F32 && !cvy_is_pooling(normal->op))
         f.largest_integer = 2;
     data->facts = (cvy_data_facts){.x_peak = fill(normal, CVY_X, &f, pool), .w_peak = 1};
@@ -184,4 +192,12 @@ void cvy_data_fill(cvy_data *data, const convoy_problem *normal, cvy_data_kind k
     fill_channels(data, normal, kind, &random);
     if (kind == CVY_DATA_NON_FINITE && normal->x[0] > 0)
         plant_non_finite(data, normal, &random);
+    if (kind < CVY_DATA_EVEN_KINDS || normal->x[0] == 0)
+        return;
+    cvy_make_uneven(data, normal, kind, &random);
+    data->facts.x_peak =
+        cvy_peak(pool, &(cvy_tensor){data->x, normal->dtype, cvy_view_of(normal, CVY_X)});
+    if (!cvy_is_pooling(normal->op))
+        data->facts.w_peak = cvy_peak(
+            pool, &(cvy_tensor){data->w, normal->dtype, cvy_view_of(normal, CVY_W_TENSOR)});
 }

@@ -1,7 +1,7 @@
 library_sources += check/random.h check/scan.c check/scan.h check/data.c check/data.h \
 	check/sample.c check/sample.h check/judge.c check/judge.h check/trial.c check/trial.h \
 	check/generate.c check/generate.h check/shrink.c check/shrink.h check/audit.c check/audit.h \
-	check/margin.c check/margin.h check/api.c
+	check/margin.c check/margin.h check/uneven.c check/uneven.h check/api.c
 library_sources += check/diagnosis/cause.c check/diagnosis/cause.h \
 	check/diagnosis/rounding.h check/diagnosis/theory.c check/diagnosis/theory.h \
 	check/diagnosis/departure.c check/diagnosis/departure.h check/diagnosis/evidence.c \

@@ -12,6 +12,7 @@ enum {
     TAP_COST = 4,
     TASK_COST = 1 << 17,
     EDGE_DEPTH = 4,
+    TILE_REACH = 6, /* outputs beyond a window that a tile may share with it */
 };
 
 int64_t cvy_output_cost(const cvy_reference *r)
@@ -47,16 +48,18 @@ static cvy_point anywhere(const cvy_view *y, bool favour_edges, cvy_random *rand
     return point;
 }
 
-/* An output that depends on an input, or nearly does. */
+/* An output that depends on an input, or shares a tile with one that does. */
 static cvy_point around(const cvy_reference *r, const cvy_point *input, cvy_random *random)
 {
     const convoy_problem *p = &r->problem;
     const int64_t inputs = r->x.size[1] / p->groups, outputs = r->y.size[1] / p->groups;
     cvy_point point = {{input->at[0]}};
     point.at[1] = input->at[1] / inputs * outputs + cvy_random_in(random, -1, outputs);
+    const int64_t beyond = cvy_one_in(random, 2) ? 1 : TILE_REACH;
     for (int a = 0; a < p->rank; a++) {
         const int64_t i = input->at[2 + a];
-        const int64_t shift = cvy_random_in(random, -1, p->kernel[a]) * p->dilation[a] - p->pad[a];
+        const int64_t shift =
+            cvy_random_in(random, -beyond, p->kernel[a] - 1 + beyond) * p->dilation[a] - p->pad[a];
         point.at[2 + a] =
             p->op == CONVOY_OP_TRANSPOSED ? i * p->stride[a] + shift : (i - shift) / p->stride[a];
     }
@@ -70,8 +73,8 @@ static cvy_point choose(const cvy_reference *r, const cvy_sampling *s, int64_t i
 {
     if (i < 1 << r->y.dims)
         return corner(&r->y, i);
-    if (s->input_count > 0 && i % 4 == 0)
-        return around(r, &s->inputs[i / 4 % s->input_count], random);
+    if (s->input_count > 0 && i % 2 == 0)
+        return around(r, &s->inputs[i / 2 % s->input_count], random);
     return anywhere(&r->y, i % 4 == 1, random);
 }
 

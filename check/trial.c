@@ -27,6 +27,7 @@ struct cvy_trial {
     buffer buffers[BUFFERS];
     cvy_data data;
     cvy_reference reference;
+    cvy_weighting weighting;
     cvy_sample sample;
 };
 
@@ -126,7 +127,9 @@ static convoy_status make_inputs(cvy_trial *t, const convoy_problem *p,
     const cvy_sampling sampling = {options->budget ? options->budget : DEFAULT_BUDGET,
                                    options->seed, data->planted, data->planted_count};
     t->reference = cvy_reference_of(p, &inputs);
-    status = cvy_sample_create(&t->reference, &sampling, &t->sample, why);
+    status = cvy_weighting_create(&t->reference, &t->weighting, why);
+    if (status == CONVOY_OK)
+        status = cvy_sample_create(&t->reference, &sampling, &t->sample, why);
     if (status != CONVOY_OK)
         return status;
     cvy_sample_compute(&t->sample, &t->reference, &t->pool);
@@ -180,6 +183,7 @@ void cvy_trial_destroy(cvy_trial *trial)
             free(trial->buffers[i].host);
         release(trial->device, trial->heap, trial->buffers[i].device);
     }
+    cvy_weighting_destroy(&trial->weighting);
     cvy_sample_destroy(&trial->sample);
     free(trial);
 }
@@ -302,7 +306,7 @@ convoy_status cvy_trial_fetch(cvy_trial *trial, cvy_reason *why)
 
 cvy_verdict cvy_trial_verdict(const cvy_trial *trial, const cvy_accuracy *accuracy)
 {
-    const cvy_tolerance tolerance = {*accuracy, trial->data.facts};
+    const cvy_tolerance tolerance = {*accuracy, trial->data.facts, &trial->weighting};
     cvy_verdict verdict = {.error_over_bound = INFINITY};
     if (!cvy_math_admits(&trial->reference.problem, accuracy, &verdict.finding))
         return verdict;

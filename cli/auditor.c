@@ -61,8 +61,10 @@ static bool is_favourite(const sitting *s, int i)
 static bool takes_kind(const sitting *s, int i, cvy_data_kind kind)
 {
     const convoy_problem *p = &s->audit->problem;
-    return kind == CVY_DATA_NORMAL ||
-           (s->auditor->options->all && s->survey.entries[i].candidate.solver->vendor) ||
+    const bool vendor = s->survey.entries[i].candidate.solver->vendor;
+    if (vendor && kind >= CVY_DATA_EVEN_KINDS)
+        return false;
+    return kind == CVY_DATA_NORMAL || (s->auditor->options->all && vendor) ||
            cvy_tensor_bytes(p, CVY_X) + cvy_tensor_bytes(p, CVY_Y) <= LARGE_TENSOR_BYTES;
 }
 

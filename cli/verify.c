@@ -70,7 +70,7 @@ static cvy_reason notes_of(const cli_audited *row)
         cvy_append(&notes, "; loses NaN, as documented");
     if (f->varies)
         cvy_append(&notes, "; bits vary from run to run");
-    if (!f->failed && !row->no_memory && row->kinds_done < CVY_DATA_KINDS)
+    if (!f->failed && !row->no_memory && row->kinds_done < CVY_DATA_EVEN_KINDS)
         cvy_append(&notes, "; normal data only");
     cvy_explain(&trimmed, "%s", notes.text + (*notes.text ? 2 : 0));
     return trimmed;
@@ -294,8 +294,10 @@ const cli_command cli_verify_command = {
     "PROBLEMS",
     "check solvers and vendors against the reference",
     "Runs each accepting solver's favourite candidate on normal, positive, exact-integer and NaN\n"
-    "data, and once more to see that its bits repeat. --solver onednn or cudnn with --all audits\n"
-    "every implementation or engine. A crash or a hang is a finding, and the audit goes on.\n"
+    "data, and once more to see that its bits repeat. Convoy's own solvers also get masks, fill\n"
+    "values, causal filters, HDR, a loud image, mixed units, large integers and extreme\n"
+    "magnitudes. --solver onednn or cudnn with --all audits every implementation or engine.\n"
+    "A crash or a hang is a finding, and the audit goes on.\n"
     "With --random the table has only the failures, each shrunk to a small problem.\n",
     CLI_PLAN_FLAGS CLI_PROBLEM_FLAGS "all random seed timeout junit",
     verify};

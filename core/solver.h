@@ -13,14 +13,18 @@ typedef struct cvy_accuracy {
     bool tf32;         /* inputs are rounded or truncated to TF32 */
     bool split;        /* each product is three products of high and low parts */
     bool tensor_cores; /* running sums are truncated, not rounded */
-    /* Winograd or FFT: an output's error follows the inputs up to `reach` elements beyond its
-     * window on each side, and is up to `gain` times a direct sum's. 0 without a transform. */
+    /* Winograd or FFT: the error is up to `gain` times a direct sum's. 0 without a transform.
+     * With `gain` or `split`, an error may follow the largest input in the output's window. */
     float gain;
+    /* A vendor's transform also follows the inputs this far beyond the window on each side. */
     int64_t reach[CVY_AXES];
     float unstated_gain; /* a vendor may use an FFT without saying so: its gain, or 0 */
     bool narrow_steps;   /* a vendor may round to the tensor's type between epilogue steps */
     bool swallows_nan;   /* a vendor's activation or max pooling may lose a NaN */
     bool varies;         /* a vendor's bits may differ from run to run */
+    /* The planner sets this for a vendor. Only then do `reach` and spread NaNs count, and sums of
+     * zeros and of integers need not be exact. docs/accuracy.md has the rules. */
+    bool foreign;
 } cvy_accuracy;
 
 /* How many candidates to list. */

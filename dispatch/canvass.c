@@ -51,6 +51,7 @@ static void take(cvy_offers *offers, const cvy_candidate *offered)
         return;
     cvy_candidate candidate = *offered;
     candidate.solver = c->solver;
+    candidate.accuracy.foreign = c->solver->vendor;
     c->taken++;
 
     cvy_reason barred;

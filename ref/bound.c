@@ -10,13 +10,13 @@
 #define SUM_UNITS 4.0        /* times sqrt(n) u S1: rounding errors add like a random walk */
 #define TRUNCATION_UNITS 0.5 /* times n u S1: a tensor core's errors all have one sign */
 #define SPLIT_UNITS 32.0     /* times u S1: the dropped low-by-low product and the parts' errors */
-#define SPLIT_FLOOR 0x1p-36  /* of the largest product: low parts underflow in f16 */
 #define TF32_PRODUCT 0x1p-9  /* both operands truncated */
 #define EPILOGUE_UNITS 4.0   /* a division, a multiplication and two additions */
 #define ACTIVATION_UNITS 8.0 /* of a polynomial or a hardware approximation */
 #define NARROW_STEPS 3.0     /* roundings to a 16-bit type within the epilogue */
 #define TRANSFORM_QUANTA 0.4 /* exact data leaves a transform well short of the next multiple */
 #define STEEPEST_SMOOTH 1.13 /* the largest slope of GELU, and above that of SiLU */
+#define WINDOW_FACTOR 16.0   /* on the bound at the largest input of a window */
 #define WORTH_REFINING 0.25  /* of the bound that ignores a transform's neighbours */
 enum { LARGEST_SEARCH = 4096 }; /* inputs of one channel; beyond it, x's peak stands in */
 
@@ -35,7 +35,7 @@ bool cvy_math_admits(const convoy_problem *normal, const cvy_accuracy *accuracy,
     return true;
 }
 
-/* ---------------------------------------------------------- what a transform mixes together */
+/* ---------------------------------------------------------- what a vendor's transform mixes */
 
 typedef struct {
     int64_t low[CONVOY_MAX_RANK], high[CONVOY_MAX_RANK]; /* inclusive, on the padded axes */
@@ -125,27 +125,42 @@ static bool filter_is_finite(const cvy_reference *r, int64_t k)
 
 /* ---------------------------------------------------------------------------------- bounds */
 
+/* Whether a solver of ours may err in proportion to the largest input of a window. */
+static bool follows_window(const cvy_accuracy *a)
+{
+    return !a->foreign && (a->gain > 0 || a->split);
+}
+
+/* Our solvers sum zeros exactly, and integers too, even from a bias and a residual. */
+static bool is_exact(const cvy_tolerance *t, const cvy_exact *e, const cvy_sum *sum)
+{
+    const double start = fabs(e->bias) + fabs(e->residual);
+    return !t->accuracy.foreign &&
+           (sum->magnitude == 0 || (t->data.integers && e->sum.magnitude + start < 1 / CVY_UNIT));
+}
+
 /* The error of the activation's argument that comes from multiplying and summing. Bias and
  * residual count as terms, since a kernel may start its sum from them. */
-static double sum_bound(const cvy_tolerance *t, const cvy_exact *e, const cvy_sum *sum)
+static double sum_bound(const cvy_tolerance *t, const cvy_exact *e, const cvy_sum *sum,
+                        double factor)
 {
     const cvy_accuracy *a = &t->accuracy;
+    if (is_exact(t, e, sum))
+        return 0;
     const double n = (double)sum->terms, scale = fabs(e->scale);
     const double s1 = scale * sum->magnitude + fabs(e->bias) + fabs(e->residual);
     double bound = SUM_UNITS * sqrt(n) * CVY_UNIT * s1;
     if (a->split)
-        bound += SPLIT_UNITS * CVY_UNIT * s1 +
-                 SPLIT_FLOOR * sqrt(n) * scale * t->data.x_peak * t->data.w_peak;
+        bound += SPLIT_UNITS * CVY_UNIT * s1;
     else if (a->tensor_cores)
         bound += TRUNCATION_UNITS * n * CVY_UNIT * s1;
     if (a->tf32)
         bound += TF32_PRODUCT * scale * fmin(sum->magnitude, fabs(e->sum.value) + 2 * sum->norm);
-    if (a->gain > 0)
-        bound *= fmax(a->gain, 1);
+    bound *= factor * fmax(a->gain, 1);
     if (t->data.quantum == 0)
         return bound + n * scale * FLT_MIN;
     if (a->gain == 0)
-        return sum->magnitude < t->data.quantum / CVY_UNIT ? 0 : bound;
+        return e->sum.magnitude < t->data.quantum / CVY_UNIT ? 0 : bound;
     if (!a->tf32)
         return fmin(bound, TRANSFORM_QUANTA * t->data.quantum * scale);
     return bound;
@@ -186,14 +201,18 @@ static double activation_bound(const convoy_problem *p, const cvy_exact *e)
 }
 
 static double output_bound(const convoy_problem *p, const cvy_tolerance *t, const cvy_exact *e,
-                           const cvy_sum *sum)
+                           const cvy_sum *sum, double factor)
 {
     const double unit = cvy_type_unit(p->dtype);
+    if (is_exact(t, e, sum) && e->bias == 0 && e->residual == 0 && fabs(e->scale) == 1 &&
+        cvy_act_clamps(p->act) && (p->dtype == CONVOY_F32 || e->value == 0) &&
+        p->op != CONVOY_OP_MAXPOOL)
+        return 0; /* nothing is left to round */
     const double underflow = p->dtype == CONVOY_F16 ? 0x1p-25 : FLT_MIN;
     double bound = 0;
     if (isfinite(e->argument)) {
         const double steps = fabs(e->scale * e->sum.value) + fabs(e->bias) + fabs(e->residual);
-        bound = sum_bound(t, e, sum) + EPILOGUE_UNITS * CVY_UNIT * steps;
+        bound = sum_bound(t, e, sum, factor) + EPILOGUE_UNITS * CVY_UNIT * steps;
         if (t->accuracy.narrow_steps)
             bound += NARROW_STEPS * (unit * steps + underflow * (1 + fabs(e->scale)));
     }
@@ -216,8 +235,11 @@ static cvy_match match_non_finite(const cvy_reference *r, const cvy_tolerance *t
     if (got == e->value || (isnan(got) && isnan(e->value)))
         return CVY_MATCH;
     if (!isfinite(got) && t->data.non_finite && !cvy_is_pooling(p->op) &&
-        (p->math != CONVOY_MATH_DIRECT || !filter_is_finite(r, output->at[1])))
-        return CVY_MATCH; /* it spread over a tile, or a weight met a padding zero */
+        ((t->accuracy.foreign && p->math != CONVOY_MATH_DIRECT) ||
+         !filter_is_finite(r, output->at[1])))
+        return CVY_MATCH; /* it spread over a vendor's tile, or a weight met a padding zero */
+    if (isnan(got) && isinf(e->sum.value) && follows_window(&t->accuracy))
+        return CVY_MATCH; /* an infinity's low part is a NaN */
     if (isnan(got) && e->argument == -INFINITY &&
         (p->act == CONVOY_ACT_GELU || p->act == CONVOY_ACT_SILU))
         return CVY_MATCH; /* infinity times zero, as PyTorch has it */
@@ -227,22 +249,38 @@ static cvy_match match_non_finite(const cvy_reference *r, const cvy_tolerance *t
     return CVY_MISMATCH;
 }
 
+/* What the inputs near an output add to the bound of its own terms. */
+static double widened_bound(const cvy_reference *r, const cvy_tolerance *t, const cvy_point *output,
+                            const cvy_exact *e)
+{
+    if (follows_window(&t->accuracy)) {
+        const double peak = cvy_window_peak(r, t->weighting, output);
+        const cvy_sum window = cvy_sum_at_peak(r, t->weighting, output->at[1], peak);
+        return output_bound(&r->problem, t, e, &window, WINDOW_FACTOR);
+    }
+    if (t->accuracy.gain == 0)
+        return 0;
+    const cvy_sum tile = tile_sum(r, t, output);
+    return output_bound(&r->problem, t, e, &tile, 1);
+}
+
 cvy_comparison cvy_compare(const cvy_reference *r, const cvy_tolerance *tolerance,
                            const cvy_point *output, const cvy_exact *exact, double got)
 {
     const convoy_problem *p = &r->problem;
-    double bound = isfinite(exact->value) ? output_bound(p, tolerance, exact, &exact->sum) : 0;
-    if (!isfinite(exact->value) || !isfinite(got)) {
+    const double error = fabs(got - exact->value);
+    double bound = 0;
+    if (isfinite(exact->value)) {
+        bound = output_bound(p, tolerance, exact, &exact->sum, 1);
+        if (error > (p->dtype == CONVOY_F32 ? WORTH_REFINING * bound : bound))
+            bound = fmax(bound, widened_bound(r, tolerance, output, exact));
+    }
+    if (!isfinite(error)) {
         const cvy_match match = isfinite(exact->value) && may_overflow(p, exact, bound, got)
                                     ? CVY_MATCH
                                     : match_non_finite(r, tolerance, output, exact, got);
         return (cvy_comparison){match, bound, match == CVY_MISMATCH ? INFINITY : 0};
     }
-    const double error = fabs(got - exact->value);
-    const double worth_refining = p->dtype == CONVOY_F32 ? WORTH_REFINING * bound : bound;
-    if (tolerance->accuracy.gain > 0 && error > worth_refining) {
-        const cvy_sum tile = tile_sum(r, tolerance, output);
-        bound = fmax(bound, output_bound(p, tolerance, exact, &tile));
-    }
-    return (cvy_comparison){error <= bound ? CVY_MATCH : CVY_MISMATCH, bound, error / bound};
+    return (cvy_comparison){error <= bound ? CVY_MATCH : CVY_MISMATCH, bound,
+                            error > 0 ? error / bound : 0};
 }

@@ -3,7 +3,7 @@
 #define CVY_REF_BOUND_H
 
 #include "core/solver.h"
-#include "ref/reference.h"
+#include "ref/window.h"
 
 #define CVY_UNIT 0x1p-24 /* u: the largest relative error of one rounding to f32 */
 
@@ -11,6 +11,7 @@
 typedef struct cvy_data_facts {
     double x_peak, w_peak; /* no finite element is larger in magnitude */
     double quantum;        /* if not 0, every product is a small whole multiple of this */
+    bool integers;         /* x and w are integers under 2^11 */
     bool non_finite;       /* x or w has a NaN or an infinity */
 } cvy_data_facts;
 
@@ -18,6 +19,7 @@ typedef struct cvy_data_facts {
 typedef struct cvy_tolerance {
     cvy_accuracy accuracy;
     cvy_data_facts data;
+    const cvy_weighting *weighting; /* for our solvers with `gain` or `split` */
 } cvy_tolerance;
 
 typedef enum cvy_match {

@@ -47,7 +47,7 @@ static void right_results_have_no_cause(void **state)
     plant(open_layer("pad=1 " EPILOGUE), NULL, "");
     plant(open_layer("dtype=bf16 act=gelu bias=1"), NULL, "");
     plant(open_with("12", NULL, "op=maxpool kernel=3 pad=1", CVY_DATA_NON_FINITE), NULL, "");
-    for (cvy_data_kind kind = 0; kind < CVY_DATA_KINDS; kind++) {
+    for (cvy_data_kind kind = 0; kind < CVY_DATA_EVEN_KINDS; kind++) {
         scene s = open_with("64", "4x64", "math=direct", kind);
         scene_sum_narrowly(&s, unchanged, 1);
         expect_and_close(&s, true, "", "ok\n");

@@ -1,5 +1,5 @@
-/* NaNs, infinities, denormals and extreme magnitudes through every solver, on each device.
- * `odd_values cuda` runs one device; `odd_values cuda measure` prints the range of math=fp32. */
+/* Masks, fill values, NaNs, integers, denormals and extreme magnitudes through every solver, on
+ * each device. `odd_values cuda` runs one device, and `odd_values cuda 'uneven*'` some tests. */
 #include <math.h>
 
 #include "check/random.h"
@@ -8,17 +8,18 @@
 #include "tests/fixture.h"
 #include "tests/sweep.h"
 
-/* The range of math=fp32 that docs/accuracy.md states, in powers of two. */
-enum { LEAST_OPERAND = -100, MOST_OPERAND = 100, LEAST_SUM = -100, MOST_SUM = 100 };
-
 #define FP32_RMS 0x1p-17 /* over S2: several times what the coarsest Winograd tile gives */
 
-enum { REFERENCE_PRODUCTS = 100000, RMS_POINTS = 64, VARIANTS = 2 };
+enum { REFERENCE_PRODUCTS = 150000, RMS_POINTS = 64, VARIANTS = 2 };
 
 static const char *const layers[] = {
     "x=2x32x9x10 w=32x32x3x3 pad=1",
     "x=2x32x70 w=24x32x7 pad=3",
     "x=2x16x4x5x6 w=16x16x3x3x3 pad=1",
+    "x=2x16x20x24 w=16x16x5x5 stride=2 pad=2",
+    "x=6x16x7x7 w=16x16x3x3 pad=1",
+    "x=2x16x150 w=16x16x3 dilation=2 pad=causal",
+    "x=2x8x18x20 w=8x1x7x7 groups=8 pad=3",
     "x=2x64x8x8 w=64x64x1x1",
     "x=2x32x9x9 w=32x32x3x3 stride=2",
     "x=2x3x16x16 w=32x3x5x5 stride=2 pad=2",
@@ -55,6 +56,28 @@ static void sweep_layers(sweep *s, const char *keys)
     }
 }
 
+/* ----------------------------------------------------------------------------- uneven data */
+
+static void uneven_data_spoil_no_other_window(void **state)
+{
+    static const char *const other_modes[] = {"math=tf32", "dtype=bf16", "math=direct bias=1",
+                                              "dtype=f16",
+                                              "scale=1 bias=1 residual=1 act=leaky_relu"};
+    (void)state;
+    sweep s = sweep_of(NULL, NULL);
+    for (cvy_data_kind kind = CVY_DATA_EVEN_KINDS; kind < CVY_DATA_KINDS; kind++) {
+        s.data.kind = kind;
+        sweep_layers(&s, "math=fp32");
+        /* What only tensor cores do is tried on each kind where there are any. */
+        for (int i = 0; i < CVY_COUNT(other_modes); i++)
+            if (target->device == CONVOY_DEVICE_CUDA
+                    ? i < 2 || i == 2 + (int)kind % 3
+                    : i == (int)(kind + target->isa) % CVY_COUNT(other_modes))
+                sweep_layers(&s, other_modes[i]);
+    }
+    sweep_conclude(&s);
+}
+
 /* ---------------------------------------------------------------------- NaN and infinity */
 
 /* In the first image. The judge samples the outputs around it. */
@@ -78,31 +101,35 @@ static void plant_elsewhere(cvy_data *data, const convoy_problem *p, const void 
     data->facts.non_finite = true;
 }
 
-static bool spares_the_other_image(sweep *s, cvy_trial *trial, cvy_binding *binding,
-                                   cvy_reason *why)
+/* The sample may miss a stray NaN, so every output that is not finite is put to the reference. */
+static bool spares_the_other_windows(sweep *s, cvy_trial *trial, cvy_binding *binding,
+                                     cvy_reason *why)
 {
     if (!sweep_judge(s, trial, binding, why))
         return false;
     const cvy_reference *r = cvy_trial_reference(trial);
-    cvy_tensor image = {(const char *)cvy_trial_output(trial) +
-                            r->y.stride[0] * cvy_element_bytes(r->problem.dtype),
-                        r->problem.dtype, r->y};
-    image.view.size[0] = 1;
-    return cvy_count_nans(cvy_trial_pool(trial), &image, true) == 0 ||
-           cvy_decline(why, "a NaN in the first image reached the second");
+    for (int64_t i = 0; i < cvy_view_elements(&r->y); i++) {
+        const cvy_point at = cvy_point_at(&r->y, i);
+        const float got =
+            cvy_load(cvy_trial_output(trial), r->problem.dtype, cvy_point_offset(&r->y, &at));
+        if (!isfinite(got) && isfinite(cvy_reference_at(r, &at).argument))
+            return cvy_decline(why, "y[%s] is %g, but its window is finite",
+                               cvy_box_text(r->problem.rank, &at, &at).text, got);
+    }
+    return true;
 }
 
 static const float non_finite[] = {NAN, INFINITY, -INFINITY};
 static const char *const modes[] = {"math=direct act=relu",  "math=fp32 act=relu6",
                                     "math=tf32 act=sigmoid", "math=direct dtype=bf16 act=tanh",
                                     "math=fp32 act=gelu",    "dtype=f16 act=leaky_relu",
-                                    "math=direct act=silu"};
+                                    "math=direct act=silu",  "math=fp32"};
 
-static void non_finite_inputs_reach_their_outputs_and_no_other_image(void **state)
+static void non_finite_inputs_reach_exactly_their_outputs(void **state)
 {
     (void)state;
     sweep s = sweep_of(plant_in_x, NULL);
-    s.check = spares_the_other_image;
+    s.check = spares_the_other_windows;
     for (int i = 0; i < CVY_COUNT(modes); i++) {
         s.data.adjustment = &non_finite[0];
         sweep_layers(&s, modes[i]);
@@ -130,13 +157,12 @@ static void non_finite_weights_and_terms_are_never_lost(void **state)
     sweep_conclude(&s);
 }
 
-static void a_huge_value_spoils_only_what_math_admits(void **state)
+static void a_huge_value_spoils_no_other_window(void **state)
 {
     (void)state;
-    sweep s = sweep_of(plant_in_x, &(float){0x1p120f});
+    sweep s = sweep_of(plant_in_x, &(float){0x1p124f});
     sweep_layers(&s, "math=direct");
     sweep_layers(&s, "math=direct dtype=bf16");
-    s.data.adjustment = &(float){0x1p24f};
     sweep_layers(&s, "math=fp32");
     sweep_conclude(&s);
 }
@@ -187,10 +213,11 @@ static bool keeps_its_bits(sweep *s, cvy_trial *trial, cvy_binding *binding, cvy
            cvy_decline(why, "the rms error is %.2g of S2", sqrt(errors / norms));
 }
 
+static const magnitudes ends[] = {{-135, 100}, {100, -130}, {123, -100}, {-100, 125}, {60, 60}};
+
 static void direct_sums_cover_the_whole_range(void **state)
 {
     (void)state;
-    static const magnitudes ends[] = {{-135, 100}, {100, -130}, {123, -100}, {-100, 125}, {60, 60}};
     sweep s = sweep_of(scale_data, NULL);
     s.check = keeps_its_bits;
     for (int i = 0; i < CVY_COUNT(ends); i++) {
@@ -213,17 +240,10 @@ static void denormals_of_16_bits_count(void **state)
     sweep_conclude(&s);
 }
 
-static void fp32_holds_at_the_ends_of_its_range(void **state)
+static void fp32_keeps_its_bound_over_the_whole_range(void **state)
 {
     (void)state;
-    static const magnitudes ends[] = {{LEAST_OPERAND, LEAST_SUM - LEAST_OPERAND},
-                                      {LEAST_SUM - LEAST_OPERAND, LEAST_OPERAND},
-                                      {MOST_OPERAND, MOST_SUM - MOST_OPERAND},
-                                      {MOST_SUM - MOST_OPERAND, MOST_OPERAND},
-                                      {LEAST_OPERAND, MOST_OPERAND},
-                                      {MOST_OPERAND, LEAST_OPERAND}};
     sweep s = sweep_of(scale_data, NULL);
-    s.check = keeps_its_bits;
     for (int i = 0; i < CVY_COUNT(ends); i++) {
         s.data.adjustment = &ends[i];
         sweep_layers(&s, "math=fp32");
@@ -231,29 +251,18 @@ static void fp32_holds_at_the_ends_of_its_range(void **state)
     sweep_conclude(&s);
 }
 
-/* Bisects for the furthest power of two at which x, w or their sums still keep their bits. */
-static int measure_end(int which, int sign)
-{
-    int holds = 0, fails = sign < 0 ? 141 : 127;
-    while (fails - holds > 1) {
-        const int middle = (holds + fails) / 2, e = sign * middle;
-        const magnitudes m[] = {{e, -e / 2}, {-e / 2, e}, {e / 2, e - e / 2}};
-        sweep s = sweep_of(scale_data, &m[which]);
-        s.check = keeps_its_bits;
-        s.quiet = true;
-        sweep_layers(&s, "math=fp32");
-        *(s.faults ? &fails : &holds) = middle;
-    }
-    return sign * holds;
-}
-
-static void measure(void **state)
+static void fp32_keeps_its_bits_where_no_part_is_denormal(void **state)
 {
     (void)state;
-    static const char *const names[] = {"x", "w times the root of its terms", "sums"};
-    for (int which = 0; which < CVY_COUNT(names); which++)
-        print_message("%s: 2^%d to 2^%d\n", names[which], measure_end(which, -1),
-                      measure_end(which, 1));
+    static const magnitudes far[] = {{-100, 0}, {0, -100},   {100, 0},
+                                     {0, 100},  {-100, 100}, {100, -100}};
+    sweep s = sweep_of(scale_data, NULL);
+    s.check = keeps_its_bits;
+    for (int i = 0; i < CVY_COUNT(far); i++) {
+        s.data.adjustment = &far[i];
+        sweep_layers(&s, "math=fp32");
+    }
+    sweep_conclude(&s);
 }
 
 static int close_context(void **state)
@@ -267,18 +276,20 @@ static int close_context(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(non_finite_inputs_reach_their_outputs_and_no_other_image),
+        cmocka_unit_test(uneven_data_spoil_no_other_window),
+        cmocka_unit_test(non_finite_inputs_reach_exactly_their_outputs),
         cmocka_unit_test(non_finite_weights_and_terms_are_never_lost),
-        cmocka_unit_test(a_huge_value_spoils_only_what_math_admits),
+        cmocka_unit_test(a_huge_value_spoils_no_other_window),
         cmocka_unit_test(direct_sums_cover_the_whole_range),
         cmocka_unit_test(denormals_of_16_bits_count),
-        cmocka_unit_test(fp32_holds_at_the_ends_of_its_range),
+        cmocka_unit_test(fp32_keeps_its_bound_over_the_whole_range),
+        cmocka_unit_test(fp32_keeps_its_bits_where_no_part_is_denormal),
     };
-    const struct CMUnitTest measuring[] = {cmocka_unit_test(measure)};
+    if (argc > 2)
+        cmocka_set_test_filter(argv[2]);
     int failed = 0;
     for (target = sweep_targets; target->name; target++)
         if (argc < 2 || strcmp(argv[1], target->name) == 0)
-            failed += argc > 2 ? cmocka_run_group_tests(measuring, NULL, close_context)
-                               : cmocka_run_group_tests(tests, NULL, close_context);
+            failed += cmocka_run_group_tests(tests, NULL, close_context);
     return failed;
 }

@@ -8,7 +8,7 @@
 #include "tests/fixture.h"
 #include "tests/sweep.h"
 
-enum { USUAL_PROBLEMS = 120, REFERENCE_PRODUCTS = 1000000 };
+enum { USUAL_PROBLEMS = 180, REFERENCE_PRODUCTS = 1000000 };
 
 static bool gives_digest(cvy_trial *trial, cvy_binding *binding, uint64_t digest, cvy_reason *why)
 {
@@ -76,7 +76,7 @@ static void random_problems(void **state)
         const convoy_problem p = cvy_random_problem(seed, i, 0);
         s.data.kind = (cvy_data_kind)(i % CVY_DATA_KINDS);
         s.data.seed = seed + (uint64_t)i;
-        s.place = (fence_place)(i % FENCE_PLACES);
+        s.place = (fence_place)((i + i / CVY_DATA_KINDS) % FENCE_PLACES);
         context->machine.cpu.distant_caches = i % 5 < 2;
         sweep_problem(&s, &p);
     }

@@ -177,19 +177,24 @@ static int64_t count_mismatches(const scene *s, cvy_accuracy accuracy)
 {
     const cvy_reference *r = &s->reference;
     int64_t count = 0;
+    cvy_weighting weighting;
+    cvy_reason why;
+    assert_ok(cvy_weighting_create(r, &weighting, &why), &why);
     for (int64_t i = 0; i < cvy_view_elements(&r->y); i++) {
         const cvy_point point = cvy_point_at(&r->y, i);
         const cvy_exact exact = cvy_reference_at(r, &point);
-        count += cvy_compare(r, &(cvy_tolerance){accuracy, s->data.facts}, &point, &exact,
-                             cvy_load(s->y, r->problem.dtype, i))
+        count += cvy_compare(r, &(cvy_tolerance){accuracy, s->data.facts, &weighting}, &point,
+                             &exact, cvy_load(s->y, r->problem.dtype, i))
                      .match == CVY_MISMATCH;
     }
+    cvy_weighting_destroy(&weighting);
     return count;
 }
 
 static void the_bound_admits_what_is_declared_and_no_more(void **state)
 {
-    const cvy_accuracy direct = {0}, tf32 = {.tf32 = true}, tiled = {.gain = 4, .reach = {0, 0, 3}};
+    const cvy_accuracy direct = {0}, tf32 = {.tf32 = true}, ours = {.gain = 4, .reach = {0, 0, 3}};
+    const cvy_accuracy tiled = {.gain = 4, .reach = {0, 0, 3}, .foreign = true};
     (void)state;
     for (cvy_data_kind kind = CVY_DATA_NORMAL; kind <= CVY_DATA_UNIFORM; kind++) {
         scene s = scene_open("x=1x16x10x10 w=8x16x3x3", kind);
@@ -200,12 +205,50 @@ static void the_bound_admits_what_is_declared_and_no_more(void **state)
         assert_true(count_mismatches(&s, direct) > 400);
         scene_compute(&s, "flip=1");
         assert_true(count_mismatches(&s, tf32) > 400);
-        ((float *)s.data.x)[4] = s.data.facts.x_peak = 1e7f;
         scene_use_winograd(&s);
+        assert_int_equal(count_mismatches(&s, ours), 0);
+        ((float *)s.data.x)[4] = s.data.facts.x_peak = 1e12f;
+        scene_use_winograd(&s);
+        assert_true(count_mismatches(&s, ours) > 0);
         assert_int_equal(count_mismatches(&s, tiled), 0);
         assert_true(count_mismatches(&s, direct) > 0);
         scene_close(&s);
     }
+}
+
+/* A Winograd tile that takes no care must fail as ours on each kind that it spoils. */
+static void a_plain_transform_is_caught(void **state)
+{
+    static const cvy_data_kind kinds[] = {CVY_DATA_NON_FINITE,  CVY_DATA_MASKED,
+                                          CVY_DATA_FILL_VALUES, CVY_DATA_CAUSAL,
+                                          CVY_DATA_HDR,         CVY_DATA_LARGE_INTEGER};
+    (void)state;
+    for (int i = 0; i < CVY_COUNT(kinds); i++) {
+        scene s = scene_open("x=2x8x12x26 w=4x8x3x3", kinds[i]);
+        scene_sum_narrowly(&s, unchanged, 1);
+        assert_int_equal(count_mismatches(&s, (cvy_accuracy){0}), 0);
+        scene_use_winograd(&s);
+        if (count_mismatches(&s, (cvy_accuracy){.gain = 4}) == 0)
+            fail_msg("it passed on %s data", cvy_data_name(kinds[i]));
+        scene_close(&s);
+    }
+}
+
+static void the_window_is_weighed_by_hand(void **state)
+{
+    /* The channels' norms are 5 and 1/2, and the last tap is dead. */
+    static const float x[] = {1, 2, 1000, 8, 30, 1000},
+                       w[] = {3, 0, 0, 0, 0.5f, 0, 0, -4, 0, 0, 0, 0};
+    (void)state;
+    const convoy_problem p = problem_of("x=1x2x3 w=2x2x3");
+    const cvy_reference r = cvy_reference_of(&p, &(cvy_inputs){x, .w = w});
+    cvy_weighting weighting;
+    cvy_reason why;
+    assert_ok(cvy_weighting_create(&r, &weighting, &why), &why);
+    assert_true(cvy_window_peak(&r, &weighting, &(cvy_point){{0}}) == 15);
+    assert_true(cvy_sum_at_peak(&r, &weighting, 0, 15).magnitude == 3 * 3 + 30 * 0.5);
+    assert_true(cvy_sum_at_peak(&r, &weighting, 1, 15).magnitude == 3 * 4);
+    cvy_weighting_destroy(&weighting);
 }
 
 int main(void)
@@ -217,6 +260,8 @@ int main(void)
         cmocka_unit_test(an_average_is_a_depthwise_convolution),
         cmocka_unit_test(a_sample_has_every_corner),
         cmocka_unit_test(the_bound_admits_what_is_declared_and_no_more),
+        cmocka_unit_test(a_plain_transform_is_caught),
+        cmocka_unit_test(the_window_is_weighed_by_hand),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -97,10 +97,11 @@ static cvy_tolerance tolerance_of(const cvy_evidence *e, const cvy_account *a)
     cvy_accuracy accuracy = {.split = p->math != CONVOY_MATH_DIRECT,
                              .tf32 =
                                  p->math == CONVOY_MATH_TF32 && p->dtype == CONVOY_F32 && !exact,
-                             .reach = {CVY_MAX_WINDOW, CVY_MAX_WINDOW, CVY_MAX_WINDOW}};
+                             .reach = {CVY_MAX_WINDOW, CVY_MAX_WINDOW, CVY_MAX_WINDOW},
+                             .foreign = true};
     if (a->transform || (exact && p->math != CONVOY_MATH_DIRECT))
         accuracy.gain = TRANSFORM_GAIN;
-    return (cvy_tolerance){accuracy, e->facts};
+    return (cvy_tolerance){accuracy, e->facts, NULL};
 }
 
 static bool can_overflow(const cvy_evidence *e, const cvy_exact *x)

@@ -1,0 +1,28 @@
+/* An output's sum as it would be if every input were the largest in its own window. A solver of
+ * ours that transforms or splits its inputs is held to the bound of that sum. */
+#ifndef CVY_REF_WINDOW_H
+#define CVY_REF_WINDOW_H
+
+#include "ref/reference.h"
+
+/* What w says of the inputs' importance. Both arrays are NULL for a pooling. */
+typedef struct cvy_weighting {
+    double *norms; /* for each channel of x, the L2 norm of the finite weights that read it */
+    bool *live;    /* for each tap, whether any weight at it is not zero */
+} cvy_weighting;
+
+convoy_status cvy_weighting_create(const cvy_reference *r, cvy_weighting *weighting,
+                                   cvy_reason *why);
+/* Takes a zeroed one too. */
+void cvy_weighting_destroy(cvy_weighting *weighting);
+
+/* The largest finite norm * |x| among an output's inputs at live taps. */
+double cvy_window_peak(const cvy_reference *r, const cvy_weighting *weighting,
+                       const cvy_point *output);
+
+/* The magnitude, norm and terms of output channel k's sum over all its taps, where each input is
+ * `peak` over its channel's norm. */
+cvy_sum cvy_sum_at_peak(const cvy_reference *r, const cvy_weighting *weighting, int64_t k,
+                        double peak);
+
+#endif
