@@ -185,7 +185,7 @@ static void draw_sizes(draft *d)
     p->flip = one_in(d, 6);
     p->w_layout = one_in(d, 3) ? (convoy_w_layout)between(d, 1, 2) : CONVOY_W_OIHW;
     if (!up && one_in(d, 5))
-        p->pad_mode = (convoy_pad_mode)between(d, CONVOY_PAD_REFLECT, CONVOY_PAD_CIRCULAR);
+        p->pad_mode = (convoy_pad_mode)between(d, CONVOY_PAD_REFLECT, CONVOY_PAD_SYMMETRIC);
 }
 
 static void draw_keys(draft *d)

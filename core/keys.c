@@ -8,7 +8,8 @@
 
 static const char *const ops[] = {"conv", "transposed", "maxpool", "avgpool", NULL};
 static const char *const flags[] = {"0", "1", NULL};
-static const char *const pad_modes[] = {"zeros", "reflect", "replicate", "circular", NULL};
+static const char *const pad_modes[] = {"zeros",    "reflect",   "replicate",
+                                        "circular", "symmetric", NULL};
 static const char *const acts[] = {"none", "relu",    "relu6", "leaky_relu", "gelu",
                                    "silu", "sigmoid", "tanh",  NULL};
 static const char *const dtypes[] = {"f32", "f16", "bf16", NULL};

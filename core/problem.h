@@ -97,6 +97,9 @@ static inline int64_t cvy_pad_source(int64_t i, int64_t size, convoy_pad_mode mo
     case CONVOY_PAD_REFLECT: /* a tile's overhang may pass the padding: that reads as zero */
         i = i < 0 ? -i : 2 * (size - 1) - i;
         return i >= 0 && i < size ? i : -1;
+    case CONVOY_PAD_SYMMETRIC:
+        i = i < 0 ? -1 - i : 2 * size - 1 - i;
+        return i >= 0 && i < size ? i : -1;
     case CONVOY_PAD_REPLICATE:
         return i < 0 ? 0 : size - 1;
     case CONVOY_PAD_CIRCULAR:

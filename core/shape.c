@@ -187,6 +187,10 @@ static bool check_outputs(const convoy_problem *p, cvy_reason *why)
             return cvy_decline(why,
                                "pad_mode=reflect needs pad=%s and pad_end=%s shorter than x=%s",
                                AXES_TEXT(p, pad), AXES_TEXT(p, pad_end), DIMS_TEXT(p, x));
+        if (p->pad_mode == CONVOY_PAD_SYMMETRIC && cvy_max(p->pad[a], p->pad_end[a]) > p->x[a + 2])
+            return cvy_decline(why,
+                               "pad_mode=symmetric needs pad=%s and pad_end=%s no longer than x=%s",
+                               AXES_TEXT(p, pad), AXES_TEXT(p, pad_end), DIMS_TEXT(p, x));
         if (cvy_output_size(p, a) < 1)
             return cvy_decline(why,
                                "the output is empty on spatial axis %d: x=%s, kernel %s, "

@@ -62,7 +62,8 @@ typedef enum convoy_pad_mode {
     CONVOY_PAD_ZEROS,
     CONVOY_PAD_REFLECT,
     CONVOY_PAD_REPLICATE,
-    CONVOY_PAD_CIRCULAR
+    CONVOY_PAD_CIRCULAR,
+    CONVOY_PAD_SYMMETRIC /* a mirror that repeats the edge, which reflection does not */
 } convoy_pad_mode;
 
 typedef enum convoy_act {

@@ -85,6 +85,8 @@ int64_t cvy_reference_source(const cvy_reference *r, int axis, int64_t i)
         return i;
     if (r->problem.pad_mode == CONVOY_PAD_REFLECT)
         i = i < 0 ? -i : 2 * size - 2 - i;
+    else if (r->problem.pad_mode == CONVOY_PAD_SYMMETRIC)
+        i = i < 0 ? -i - 1 : 2 * size - 1 - i;
     else if (r->problem.pad_mode == CONVOY_PAD_REPLICATE)
         i = i < 0 ? 0 : size - 1;
     else if (r->problem.pad_mode == CONVOY_PAD_CIRCULAR)

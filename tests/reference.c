@@ -24,6 +24,7 @@ static void values_by_hand(void **state)
         {"x=1x1x3 w=1x1x3 pad=1 pad_mode=reflect", 3, {212, 321, 232}},
         {"x=1x1x3 w=1x1x3 pad=1 pad_mode=replicate", 3, {211, 321, 332}},
         {"x=1x1x3 w=1x1x3 pad=1 pad_mode=circular", 3, {213, 321, 132}},
+        {"x=1x1x3 w=1x1x3 pad=2 pad_mode=symmetric", 5, {112, 211, 321, 332, 233}},
         {"x=1x1x3 w=1x1x3 pad=causal", 3, {100, 210, 321}},
         {"x=1x1x4 w=1x1x3 stride=2 pad=same", 2, {321, 43}},
         {"x=1x1x7 w=1x1x2 stride=2 dilation=3", 2, {41, 63}},

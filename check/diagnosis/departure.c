@@ -146,7 +146,7 @@ static void list_padding_modes(listing *l)
         add(l, departure(CVY_CAUSE_PADDING, PAD_IS_DATA, 0), "%s",
             p->op == CONVOY_OP_AVGPOOL ? "the divisor is always the whole window"
                                        : "the padding counts as zeros");
-    for (convoy_pad_mode mode = CONVOY_PAD_ZEROS; mode <= CONVOY_PAD_CIRCULAR; mode++)
+    for (convoy_pad_mode mode = CONVOY_PAD_ZEROS; mode <= CONVOY_PAD_SYMMETRIC; mode++)
         if (p->op != CONVOY_OP_TRANSPOSED && mode != p->pad_mode)
             add(l, departure(CVY_CAUSE_PADDING, PAD_MODE, mode), "the padding is pad_mode=%s",
                 cvy_pad_mode_name(mode));
