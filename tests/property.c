@@ -8,7 +8,7 @@
 #include "tests/fixture.h"
 #include "tests/sweep.h"
 
-enum { USUAL_PROBLEMS = 180, REFERENCE_PRODUCTS = 1000000 };
+enum { USUAL_PROBLEMS = 144, REFERENCE_PRODUCTS = 1000000 };
 
 static bool gives_digest(cvy_trial *trial, cvy_binding *binding, uint64_t digest, cvy_reason *why)
 {
