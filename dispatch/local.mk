@@ -1,3 +1,4 @@
+library_sources += dispatch/aliases.c dispatch/aliases.h
 library_sources += dispatch/api.c dispatch/api.h dispatch/canvass.c dispatch/canvass.h \
 	dispatch/context.c dispatch/context.h dispatch/explain.c dispatch/explain.h \
 	dispatch/modules.c dispatch/modules.h dispatch/plan.c dispatch/plan.h dispatch/planner.c \

@@ -55,6 +55,8 @@ convoy_status cvy_plan_from_entry(const cvy_query *query, const cvy_entry *entry
     }
     made->entry.candidate = made->core.candidate;
     made->entry.workspace_bytes = workspace;
+    made->footprints =
+        cvy_footprints_of(query->problem, made->core.candidate.packed_bytes, workspace);
     *plan = made;
     return CONVOY_OK;
 }
@@ -116,18 +118,10 @@ convoy_status cvy_pack(const convoy_plan *plan, const void *w, void *packed, voi
         return CONVOY_OK;
     if (!check_device(plan, why) ||
         !check_buffer("w", w, cvy_element_bytes(core->problem.dtype), why) ||
-        !check_buffer("packed", packed, CONVOY_PACKED_ALIGNMENT, why))
+        !check_buffer("packed", packed, CONVOY_PACKED_ALIGNMENT, why) ||
+        !cvy_check_pack_aliases(&plan->footprints, w, packed, why))
         return CONVOY_ERROR_INVALID;
     return core->candidate.solver->pack(core, w, packed, stream, why);
-}
-
-/* In normal form, residual_strides are all 0 unless they differ from y's. */
-static bool check_aliases(const convoy_plan *plan, const convoy_run_args *args, cvy_reason *why)
-{
-    if (args->x == args->y)
-        return cvy_decline(why, "y is x: only the residual may be y");
-    return args->residual != args->y || !cvy_has_strides(plan->core.given.residual_strides) ||
-           cvy_decline(why, "the residual starts where y does, but has other strides: pass a copy");
 }
 
 static bool check_run(const convoy_plan *plan, const convoy_run_args *args, cvy_reason *why)
@@ -139,13 +133,14 @@ static bool check_run(const convoy_plan *plan, const convoy_run_args *args, cvy_
         return cvy_decline(why, "the workspace has %zu bytes, but this plan needs %zu",
                            args->workspace_bytes, workspace);
     return check_device(plan, why) && check_buffer("x", args->x, element, why) &&
-           check_buffer("y", args->y, element, why) && check_aliases(plan, args, why) &&
+           check_buffer("y", args->y, element, why) &&
            (plan->core.candidate.packed_bytes == 0 ||
             check_buffer("packed", args->packed, CONVOY_PACKED_ALIGNMENT, why)) &&
            (workspace == 0 || check_buffer("workspace", args->workspace, 1, why)) &&
            check_term("scale", epilogue->scale, args->scale, sizeof(float), why) &&
            check_term("bias", epilogue->bias, args->bias, sizeof(float), why) &&
-           check_term("residual", epilogue->residual, args->residual, element, why);
+           check_term("residual", epilogue->residual, args->residual, element, why) &&
+           cvy_check_run_aliases(&plan->footprints, args, why);
 }
 
 convoy_status cvy_run(const convoy_plan *plan, const convoy_run_args *args, cvy_reason *why)
