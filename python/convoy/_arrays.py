@@ -1,9 +1,11 @@
-"""Reads any DLPack array without a copy, and makes new ones in the caller's own framework."""
+"""Reads NumPy and DLPack arrays without a copy, and makes new ones in the same framework."""
 
+import collections
 import ctypes
 import sys
 import threading
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +17,19 @@ Sizes = tuple[int, ...]
 
 _DTYPES = {0x12002: "f32", 0x11002: "f16", 0x11004: "bf16"}
 _DL_CPU, _DL_CUDA, _DL_PINNED, _DL_MANAGED = 1, 2, 3, 13
-_DL_READ_ONLY = 1
+_DL_READ_ONLY, _DL_COPIED = 1, 2
+_NUMPY_ELEMENTS = {np.dtype(np.float32): 0x12002, np.dtype(np.float16): 0x11002}
 _TENSOR, _VERSIONED = ffi.typeof("dl_tensor *"), ffi.typeof("dl_versioned_tensor *")
+_VOID = ffi.typeof("void *")
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+
+# The address of an array's first element, and the fields of its geometry, still unchecked.
+Reading = tuple[Any, tuple[Any, ...]]
 
 
 class Geometry(NamedTuple):
@@ -45,14 +55,41 @@ def is_channels_last(shape: Sizes, strides: Sizes) -> bool:
     return len(steps) > 0 and shape[1] > 1 and strides[1] < min(steps)
 
 
+def _read_tensor(tensor: Any) -> Reading:
+    size, strides = 8 * tensor.dims, tensor.strides
+    return tensor.data + tensor.byte_offset, (
+        ffi.buffer(tensor.shape, size)[:] if size else b"",
+        ffi.buffer(strides, size)[:] if strides else None,
+        tensor.element,
+        tensor.device_type,
+        tensor.device_index,
+    )
+
+
+def _read_capsule(capsule: object) -> Reading:
+    """For a capsule that only refers to the array, so that the address lasts as long as that."""
+    return _read_tensor(ffi.cast(_TENSOR, _capsule_pointer(capsule, b"dltensor")))
+
+
 class Framework:
     """NumPy, and the base of the others."""
 
-    versioned = np.lib.NumpyVersion(np.__version__) >= "2.1.0"  # only those export read-only arrays
     _scratch = threading.local()
 
-    def capsule(self, array: Array) -> object:
-        return array.__dlpack__(max_version=(1, 0)) if self.versioned else array.__dlpack__()
+    def read(self, array: Array, written: bool) -> Reading:
+        """Not through DLPack, by which NumPy before 2.1 gives no read-only array."""
+        flags, size = array.flags, array.itemsize
+        if written and not flags.writeable:
+            raise InvalidError("out is read-only")
+        if not flags.aligned:
+            raise InvalidError("an array's elements are not aligned in memory: pass a copy")
+        strides = tuple([step // size for step in array.strides]) if size else None
+        key = (array.shape, strides, _NUMPY_ELEMENTS.get(array.dtype), _DL_CPU, 0)
+        return ffi.cast(_VOID, array.ctypes.data), key
+
+    def native(self, array: Array) -> Array:
+        """The array as one that the methods below can copy and convert."""
+        return array
 
     def empty(self, like: Array, shape: Sizes, strides: Sizes) -> Array:
         steps = [step * like.itemsize for step in strides]
@@ -82,7 +119,23 @@ class Framework:
         return 0
 
     def finish(self, device: int) -> None:
-        """Waits for the current stream, unless a CUDA graph is capturing it."""
+        """Waits for the current stream."""
+
+    def is_capturing(self, device: int) -> bool:
+        """Whether a CUDA graph is recording the current stream's work, which then does not run."""
+        return False
+
+    def keep_until_done(self, device: int, owners: object) -> None:
+        """Holds `owners` until the current stream has done the work queued so far."""
+
+    def reserve_for_stream(self, device: int, owners: Iterable[object]) -> bool:
+        """Has the allocator wait for the current stream before it reuses their memory, once and for
+        all calls. False where it cannot."""
+        return False
+
+    def graph_memory(self, workspace: object) -> object:
+        """What must be held so that a graph keeps a workspace that was taken during capture."""
+        return workspace
 
     def records_gradients(self) -> bool:
         return False
@@ -93,28 +146,63 @@ class Framework:
     def on_host(self, array: Array) -> Array:
         return array
 
+    def copy(self, array: Array) -> Array:
+        """It keeps the order of a dense array's axes in memory."""
+        return array.copy(order="K")
+
     def dense(self, array: Array) -> Array:
         return np.ascontiguousarray(array)
 
     def floats(self, array: Array) -> Array:
-        return np.ascontiguousarray(array, np.float32)
+        return np.require(array, np.float32, ["C", "A", "E"])
 
 
 class _Foreign(Framework):
     """Any other DLPack array in host memory. Its results are NumPy's."""
 
-    versioned = False
+    def read(self, array: Array, written: bool) -> Reading:
+        """The capsule may be the memory's only owner, so the address that this gives holds it."""
+        try:
+            capsule = array.__dlpack__(max_version=(1, 0))
+        except TypeError:  # how a producer says that it is older than DLPack 1
+            capsule = array.__dlpack__()
+        if _capsule_name(capsule) == b"dltensor":
+            address, key = _read_capsule(capsule)
+        else:
+            managed = ffi.cast(_VERSIONED, _capsule_pointer(capsule, b"dltensor_versioned"))
+            if written and managed.flags & (_DL_READ_ONLY | _DL_COPIED):
+                raise InvalidError("out is read-only")
+            address, key = _read_tensor(managed.tensor)
+        if key[3] in (_DL_CUDA, _DL_MANAGED):
+            raise InvalidError("arrays on a GPU must be PyTorch's or CuPy's")
+        return ffi.gc(address, lambda _: capsule), key
+
+    def native(self, array: Array) -> Array:
+        self.read(array, False)  # for its errors, which are clearer than NumPy's
+        return np.from_dlpack(array)
 
     def empty(self, like: Array, shape: Sizes, strides: Sizes) -> Array:
         return super().empty(np.from_dlpack(like), shape, strides)
 
-    def stream(self, device: int) -> int:
-        raise InvalidError("arrays on a GPU must be PyTorch's or CuPy's")
+
+class _Streamed(Framework):
+    """A framework whose GPU work runs after the call that queued it has returned."""
+
+    _queued: collections.deque[tuple[Callable[[], bool], object]] = collections.deque()  # noqa: RUF012
+    _lock = threading.Lock()
+
+    def mark(self, device: int) -> Callable[[], bool]:
+        """Gives a test of whether the current stream has got as far as it is queued now."""
+        raise NotImplementedError
+
+    def keep_until_done(self, device: int, owners: object) -> None:
+        with self._lock:
+            while self._queued and self._queued[0][0]():
+                self._queued.popleft()
+            self._queued.append((self.mark(device), owners))
 
 
-class _Torch(Framework):
-    versioned = False
-
+class _Torch(_Streamed):
     def __init__(self) -> None:
         self.torch: Any = sys.modules["torch"]
         self.to_dlpack = self.torch.utils.dlpack.to_dlpack
@@ -122,10 +210,13 @@ class _Torch(Framework):
         self.records_gradients = self.torch.is_grad_enabled  # type: ignore[method-assign]
         self.mark_written = self.torch.autograd.graph.increment_version  # type: ignore[method-assign]
 
-    def capsule(self, array: Array) -> object:
+    def read(self, array: Array, written: bool) -> Reading:
         if array.is_neg():  # as z.conj().imag is: its memory holds the other sign
             raise InvalidError("a tensor is a negated view: pass tensor.resolve_neg()")
-        return self.to_dlpack(array)
+        return _read_capsule(self.to_dlpack(array))
+
+    def native(self, array: Array) -> Array:
+        return array.detach()
 
     def empty(self, like: Array, shape: Sizes, strides: Sizes) -> Array:
         return like.new_empty_strided(shape, strides)
@@ -141,11 +232,30 @@ class _Torch(Framework):
         return int(self.torch._C._cuda_getCurrentRawStream(device))
 
     def finish(self, device: int) -> None:
-        if not self.torch.cuda.is_current_stream_capturing():
-            self.torch.cuda.current_stream(device).synchronize()
+        self.torch.cuda.current_stream(device).synchronize()
+
+    def is_capturing(self, device: int) -> bool:
+        return bool(self.torch.cuda.is_current_stream_capturing())
+
+    def mark(self, device: int) -> Callable[[], bool]:
+        is_done: Callable[[], bool] = self.torch.cuda.current_stream(device).record_event().query
+        return is_done
+
+    def reserve_for_stream(self, device: int, owners: Iterable[Any]) -> bool:
+        for owner in owners:
+            if not isinstance(owner, self.torch.Tensor):
+                return False
+            owner.record_stream(self.torch.cuda.current_stream(device))
+        return True
+
+    def graph_memory(self, workspace: object) -> object:
+        return None  # it came from the graph's own pool, where later nodes may reuse it
 
     def on_host(self, array: Array) -> Array:
         return array.cpu()
+
+    def copy(self, array: Array) -> Array:
+        return array.clone()
 
     def dense(self, array: Array) -> Array:
         return array.contiguous()
@@ -154,14 +264,12 @@ class _Torch(Framework):
         return array.float().contiguous()
 
 
-class _CuPy(Framework):
-    versioned = False
-
+class _CuPy(_Streamed):
     def __init__(self) -> None:
         self.cupy: Any = sys.modules["cupy"]
 
-    def capsule(self, array: Array) -> object:
-        return array.__dlpack__(stream=-1)  # the run is queued on the array's own stream
+    def read(self, array: Array, written: bool) -> Reading:
+        return _read_capsule(array.__dlpack__(stream=-1))  # the run is queued on the same stream
 
     def empty(self, like: Array, shape: Sizes, strides: Sizes) -> Array:
         with like.device:
@@ -179,12 +287,23 @@ class _CuPy(Framework):
         return int(self.cupy.cuda.get_current_stream(device).ptr)
 
     def finish(self, device: int) -> None:
-        stream = self.cupy.cuda.get_current_stream(device)
-        if not stream.is_capturing():
-            stream.synchronize()
+        self.cupy.cuda.get_current_stream(device).synchronize()
+
+    def is_capturing(self, device: int) -> bool:
+        return bool(self.cupy.cuda.get_current_stream(device).is_capturing())
+
+    def mark(self, device: int) -> Callable[[], bool]:
+        with self.cupy.cuda.Device(device):
+            event = self.cupy.cuda.Event(disable_timing=True)
+            event.record()
+        return lambda: bool(event.done)
 
     def on_host(self, array: Array) -> Array:
         return array.get(order="A")
+
+    def copy(self, array: Array) -> Array:
+        with array.device:
+            return array.copy(order="K")
 
     def dense(self, array: Array) -> Array:
         return self.cupy.ascontiguousarray(array)
@@ -216,35 +335,52 @@ def _framework_for(kind: type) -> Framework:
     return next((_FRAMEWORKS[name] for name in packages if name in _FRAMEWORKS), _Foreign)()
 
 
-def read(array: Array, written: bool = False) -> tuple[Any, tuple[Any, ...]]:
-    """The address of the first element, and the fields of a geometry, still unchecked."""
-    framework = _known.get(type(array)) or framework_of(array)
-    capsule = framework.capsule(array)
-    if framework.versioned:
-        managed = ffi.cast(_VERSIONED, _capsule_pointer(capsule, b"dltensor_versioned"))
-        if written and managed.flags & _DL_READ_ONLY:
-            raise InvalidError("out is read-only")
-        tensor = managed.tensor
-    else:
-        tensor = ffi.cast(_TENSOR, _capsule_pointer(capsule, b"dltensor"))
-    size, strides = 8 * tensor.dims, tensor.strides
-    return tensor.data + tensor.byte_offset, (
-        ffi.buffer(tensor.shape, size)[:] if size else b"",
-        ffi.buffer(strides, size)[:] if strides else None,
-        tensor.element,
-        tensor.device_type,
-        tensor.device_index,
-    )
+def read(array: Array, written: bool = False) -> Reading:
+    """Keep both the array and the address until the library is done with the memory."""
+    return (_known.get(type(array)) or framework_of(array)).read(array, written)
+
+
+def _sizes(packed: bytes | Sizes) -> Sizes:
+    return packed if isinstance(packed, tuple) else tuple(memoryview(packed).cast("q"))
+
+
+def device_of(array: Array) -> int:
+    device_type, index = read(array)[1][3:]
+    return int(index) if device_type in (_DL_CUDA, _DL_MANAGED) else CPU
+
+
+def _stand_in(array: Array) -> Array:
+    """A NumPy array over the same addresses, which may be a GPU's: it must not be read."""
+    address, (sizes, steps, element, *_) = read(array)
+    shape, size = _sizes(sizes), element >> 11 & 31
+    strides = dense_strides(shape) if steps is None else _sizes(steps)
+    interface = {
+        "version": 3,
+        "data": (int(ffi.cast("uintptr_t", address)), True),
+        "typestr": f"|V{size}",
+        "shape": shape,
+        "strides": tuple(step * size for step in strides),
+    }
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, address=address))
+
+
+def share_memory(a: Array, b: Array) -> bool:
+    """Whether two arrays of any frameworks have an element in common."""
+    if device_of(a) != device_of(b) or any(0 in _sizes(read(t)[1][0]) for t in (a, b)):
+        return False
+    a, b = (t if isinstance(t, np.ndarray) else _stand_in(t) for t in (a, b))
+    return bool(np.shares_memory(a, b))
 
 
 def geometry_of(name: str, array: Array) -> Geometry:
     sizes, steps, element, device_type, device_index = read(array)[1]
     if element not in _DTYPES:
-        raise InvalidError(f"{name} is {array.dtype}, not float32, float16 or bfloat16")
+        given = getattr(array, "dtype", "of another type")
+        raise InvalidError(f"{name} is {given}, not float32, float16 or bfloat16")
     if device_type not in (_DL_CPU, _DL_PINNED, _DL_CUDA, _DL_MANAGED):
         raise InvalidError(f"{name} is neither in host memory nor on a CUDA device")
-    shape = tuple(memoryview(sizes).cast("q"))
-    strides = dense_strides(shape) if steps is None else tuple(memoryview(steps).cast("q"))
+    shape = _sizes(sizes)
+    strides = dense_strides(shape) if steps is None else _sizes(steps)
     if any(step < 0 and size > 1 for size, step in zip(shape, strides, strict=True)):
         raise InvalidError(f"{name} has negative strides, {strides}: pass a copy")
     on_gpu = device_type in (_DL_CUDA, _DL_MANAGED)

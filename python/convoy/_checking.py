@@ -9,9 +9,9 @@ import numpy as np
 
 from convoy import _problem
 from convoy._arrays import Array, Sizes, dense_strides, framework_of, geometry_of, read
-from convoy._layer import channel_keys, per_channel, usable_weights
 from convoy._library import InvalidError, check, context, ffi, lib, struct, text
 from convoy._problem import Axes
+from convoy._weights import channel_keys, per_channel, usable_weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +80,7 @@ def diagnose(
     keys |= channel_keys(result, scale, bias)
 
     arrays = {"x": x, "w": w, "y": y, "scale": scale, "bias": bias, "residual": residual}
-    addresses = {k: ffi.cast("void *", read(a)[0]) for k, a in arrays.items() if a is not None}
+    addresses = {k: read(a)[0] for k, a in arrays.items() if a is not None}
     problem, report = _problem.parse(_problem.words(keys)), ffi.new("convoy_report **")
     check(lib.convoy_diagnose(context(), problem, struct("convoy_tensors", **addresses), report))
     return _take(report)

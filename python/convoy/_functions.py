@@ -1,7 +1,8 @@
 """One-off calls with PyTorch's arguments. Each packs its weights anew: for speed, keep a Layer."""
 
-from convoy._arrays import Array
-from convoy._layer import Layer
+from convoy._arrays import Array, framework_of, share_memory
+from convoy._layer import Layer, OneCall
+from convoy._library import InvalidError
 from convoy._problem import Axes, Keys, conv_keys, lacks_batch, pool_keys, transposed_keys
 
 
@@ -12,6 +13,24 @@ def _apply(
         return layer(x, residual, out)
     y = layer(x[None], residual, None if out is None else out[None])
     return y[0] if out is None else out
+
+
+def _convolve(
+    x: Array,
+    w: Array,
+    bias: Array | None,
+    scale: Array | None,
+    residual: Array | None,
+    out: Array | None,
+    keys: Keys,
+) -> Array:
+    given = {k: t for k, t in (("w", w), ("bias", bias), ("scale", scale)) if t is not None}
+    for name, array in given.items():
+        if out is not None and share_memory(out, array):
+            raise InvalidError(f"out shares memory with {name}, which the run would overwrite")
+    one_stream = all(type(framework_of(t)) is type(framework_of(x)) for t in given.values())
+    layer = (OneCall if one_stream else Layer)(w, bias, scale=scale, **keys)
+    return _apply(layer, lacks_batch(x, w, keys), x, residual, out)
 
 
 def conv(
@@ -33,8 +52,8 @@ def conv(
 ) -> Array:
     """act(scale * conv(x, w) + bias + residual), in 1D, 2D or 3D. x is shaped N, C, spatial."""
     keys = conv_keys(stride, padding, dilation, groups, padding_mode)
-    layer = Layer(w, bias, scale=scale, act=act, alpha=alpha, math=math, **keys)
-    return _apply(layer, lacks_batch(x, w, keys), x, residual, out)
+    keys |= {"act": act, "alpha": alpha, "math": math}
+    return _convolve(x, w, bias, scale, residual, out, keys)
 
 
 def conv_transpose(
@@ -56,12 +75,12 @@ def conv_transpose(
 ) -> Array:
     """The same for a transposed convolution. w is shaped C, K / groups, kernel."""
     keys = transposed_keys(stride, padding, output_padding, groups, dilation)
-    layer = Layer(w, bias, scale=scale, act=act, alpha=alpha, math=math, **keys)
-    return _apply(layer, lacks_batch(x, w, keys), x, residual, out)
+    keys |= {"act": act, "alpha": alpha, "math": math}
+    return _convolve(x, w, bias, scale, residual, out, keys)
 
 
 def _pool(keys: Keys, x: Array, out: Array | None) -> Array:
-    return _apply(Layer(**keys), lacks_batch(x, None, keys), x, None, out)
+    return _apply(OneCall(**keys), lacks_batch(x, None, keys), x, None, out)
 
 
 def max_pool(

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from convoy import _problem
+from convoy import _graphs, _problem
 from convoy._arrays import (
     Array,
     Framework,
@@ -27,6 +27,7 @@ from convoy._library import (
     struct,
     text,
 )
+from convoy._weights import Weights, channel_keys, copy_of
 
 _MOST_PLANS = 256
 # Weights are packed again where the format in hand is this much slower than the best.
@@ -48,6 +49,9 @@ class _Prepared(NamedTuple):
     packed: tuple[object, Any]
     workspace_bytes: int
     y: Geometry
+    weights: Weights
+    lasts: bool  # false where a CUDA graph has only recorded the packing
+    streams: set[tuple[Framework, int]]  # those that the allocator waits for, to reuse the weights
 
 
 def _plan(machine: Any, problem: Any, options: Any, weight_format: int) -> _Plan:
@@ -58,41 +62,32 @@ def _plan(machine: Any, problem: Any, options: Any, weight_format: int) -> _Plan
     return _Plan(handle, details)
 
 
-def per_channel(name: str, values: Array | None) -> Array | None:
-    """Scale and bias are float32 whatever the tensors are."""
-    if values is None:
-        return None
-    framework = framework_of(values)
-    if getattr(values, "ndim", 1) == 0:
-        raise InvalidError(f"{name} needs a value for each output channel")
-    if "complex" in str(getattr(values, "dtype", "")):
-        raise InvalidError(f"{name} is {values.dtype}, but must be real")
-    return framework.floats(values)
-
-
-def channel_keys(y: Geometry, scale: Array | None, bias: Array | None) -> _problem.Keys:
-    for name, values in (("scale", scale), ("bias", bias)):
-        if values is not None:
-            given = geometry_of(name, values)
-            flat = given._replace(shape=tuple(size for size in given.shape if size != 1) or (1,))
-            _problem.require_alike(name, flat, y._replace(dtype="f32"), y.shape[1:2])
-    return {"scale": scale is not None, "bias": bias is not None}
-
-
-def usable_weights(w: Array) -> Array:
-    """The weights themselves, or a copy where their strides have no name."""
-    framework = framework_of(w)
-    backwards = any(step < 0 for step in getattr(w, "strides", ()))
-    return framework.dense(w) if backwards or not _problem.weight_layout(geometry_of("w", w)) else w
+def _keep_for_stream(
+    framework: Framework, stream: int, prepared: _Prepared, arrays: tuple[Array | None, ...]
+) -> None:
+    """An allocator reuses freed memory in the order of the stream that it was taken on. That does
+    not protect a layer's weights, or an array of another framework than x's."""
+    device = prepared.y.device
+    if (framework, stream) not in prepared.streams:
+        owners = (t for t in (prepared.packed[0], *prepared.weights.arrays) if t is not None)
+        if not framework.reserve_for_stream(device, owners):
+            framework.keep_until_done(device, (prepared, arrays))
+            return
+        prepared.streams.add((framework, stream))
+    if any(t is not None and type(framework_of(t)) is not type(framework) for t in arrays):
+        framework.keep_until_done(device, arrays)
 
 
 class Layer:
     """y = act(scale * op(x, w) + bias + residual), for inputs of any size and layout.
 
     `keys` are those of the problem text, such as op="transposed", stride=2, pad=(1, 0) or
-    act="relu", less those that are read from the arrays. The weights are packed when first
-    needed: after changing w, scale or bias, make a new layer. Threads may share a layer.
+    act="relu", less those that are read from the arrays. The functions' names for them work too,
+    such as padding and padding_mode. The layer keeps its own copy of w, scale and bias, so nothing
+    done to them later reaches it. Threads and streams may share a layer.
     """
+
+    _runs_once = False
 
     def __init__(
         self,
@@ -111,35 +106,47 @@ class Layer:
         if y_layout not in (None, "nchw", "nhwc"):
             raise InvalidError(f"y_layout={y_layout} is not one of nchw, nhwc")
         self._y_layout = y_layout
-        # The caller's own tensors, since a copy made under no_grad() forgets requires_grad.
-        self._parameters = tuple(t for t in (w, scale, bias) if hasattr(t, "requires_grad"))
-        self._w = None if w is None else usable_weights(w)
-        self._scale, self._bias = per_channel("scale", scale), per_channel("bias", bias)
-        self._keys = _problem.words(keys)
+        # The caller's own tensors, since a copy forgets requires_grad.
+        self._parameters: tuple[Array, ...] = tuple(
+            t for t in (w, scale, bias) if getattr(t, "requires_grad", False)
+        )
+        self._keys = _problem.words(_problem.own_names(keys))
         self._solver = solver.encode()
         self._options = {
             "allow_vendors": allow_vendors,
             "batch_invariant": batch_invariant,
             "workspace_cap": workspace_cap,
         }
-        self._start()
+        self._take(w, scale, bias)
 
-    def _start(self) -> None:
-        self._terms = [
-            ffi.NULL if t is None else ffi.cast("float *", read(t)[0])
-            for t in (self._scale, self._bias)
-        ]
+    def _take(self, w: Array | None, scale: Array | None, bias: Array | None) -> None:
+        """Nothing runs while a CUDA graph captures, so a layer made then keeps the originals, and
+        copies them at its first call outside a capture."""
+        weights = Weights(w, scale, bias, own=not self._runs_once)
+        ready = self._runs_once or weights.finish()
+        self._weights = weights
         self._prepared: dict[object, _Prepared] = {}
-        self._packed: dict[int, tuple[object, Any]] = {}
+        self._originals = None if ready else (w, scale, bias)
 
     def __getstate__(self) -> dict[str, object]:
-        """Packed weights suit one machine, so a copy packs its own."""
-        return {k: v for k, v in vars(self).items() if k not in ("_terms", "_prepared", "_packed")}
+        """Packed weights suit one machine, so a copy packs its own. It gets arrays of its own too:
+        PyTorch moves a tensor that it sends to another process."""
+        if self._originals:
+            self._take(*self._originals)
+        weights = self._weights
+        return {k: v for k, v in vars(self).items() if k not in ("_weights", "_prepared")} | {
+            "_parameters": tuple(
+                t.detach().new_empty(0).requires_grad_(t.requires_grad) for t in self._parameters
+            ),
+            "_w": copy_of(weights.w),
+            "_scale": copy_of(weights.scale),
+            "_bias": copy_of(weights.bias),
+        }
 
-    def __setstate__(self, state: dict[str, object]) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        arrays = [state.pop(name) for name in ("_w", "_scale", "_bias")]
         vars(self).update(state)
-        self._w = None if self._w is None else usable_weights(self._w)
-        self._start()
+        self._take(*arrays)
 
     def __call__(self, x: Array, residual: Array | None = None, out: Array | None = None) -> Array:
         """Gives y, in `out` or in a new array of x's kind and layout. `out` may be the residual."""
@@ -151,6 +158,8 @@ class Layer:
                         "Convoy computes no gradients: use torch.no_grad(), or detach() every "
                         "tensor that requires one"
                     )
+        if self._originals:
+            self._take(*self._originals)
         x_data, x_key = read(x)
         residual_data, residual_key = _ABSENT if residual is None else read(residual)
         y_data, y_key = _ABSENT if out is None else read(out, written=True)
@@ -159,14 +168,16 @@ class Layer:
         if prepared is None:
             if len(self._prepared) >= _MOST_PLANS:
                 self._prepared.clear()
-            prepared = self._prepared[key] = self._prepare(framework, x, residual, out)
-        plan, packed, workspace_bytes, (shape, strides, _, device) = prepared
+            prepared = self._prepare(framework, x, residual, out)
+            if prepared.lasts:
+                self._prepared[key] = prepared
+        plan, packed, workspace_bytes, (shape, strides, _, device), weights, _, streams = prepared
         if out is None:
             out = framework.empty(x, shape, strides)
             y_data = framework.address(out)
         workspace = framework.workspace(x, workspace_bytes, device) if workspace_bytes else _NONE
-        stream = ffi.NULL if device == CPU else ffi.cast(_VOID, framework.stream(device))
-        scale, bias = self._terms
+        stream = 0 if device == CPU else framework.stream(device)
+        scale, bias = weights.terms
         args = (
             _ARGS_SIZE,
             x_data,
@@ -177,9 +188,14 @@ class Layer:
             y_data,
             workspace[1],
             workspace_bytes,
-            stream,
+            ffi.cast(_VOID, stream) if stream else ffi.NULL,
         )
         check(_run(plan, _new(_ARGS, args)))
+        if device != CPU:
+            if stream and framework.is_capturing(device):
+                _graphs.keep_for_graph(stream, (prepared, framework.graph_memory(workspace[0])))
+            elif (framework, stream) not in streams or residual is not None or y_key is not None:
+                _keep_for_stream(framework, stream, prepared, (residual, out))
         if y_key is not None:
             framework_of(out).mark_written(out)
         return out
@@ -190,7 +206,8 @@ class Layer:
 
     def explain(self, x: Array, residual: Array | None = None) -> str:
         """The solver for such a call, and why the others lost."""
-        plan = self._prepare(framework_of(x), x, residual, None).plan
+        problem, y = self._describe(x, residual, None)
+        plan = self._choose(context(y.device, framework_of(x).threads()), problem).handle
         needed = ffi.new("size_t *")
         check(lib.convoy_plan_explain(plan, ffi.NULL, 0, needed))
         explanation = ffi.new("char[]", needed[0])
@@ -201,7 +218,8 @@ class Layer:
         self, x: Array, residual: Array | None, out: Array | None
     ) -> tuple[Any, Geometry]:
         given = geometry_of("x", x)
-        w = None if self._w is None else geometry_of("w", self._w)
+        weights = self._weights
+        w = None if weights.w is None else geometry_of("w", weights.w)
         line = f"{self._keys} {_problem.words(_problem.input_keys(given, w))}"
         shape: Sizes = _problem.output_shape(_problem.parse(line))
         layout = self._y_layout or _problem.layout_of(given)
@@ -215,7 +233,7 @@ class Layer:
         keys = _problem.output_keys(
             y, None if residual is None else geometry_of("residual", residual)
         )
-        keys |= channel_keys(y, self._scale, self._bias)
+        keys |= channel_keys(y, weights.scale, weights.bias)
         return _problem.parse(f"{line} {_problem.words(keys)}"), y
 
     def _choose(self, machine: Any, problem: Any) -> _Plan:
@@ -223,9 +241,9 @@ class Layer:
         solver = ffi.new("char[]", self._solver)
         options = struct("convoy_plan_options", solver=solver, **self._options)
         best = _plan(machine, problem, options, 0)
-        if best.details.weight_format in self._packed or self._options["batch_invariant"]:
+        if best.details.weight_format in self._weights.packed or self._options["batch_invariant"]:
             return best
-        for weight_format in list(self._packed):
+        for weight_format in list(self._weights.packed):
             try:
                 held = _plan(machine, problem, options, weight_format)
             except DeclinedError:
@@ -238,13 +256,24 @@ class Layer:
         self, framework: Framework, x: Array, residual: Array | None, out: Array | None
     ) -> _Prepared:
         problem, y = self._describe(x, residual, out)
+        weights, on_gpu = self._weights, y.device != CPU
+        lasts = not (on_gpu and framework.is_capturing(y.device))
+        if on_gpu and lasts:
+            _graphs.release_for_dead_graphs()
         plan, details = self._choose(context(y.device, framework.threads()), problem)
-        packed = self._packed.get(details.weight_format, _NONE)
+        packed = weights.packed.get(details.weight_format, _NONE)
         if details.packed_bytes and packed is _NONE:
             packed = framework.memory(x, details.packed_bytes)
-            stream = 0 if y.device == CPU else framework.stream(y.device)
-            check(lib.convoy_pack(plan, read(self._w)[0], packed[1], ffi.cast(_VOID, stream)))
-            if y.device != CPU:
-                framework.finish(y.device)  # a later call may come on another stream
-            self._packed[details.weight_format] = packed
-        return _Prepared(plan, packed, details.workspace_bytes, y)
+            stream = framework.stream(y.device) if on_gpu else 0
+            check(lib.convoy_pack(plan, read(weights.w)[0], packed[1], ffi.cast(_VOID, stream)))
+            if lasts and not self._runs_once:
+                if on_gpu:
+                    framework.finish(y.device)  # a later call may come on another stream
+                weights.packed[details.weight_format] = packed
+        return _Prepared(plan, packed, details.workspace_bytes, y, weights, lasts, set())
+
+
+class OneCall(Layer):
+    """For a single call on the weights' own stream, which needs no copy of them and no waiting."""
+
+    _runs_once = True

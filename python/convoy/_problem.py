@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from convoy._arrays import Array, Geometry, Sizes, dense_strides, is_channels_last
+from convoy._arrays import Array, Geometry, Sizes, dense_strides, framework_of, is_channels_last
 from convoy._library import InvalidError, check, ffi, lib, struct, text
 
 Axes = int | Sequence[int]
@@ -14,6 +14,12 @@ _ARRAY_KEYS = (
     *("x", "w", "dtype", "residual"),
     *("layout", "w_layout", "y_layout", "x_strides", "y_strides", "residual_strides"),
 )
+_FUNCTION_NAMES = {
+    "padding": "pad",
+    "padding_mode": "pad_mode",
+    "kernel_size": "kernel",
+    "count_include_pad": "count_pad",
+}
 
 
 def _spell(value: Any) -> str:
@@ -41,13 +47,30 @@ def refuse_array_keys(keys: Keys) -> None:
             )
 
 
+def own_names(keys: Keys) -> Keys:
+    """Renames the functions' arguments to problem keys. kernel_size brings the defaults that it has
+    in the functions: the window as the stride, and an average that counts its padding."""
+    renamed = {key: value for key, value in keys.items() if value is not None}
+    for name, key in _FUNCTION_NAMES.items():
+        if name in renamed and key in renamed:
+            raise InvalidError(f"{name} and {key} are the same argument: give one")
+        if name in renamed:
+            renamed[key] = renamed.pop(name)
+    if isinstance(renamed.get("pad"), str) and renamed["pad"] == "valid":
+        renamed["pad"] = 0
+    if keys.get("kernel_size") is not None and renamed.get("op") in ("maxpool", "avgpool"):
+        renamed.setdefault("stride", renamed["kernel"])
+        renamed.setdefault("count_pad", renamed["op"] == "avgpool")
+    return renamed
+
+
 def lacks_batch(x: Array, w: Array | None, keys: Keys) -> bool:
     """Whether x is C, spatial. The rank is w's, or else that of the longest per-axis value."""
     if w is None:
         values = (_spell(keys.get(key)).replace(",", "x") for key in _AXIS_KEYS)
         rank = max(len(value.split("x")) for value in values)
     else:
-        rank = w.ndim - 2
+        rank = framework_of(w).native(w).ndim - 2
     return bool(getattr(x, "ndim", None) == rank + 1)
 
 

@@ -69,7 +69,7 @@ def test_the_epilogue_writes_in_place_into_a_view(device):
 
 def test_numpy_keeps_its_layout_and_type():
     x = channels_last(normal(1, 4, 9, 9)).half().numpy()
-    x.flags.writeable = not convoy._arrays.Framework.versioned
+    x.flags.writeable = False
     w = normal(5, 4, 3, 3).half().numpy()[:, :, ::-1]
     y = convoy.conv(x, w)
     assert y.dtype == np.float16
@@ -103,7 +103,7 @@ def test_a_layer_packs_once_serves_threads_and_pickles():
     copy = pickle.loads(pickle.dumps(layer))
     inputs = [normal(1, 16, length) for length in range(500, 520)]
     layer(inputs[0])
-    w.zero_()  # only the packed weights remain
+    w.zero_()
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         for x, y in zip(inputs, pool.map(layer, inputs), strict=True):
             assert_close(y, functional.conv1d(x.double(), exact, padding=1))
