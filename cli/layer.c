@@ -14,6 +14,13 @@ convoy_status cli_read_array(const char *path, convoy_dtype dtype, cvy_array *ar
 {
     const convoy_status status = cvy_npy_read(path, dtype, array, why);
     const int usual_bits = dtype == CONVOY_F16 ? 16 : 32;
+    if (status == CONVOY_OK && array->overflowed > 0)
+        return cvy_invalid(
+            why,
+            "%s: %" PRId64 " of %" PRId64 " elements, of sizes up to %g, overflow %s "
+            "and would become infinite: scale the data%s",
+            path, array->overflowed, array->elements, array->largest_overflow,
+            cvy_dtype_name(dtype), dtype == CONVOY_F16 ? ", or use dtype=f32 or dtype=bf16" : "");
     if (status == CONVOY_OK && (array->stored_bits != usual_bits || array->rounded > 0))
         cli_note("%s: converted float%d to %s, which rounded %" PRId64 " of %" PRId64 " elements",
                  path, array->stored_bits, cvy_dtype_name(dtype), array->rounded, array->elements);

@@ -17,7 +17,8 @@ typedef struct cli_layer {
 cli_exit cli_layer_load(const cli_options *options, cli_layer *layer);
 void cli_layer_free(cli_layer *layer);
 
-/* Reads a .npy file as dtype, and says so on standard error where that converts it. */
+/* Reads a .npy file as dtype, and says so on standard error where that converts it. Refuses a
+ * finite value that dtype cannot reach. The caller frees the data either way. */
 convoy_status cli_read_array(const char *path, convoy_dtype dtype, cvy_array *array,
                              cvy_reason *why);
 

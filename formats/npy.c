@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/arith.h"
@@ -136,7 +137,12 @@ static bool read_elements(FILE *file, const encoding *e, cvy_array *array)
             const double value = decode(chunk + i * e->bytes, e);
             const int64_t place = e->fortran ? from_fortran(array, first + i) : first + i;
             cvy_store(array->data, array->dtype, place, (float)value);
-            array->rounded += cvy_load(array->data, array->dtype, place) != value && value == value;
+            const float held = cvy_load(array->data, array->dtype, place);
+            array->rounded += held != value && value == value;
+            if (isinf(held) && isfinite(value)) {
+                array->overflowed++;
+                array->largest_overflow = fmax(array->largest_overflow, fabs(value));
+            }
         }
     }
     return true;

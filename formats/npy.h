@@ -13,8 +13,10 @@ typedef struct cvy_array {
     int64_t elements;
     convoy_dtype dtype;
     void *data;
-    int stored_bits; /* 16, 32 or 64: the file's type */
-    int64_t rounded; /* elements that dtype could not hold exactly */
+    int stored_bits;    /* 16, 32 or 64: the file's type */
+    int64_t rounded;    /* elements that dtype could not hold exactly */
+    int64_t overflowed; /* those of them that were finite and became infinite */
+    double largest_overflow;
 } cvy_array;
 
 /* Reads float16, float32 or float64, in either order and byte order, as dtype. */

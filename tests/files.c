@@ -1,4 +1,5 @@
 /* Problem files and .npy files as people save them, and what a failed write leaves behind. */
+#include <math.h>
 #include <signal.h>
 
 #include "formats/file.h"
@@ -59,6 +60,27 @@ static void bad_npy_files_are_refused_with_the_cause(void **state)
         assert_int_equal(cvy_npy_read("a.npy", CONVOY_F32, &array, &why), CONVOY_ERROR_INVALID);
         assert_contains(why.text, "a.npy");
         assert_contains(why.text, cases[i][1]);
+    }
+}
+
+static void values_that_overflow_in_conversion_are_refused(void **state)
+{
+    (void)state;
+    static const char dictionary[] = "{'descr': '<f8', 'fortran_order': False, 'shape': (1, 1, 2)}";
+    static const struct {
+        const char *dtype;
+        double fits, overflows;
+    } cases[] = {{"f16", 65519, -65520}, {"bf16", 3.38e38, 3.4e38}, {"f32", 3.4e38, 1e39}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        char command[128];
+        snprintf(command, sizeof command,
+                 "rm -f y.npy; convoy run 'op=maxpool kernel=1 dtype=%s' --x x.npy -o y.npy",
+                 cases[i].dtype);
+        write_npy("x.npy", dictionary, (double[]){cases[i].fits, INFINITY}, 2 * sizeof(double));
+        expect(0, command);
+        write_npy("x.npy", dictionary, (double[]){1, cases[i].overflows}, 2 * sizeof(double));
+        assert_contains(expect(2, command)->err, "x.npy: 1 of 2 elements");
+        assert_int_not_equal(access("y.npy", F_OK), 0);
     }
 }
 
@@ -185,6 +207,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(npy_reads_in_any_order_and_float_type),
         cmocka_unit_test(bad_npy_files_are_refused_with_the_cause),
+        cmocka_unit_test(values_that_overflow_in_conversion_are_refused),
         cmocka_unit_test(run_computes_a_layer_from_files),
         cmocka_unit_test(a_failed_write_leaves_the_old_file_and_no_draft),
         cmocka_unit_test(a_link_is_never_replaced),
