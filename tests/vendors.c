@@ -167,6 +167,20 @@ static void skip_without_avx2(const vendor *v)
     }
 }
 
+/* From 49,152 elements on, oneDNN 3 has a copy that would take these views for dense tensors. */
+static void onednn_writes_large_views_whole(void **state)
+{
+    static const char *const problems[] = {
+        "op=maxpool x=1x16x56x56 kernel=1 layout=nhwc y_strides=100352x6272x112x2",
+        "x=2x8x40x40 w=16x8x1x1 scale=1 residual=1 y_strides=76800x4800x120x3",
+        "x=1x8x3200 w=16x8x1 residual=1 y_strides=102400x2x32 residual_strides=51200x3200x1"};
+    const vendor *v = open_vendor(state);
+    for (int i = 0; i < CVY_COUNT(problems); i++) {
+        const convoy_problem problem = problem_of(problems[i]);
+        assert_true(judge_candidates(v, &problem, CVY_CONTENDERS) > 0);
+    }
+}
+
 /* In 1D, a dense kernel may come first that is twenty times slower. */
 static void onednn_takes_a_depthwise_kernel_where_it_has_one(void **state)
 {
@@ -227,6 +241,7 @@ int main(void)
                                        FOR_BOTH(declines_with_the_reason),
                                        FOR_BOTH(a_weight_format_serves_other_sizes),
                                        FOR_BOTH(shows_its_conversions),
+                                       FOR_ONEDNN(onednn_writes_large_views_whole),
                                        FOR_ONEDNN(onednn_takes_a_depthwise_kernel_where_it_has_one),
                                        FOR_ONEDNN(onednn_loses_light_layers_in_nchw),
                                        FOR_ONEDNN(onednn_wins_bf16_where_it_has_amx)};

@@ -13,6 +13,7 @@ typedef struct builder {
     int rank, first_axis;
     dnnl_data_type_t type;
     cvy_dnnl_tensor x, y, residual;
+    bool y_is_view;
 } builder;
 
 /* An image tensor, and how it would lie if it were dense. */
@@ -21,7 +22,8 @@ typedef struct image {
     dnnl_dims_t size, first, last;
 } image;
 
-/* The element-wise operations that end a step. A term without an algorithm is oneDNN's sum. */
+/* The element-wise operations that end a step. A term without an algorithm is oneDNN's sum, with
+ * alpha as its factor. */
 typedef struct epilogue {
     int count;
     cvy_dnnl_term terms[MAX_TERMS];
@@ -143,8 +145,9 @@ static dnnl_primitive_attr_t attributes(builder *b, cvy_dnnl_step *step, const e
     ATTEMPT(b, dnnl_post_ops_create(&post_ops));
     for (int i = first; i < e->count; i++) {
         const cvy_dnnl_term *term = &e->terms[i];
-        ATTEMPT(b, term->algorithm == dnnl_alg_kind_undef ? cvy_dnnl_append_sum(post_ops)
-                                                          : cvy_dnnl_append_term(post_ops, term));
+        ATTEMPT(b, term->algorithm == dnnl_alg_kind_undef
+                       ? cvy_dnnl_append_sum(post_ops, term->alpha)
+                       : cvy_dnnl_append_term(post_ops, term));
         if (term->operand)
             bind(step, DNNL_ARG_ATTR_MULTIPLE_POST_OP(i - first) | DNNL_ARG_SRC_1, e->operands[i]);
     }
@@ -159,8 +162,11 @@ static void copy(builder *b, cvy_dnnl_tensor from, cvy_dnnl_tensor to, cvy_dnnl_
         return;
     cvy_dnnl_step step = {
         .job = "reorder", .converts_layout = !dnnl_memory_desc_equal(from.md, to.md), .when = when};
-    const epilogue none = {0};
-    dnnl_primitive_attr_t attr = attributes(b, &step, &none, 0);
+    /* oneDNN 3's transposing copy for matmul takes a target with gaps for a dense one. It declines
+     * post-ops, and a sum with a factor of 0 reads and changes nothing. */
+    const epilogue e = {.count = DNNL_VERSION_MAJOR >= 3 && b->y_is_view &&
+                                 dnnl_memory_desc_equal(to.md, b->y.md)};
+    dnnl_primitive_attr_t attr = attributes(b, &step, &e, 0);
     dnnl_engine_t engine = b->line->engine;
     ATTEMPT(b, dnnl_reorder_primitive_desc_create(&step.pd, from.md, engine, to.md, engine, attr));
     dnnl_primitive_attr_destroy(attr);
@@ -224,7 +230,7 @@ static epilogue plan_epilogue(builder *b, cvy_dnnl_md_ref md)
     if (p->epilogue.bias && !has_own_bias(p))
         add_binary(&e, dnnl_binary_add, (cvy_dnnl_tensor){channels, CVY_DNNL_BIAS, 0});
     if (p->epilogue.residual && b->route->fusion == CVY_DNNL_SUMMED)
-        e.count++;
+        e.terms[e.count++].alpha = 1;
     else if (p->epilogue.residual)
         add_binary(&e, dnnl_binary_add, safe_residual(b, md));
     if (p->epilogue.act != CONVOY_ACT_NONE)
@@ -344,6 +350,7 @@ static void choose_layouts(builder *b, const image *in, const image *out, cvy_dn
     bool x_dense, y_dense, ignored;
     b->x = (cvy_dnnl_tensor){callers_md(b, in, &b->p->x, &x_dense), CVY_DNNL_X, 0};
     b->y = (cvy_dnnl_tensor){callers_md(b, out, &b->p->y, &y_dense), CVY_DNNL_Y, 0};
+    b->y_is_view = !y_dense;
     if (b->p->epilogue.residual)
         b->residual =
             (cvy_dnnl_tensor){callers_md(b, out, &b->p->residual, &ignored), CVY_DNNL_RESIDUAL, 0};

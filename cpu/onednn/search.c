@@ -148,7 +148,8 @@ static bool is_faulty(const cvy_problem *p, const cvy_dnnl_route *route,
     const bool binary_post_op =
         p->epilogue.scale || (p->epilogue.residual && route->fusion == CVY_DNNL_FUSED);
     if (route->fusion == CVY_DNNL_SPLIT)
-        return p->epilogue.scale && p->dtype != CONVOY_F32 && p->batch * cvy_volume(p->out) == 1;
+        return p->batch * cvy_volume(p->out) == 1 &&
+               (p->epilogue.scale || (p->epilogue.bias && cvy_is_pooling(p->op)));
     if (cvy_is_pooling(p->op))
         return p->epilogue.residual ||
                (p->epilogue.act != CONVOY_ACT_NONE && uses_sse41(line) && DNNL_VERSION_MAJOR < 3);
