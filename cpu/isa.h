@@ -2,6 +2,11 @@
 #ifndef CVY_CPU_ISA_H
 #define CVY_CPU_ISA_H
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <stdbool.h>
+#endif
+
 #include "convoy.h"
 
 /* A cache line, whatever the instruction set. */
@@ -29,11 +34,20 @@ enum { CVY_LINE_BYTES = 64, CVY_LINE_FLOATS = 16 };
 #define CVY_ISA_PICK(name, isa) ((void)(isa), &name##_generic)
 #endif
 
+#if defined(__x86_64__)
+/* A virtual machine can hide F16C alone. Clang's __builtin_cpu_supports knows it only from 19. */
+static inline bool cvy_has_f16c(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+#endif
+
 /* The best instruction set that this processor and its operating system support. */
 static inline convoy_isa cvy_best_isa(void)
 {
 #if defined(__x86_64__)
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !cvy_has_f16c())
         return CONVOY_ISA_GENERIC;
 #if defined(CVY_EMULATED_AVX512)
     return CONVOY_ISA_AVX512;
