@@ -247,7 +247,8 @@ CONVOY_API convoy_status convoy_plan_explain(const convoy_plan *plan, char *text
 #define CONVOY_PACKED_ALIGNMENT 16
 
 /* Rearranges w into packed_bytes bytes that the caller owns; 64-byte alignment is fastest. On a
- * GPU both buffers are device memory, and the work is queued on stream (a cudaStream_t). */
+ * GPU both buffers are device memory, and the work is queued on stream (a cudaStream_t).
+ * Refuses buffers that overlap. */
 CONVOY_API convoy_status convoy_pack(const convoy_plan *plan, const void *w, void *packed,
                                      void *stream);
 
@@ -256,14 +257,16 @@ typedef struct convoy_run_args {
     const void *x;
     const void *packed;
     const float *scale, *bias; /* a value for each output channel */
-    const void *residual;      /* may be y itself; nothing else may overlap y */
+    const void *residual;      /* may be y itself */
     void *y;
     void *workspace; /* one for each concurrent run */
     size_t workspace_bytes;
     void *stream; /* a cudaStream_t */
 } convoy_run_args;
 
-/* Allocates nothing. On a GPU it queues the work on the stream, and a CUDA graph can capture it. */
+/* Allocates nothing. On a GPU it queues the work on the stream, and a CUDA graph can capture it.
+ * Refuses a y or workspace that shares an element with any other buffer, except a residual that is
+ * y itself. Views may interleave. */
 CONVOY_API convoy_status convoy_run(const convoy_plan *plan, const convoy_run_args *args);
 
 /* -------------------------------------------------------------------------------- checking */
