@@ -306,12 +306,18 @@ convoy_status cvy_trial_fetch(cvy_trial *trial, cvy_reason *why)
 
 cvy_verdict cvy_trial_verdict(const cvy_trial *trial, const cvy_accuracy *accuracy)
 {
-    const cvy_tolerance tolerance = {*accuracy, trial->data.facts, &trial->weighting};
+    const cvy_reference *r = &trial->reference;
+    cvy_nearby nearby = {0};
+    const cvy_tolerance tolerance = {*accuracy, trial->data.facts, &trial->weighting, &nearby};
     cvy_verdict verdict = {.error_over_bound = INFINITY};
-    if (!cvy_math_admits(&trial->reference.problem, accuracy, &verdict.finding))
+    if (!cvy_math_admits(&r->problem, accuracy, &verdict.finding))
         return verdict;
-    return cvy_judge(&trial->reference, &trial->sample, &tolerance, cvy_trial_output(trial),
-                     &trial->pool);
+    if (accuracy->foreign && accuracy->gain > 0 &&
+        cvy_nearby_create(r, accuracy->reach, &nearby, &verdict.finding) != CONVOY_OK)
+        return verdict;
+    verdict = cvy_judge(r, &trial->sample, &tolerance, cvy_trial_output(trial), &trial->pool);
+    cvy_nearby_destroy(&nearby);
+    return verdict;
 }
 
 convoy_status cvy_trial_run(cvy_trial *trial, cvy_binding *binding, cvy_reason *why)

@@ -4,7 +4,6 @@
 #include <float.h>
 #include <math.h>
 
-#include "core/arith.h"
 #include "core/element.h"
 
 #define SUM_UNITS 4.0        /* times sqrt(n) u S1: rounding errors add like a random walk */
@@ -18,7 +17,6 @@
 #define STEEPEST_SMOOTH 1.13 /* the largest slope of GELU, and above that of SiLU */
 #define WINDOW_FACTOR 16.0   /* on the bound at the largest input of a window */
 #define WORTH_REFINING 0.25  /* of the bound that ignores a transform's neighbours */
-enum { LARGEST_SEARCH = 4096 }; /* inputs of one channel; beyond it, x's peak stands in */
 
 double cvy_type_unit(convoy_dtype dtype)
 {
@@ -32,94 +30,6 @@ bool cvy_math_admits(const convoy_problem *normal, const cvy_accuracy *accuracy,
     if (normal->math == CONVOY_MATH_DIRECT && (accuracy->split || accuracy->gain > 0))
         return cvy_decline(why, "it %s, which math=direct rules out",
                            accuracy->split ? "splits products" : "uses a transform");
-    return true;
-}
-
-/* ---------------------------------------------------------- what a vendor's transform mixes */
-
-typedef struct {
-    int64_t low[CONVOY_MAX_RANK], high[CONVOY_MAX_RANK]; /* inclusive, on the padded axes */
-} box;
-
-static box window_and_reach(const cvy_reference *r, const int64_t reach[CVY_AXES],
-                            const cvy_point *output)
-{
-    const convoy_problem *p = &r->problem;
-    box b = {{0}, {0}};
-    for (int a = 0; a < p->rank; a++) {
-        const int64_t o = output->at[2 + a], extent = (p->kernel[a] - 1) * p->dilation[a];
-        const int64_t beyond = cvy_min(reach[CVY_AXES - p->rank + a], CVY_MAX_WINDOW);
-        const bool up = p->op == CONVOY_OP_TRANSPOSED;
-        const int64_t first = up ? o + p->pad[a] - extent : o * p->stride[a] - p->pad[a];
-        b.low[a] = (up ? cvy_floor_div(first, p->stride[a]) : first) - beyond;
-        b.high[a] = (up ? cvy_ceil_div(first + extent, p->stride[a]) : first + extent) + beyond;
-    }
-    return b;
-}
-
-static double peak_in_box(const cvy_reference *r, const box *b, cvy_point input)
-{
-    double peak = 0;
-    for (int64_t i = b->low[0]; i <= b->high[0]; i++)
-        for (int64_t j = b->low[1]; j <= b->high[1]; j++)
-            for (int64_t k = b->low[2]; k <= b->high[2]; k++) {
-                input.at[2] = cvy_reference_source(r, 0, i);
-                input.at[3] = cvy_reference_source(r, 1, j);
-                input.at[4] = cvy_reference_source(r, 2, k);
-                if (input.at[2] < 0 || input.at[3] < 0 || input.at[4] < 0)
-                    continue;
-                const int64_t at = cvy_point_offset(&r->x, &input);
-                const double x = fabsf(cvy_load(r->inputs.x, r->problem.dtype, at));
-                if (x > peak && isfinite(x))
-                    peak = x;
-            }
-    return peak;
-}
-
-/* The sum of |w| over all taps, those that meet padding too. */
-static double kernel_magnitude(const cvy_reference *r, const cvy_filter *filter, int64_t c)
-{
-    if (cvy_is_pooling(r->problem.op))
-        return 1;
-    const int64_t origin = filter->origin + c * filter->channel_stride;
-    double sum = 0;
-    for (int64_t i = 0; i < r->w.size[2]; i++)
-        for (int64_t j = 0; j < r->w.size[3]; j++)
-            for (int64_t k = 0; k < r->w.size[4]; k++) {
-                const int64_t at = cvy_point_offset(&r->w, &(cvy_point){{0, 0, i, j, k}});
-                sum += fabsf(cvy_load(r->inputs.w, r->problem.dtype, origin + at));
-            }
-    return sum;
-}
-
-/* The sum as it would be if every input were the largest of its channel within reach. */
-static cvy_sum tile_sum(const cvy_reference *r, const cvy_tolerance *t, const cvy_point *output)
-{
-    const box b = window_and_reach(r, t->accuracy.reach, output);
-    const cvy_filter filter = cvy_reference_filter(r, output->at[1]);
-    cvy_sum sum = {.terms = filter.channels};
-    double volume = 1;
-    for (int a = 0; a < CONVOY_MAX_RANK; a++) {
-        volume *= (double)(b.high[a] - b.low[a] + 1);
-        sum.terms *= r->problem.kernel[a];
-    }
-    for (int64_t c = 0; c < filter.channels; c++) {
-        const cvy_point input = {{output->at[0], filter.first_channel + c}};
-        const double peak = volume > LARGEST_SEARCH ? t->data.x_peak : peak_in_box(r, &b, input);
-        const double magnitude = peak * kernel_magnitude(r, &filter, c);
-        sum.magnitude += magnitude;
-        sum.norm += magnitude * magnitude;
-    }
-    sum.norm = sqrt(sum.norm);
-    return sum;
-}
-
-static bool filter_is_finite(const cvy_reference *r, int64_t k)
-{
-    const cvy_filter filter = cvy_reference_filter(r, k);
-    for (int64_t c = 0; c < filter.channels; c++)
-        if (!isfinite(kernel_magnitude(r, &filter, c)))
-            return false;
     return true;
 }
 
@@ -228,6 +138,22 @@ static bool may_overflow(const convoy_problem *p, const cvy_exact *e, double bou
     return isinf(got) && got * e->value > 0 && fabs(e->value) + bound > largest;
 }
 
+static bool filter_is_finite(const cvy_reference *r, int64_t k)
+{
+    const cvy_filter filter = cvy_reference_filter(r, k);
+    cvy_view weights = r->w;
+    weights.size[0] = 1;
+    weights.size[1] = filter.channels;
+    weights.stride[1] = filter.channel_stride;
+    for (int64_t i = 0, count = cvy_view_elements(&weights); i < count; i++) {
+        const cvy_point point = cvy_point_at(&weights, i);
+        if (!isfinite(cvy_load(r->inputs.w, r->problem.dtype,
+                               filter.origin + cvy_point_offset(&weights, &point))))
+            return false;
+    }
+    return true;
+}
+
 static cvy_match match_non_finite(const cvy_reference *r, const cvy_tolerance *t,
                                   const cvy_point *output, const cvy_exact *e, double got)
 {
@@ -260,7 +186,7 @@ static double widened_bound(const cvy_reference *r, const cvy_tolerance *t, cons
     }
     if (t->accuracy.gain == 0)
         return 0;
-    const cvy_sum tile = tile_sum(r, t, output);
+    const cvy_sum tile = cvy_nearby_sum(t->nearby, output);
     return output_bound(&r->problem, t, e, &tile, 1);
 }
 

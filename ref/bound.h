@@ -3,7 +3,7 @@
 #define CVY_REF_BOUND_H
 
 #include "core/solver.h"
-#include "ref/window.h"
+#include "ref/nearby.h"
 
 #define CVY_UNIT 0x1p-24 /* u: the largest relative error of one rounding to f32 */
 
@@ -20,6 +20,7 @@ typedef struct cvy_tolerance {
     cvy_accuracy accuracy;
     cvy_data_facts data;
     const cvy_weighting *weighting; /* for our solvers with `gain` or `split` */
+    const cvy_nearby *nearby;       /* for a foreign one with `gain`, within its reach */
 } cvy_tolerance;
 
 typedef enum cvy_match {

@@ -217,7 +217,7 @@ void scene_use_winograd(scene *s)
     }
 }
 
-const convoy_report *scene_expect(const scene *s, bool ok, const char *causes)
+const convoy_report *scene_diagnose(const scene *s)
 {
     static convoy_context *context;
     static convoy_report *report;
@@ -227,6 +227,12 @@ const convoy_report *scene_expect(const scene *s, bool ok, const char *causes)
     const convoy_tensors tensors = {sizeof tensors, s->data.x,        s->data.w, s->data.scale,
                                     s->data.bias,   s->data.residual, s->y};
     assert_int_equal(convoy_diagnose(context, &s->problem, &tensors, &report), CONVOY_OK);
+    return report;
+}
+
+const convoy_report *scene_expect(const scene *s, bool ok, const char *causes)
+{
+    const convoy_report *report = scene_diagnose(s);
     cvy_reason named = {""};
     for (int i = 0; i < report->cause_count; i++)
         cvy_append(&named, "%s%s", i ? " " : "", report->causes[i]);

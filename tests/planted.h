@@ -42,8 +42,10 @@ void scene_sum_narrowly(scene *s, float (*round_sum)(float), int block);
 /* Makes y in fp32 by F(4, 3) along the last axis, which must have 3 taps and no padding. */
 void scene_use_winograd(scene *s);
 
-/* The causes that convoy_diagnose() gives must be exactly these, joined by spaces. The report
- * lasts until the next call. */
+/* The report of convoy_diagnose(), which lasts until the next one. */
+const convoy_report *scene_diagnose(const scene *s);
+
+/* Its causes must be exactly these, joined by spaces. */
 const convoy_report *scene_expect(const scene *s, bool ok, const char *causes);
 
 #endif

@@ -180,15 +180,18 @@ static int64_t count_mismatches(const scene *s, cvy_accuracy accuracy)
     int64_t count = 0;
     cvy_weighting weighting;
     cvy_reason why;
+    cvy_nearby nearby;
     assert_ok(cvy_weighting_create(r, &weighting, &why), &why);
+    assert_ok(cvy_nearby_create(r, accuracy.reach, &nearby, &why), &why);
     for (int64_t i = 0; i < cvy_view_elements(&r->y); i++) {
         const cvy_point point = cvy_point_at(&r->y, i);
         const cvy_exact exact = cvy_reference_at(r, &point);
-        count += cvy_compare(r, &(cvy_tolerance){accuracy, s->data.facts, &weighting}, &point,
-                             &exact, cvy_load(s->y, r->problem.dtype, i))
+        count += cvy_compare(r, &(cvy_tolerance){accuracy, s->data.facts, &weighting, &nearby},
+                             &point, &exact, cvy_load(s->y, r->problem.dtype, i))
                      .match == CVY_MISMATCH;
     }
     cvy_weighting_destroy(&weighting);
+    cvy_nearby_destroy(&nearby);
     return count;
 }
 
@@ -252,6 +255,33 @@ static void the_window_is_weighed_by_hand(void **state)
     cvy_weighting_destroy(&weighting);
 }
 
+static void what_is_nearby_includes_the_window(void **state)
+{
+    (void)state;
+    for (int i = 0; i < IDENTITY_PROBLEMS; i++) {
+        const convoy_problem p = cvy_random_problem(11, i, IDENTITY_PRODUCTS);
+        scene s = scene_open(cvy_format(&p, false).text,
+                             i % 2 ? CVY_DATA_FILL_VALUES : CVY_DATA_NON_FINITE);
+        const cvy_reference *r = &s.reference;
+        cvy_weighting weighting;
+        cvy_nearby nearby;
+        cvy_reason why;
+        assert_ok(cvy_weighting_create(r, &weighting, &why), &why);
+        assert_ok(cvy_nearby_create(r, (int64_t[CVY_AXES]){0}, &nearby, &why), &why);
+        for (int64_t j = 0; j < cvy_view_elements(&r->y); j++) {
+            const cvy_point at = cvy_point_at(&r->y, j);
+            const double peak = cvy_window_peak(r, &weighting, &at);
+            assert_true(cvy_nearby_sum(&nearby, &at).norm >=
+                        0.999 * cvy_sum_at_peak(r, &weighting, at.at[1], peak).norm);
+            assert_true(isfinite(cvy_reference_at(r, &at).sum.magnitude) ||
+                        cvy_nearby_has_non_finite(&nearby, &at));
+        }
+        cvy_nearby_destroy(&nearby);
+        cvy_weighting_destroy(&weighting);
+        scene_close(&s);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -263,6 +293,7 @@ int main(void)
         cmocka_unit_test(the_bound_admits_what_is_declared_and_no_more),
         cmocka_unit_test(a_plain_transform_is_caught),
         cmocka_unit_test(the_window_is_weighed_by_hand),
+        cmocka_unit_test(what_is_nearby_includes_the_window),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 
 #include "check/diagnosis/region.h"
+#include "check/judge.h"
 #include "core/arith.h"
 
 enum { STEP_POINTS = 4096 };
@@ -101,16 +102,23 @@ static void name_sums(const cvy_inquiry *q, cvy_diagnosis *d)
 
 static void name_transform(const cvy_inquiry *q, convoy_math math, cvy_diagnosis *d)
 {
+    const cvy_spreading *spread = &q->spreading;
     const bool admitted = math != CONVOY_MATH_DIRECT && !q->coarse_transform;
     if (q->tile)
         name(d, CVY_CAUSE_TRANSFORM, admitted,
              "the error is %.2g times a direct sum's and repeats every %" PRId64
              " outputs, as Winograd's does",
              q->summary.over_usual, q->tile);
-    else
+    if (!q->tile || spread->outputs > 0)
         name(d, CVY_CAUSE_TRANSFORM, admitted,
-             "the error exceeds a direct sum's and follows the largest values nearby, as that of "
-             "an FFT or of Winograd does");
+             "rounding error spread from the largest inputs to the outputs near them, as in an FFT "
+             "or in Winograd");
+    if (spread->outputs > 0)
+        name(d, CVY_CAUSE_TRANSFORM, admitted,
+             "it spoils %" PRId64 " of the recomputed outputs, such as y[%s], which is off by %.2g "
+             "where its own inputs allow %.2g",
+             spread->outputs, cvy_box_text(d->rank, &spread->worst, &spread->worst).text,
+             spread->error, spread->direct_bound);
     if (!admitted)
         name(d, CVY_CAUSE_TRANSFORM, false, "%s",
              q->coarse_transform ? "that is too much for the stated math"

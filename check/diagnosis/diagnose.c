@@ -15,6 +15,8 @@
 
 enum { USUAL_BUDGET = 24000000, MOST_DRAWN = 32768, FIXED_PER_BROKEN = 20 };
 
+enum { TILE_REACH = 16 }; /* outputs beyond its own that Winograd or a tiled FFT mixes into one */
+
 static cvy_data_facts find_facts(const cvy_evidence *e)
 {
     const cvy_reference *r = &e->stated;
@@ -24,6 +26,20 @@ static cvy_data_facts find_facts(const cvy_evidence *e)
         .x_peak = cvy_peak(e->pool, &x),
         .w_peak = cvy_is_pooling(r->problem.op) ? 1 : cvy_peak(e->pool, &w),
         .non_finite = cvy_count_nans(e->pool, &x, true) + cvy_count_nans(e->pool, &w, true) > 0};
+}
+
+/* A tile grows with its filter, and nothing mixes along an axis that has one tap. */
+static convoy_status find_nearby(cvy_evidence *e, cvy_reason *why)
+{
+    const convoy_problem *p = &e->stated.problem;
+    int64_t reach[CVY_AXES] = {0};
+    for (int a = 0; a < p->rank; a++) {
+        const int64_t stride = p->op == CONVOY_OP_TRANSPOSED ? 1 : p->stride[a];
+        if (p->kernel[a] > 1 && !cvy_is_pooling(p->op))
+            reach[CVY_AXES - p->rank + a] =
+                cvy_max(TILE_REACH * stride, 2 * p->kernel[a]) * p->dilation[a];
+    }
+    return cvy_nearby_create(&e->stated, reach, &e->nearby, why);
 }
 
 static convoy_status draw_points(cvy_evidence *e, cvy_reason *why)
@@ -54,7 +70,9 @@ static convoy_status draw_points(cvy_evidence *e, cvy_reason *why)
 static convoy_status gather(const cvy_case *c, cvy_evidence *e, cvy_diagnosis *d, cvy_reason *why)
 {
     e->facts = c->facts ? *c->facts : find_facts(e);
-    convoy_status status = draw_points(e, why);
+    convoy_status status = find_nearby(e, why);
+    if (status == CONVOY_OK)
+        status = draw_points(e, why);
     if (status == CONVOY_OK && e->drawn < d->outputs && c->screen)
         status = cvy_screen(c->screen, c->normal, e, &d->screened, why);
     if (status == CONVOY_OK && e->drawn < d->outputs && c->suspect)
@@ -171,6 +189,7 @@ convoy_status cvy_diagnose(const cvy_case *c, cvy_diagnosis *d, cvy_reason *why)
     convoy_status status = gather(c, &e, d, why);
     if (status == CONVOY_OK)
         status = examine(&e, d, why);
+    cvy_nearby_destroy(&e.nearby);
     free(e.points);
     free(e.readings);
     free(e.spare);

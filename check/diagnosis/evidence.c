@@ -67,11 +67,13 @@ static double model(const cvy_evidence *e, const cvy_account *a, const cvy_exact
     r->effect = slope * sum;
     r->norm = p->op == CONVOY_OP_MAXPOOL ? fabs(r->effect) : slope * norm;
     r->size = slope * (steps + 2 * norm);
+    r->sum_error =
+        CVY_UNIT * SUM_ROUNDING * sqrt(n * (norm * norm / 2 + sum * sum / 3) + norm * norm);
     r->fp32_error = CVY_UNIT * (slope * SUM_ROUNDING * sqrt(n * partial * partial + norm * norm) +
                                 ONE_ROUNDING * (slope * steps + fabs(x->value))) +
                     activation_error(p, x) + underflow;
     r->usual_error = hypot(r->fp32_error, ONE_ROUNDING * stored);
-    r->most_error = r->usual_error + a->floor + a->noise * r->size +
+    r->most_error = r->usual_error + cvy_spread_to(a, r) + a->noise * r->size +
                     slope * CVY_UNIT * (n / TRUNCATED_TERMS * partial + SPLIT_UNITS * norm);
     if (e->stated.problem.math == CONVOY_MATH_TF32 && p->dtype == CONVOY_F32)
         r->most_error += TF32_ERROR * slope * (fabs(sum) + norm);
@@ -86,7 +88,8 @@ static double model(const cvy_evidence *e, const cvy_account *a, const cvy_exact
                            : p->dtype == CONVOY_F32 ? stored + 0x1p-25
                                                     : 0;
     r->store_error = fmax(stored, storing);
-    return storing + a->floor + (a->noise + (e->facts.quantum == 0 ? n * CVY_UNIT : 0)) * r->size;
+    return storing + cvy_spread_to(a, r) +
+           (a->noise + (e->facts.quantum == 0 ? n * CVY_UNIT : 0)) * r->size;
 }
 
 /* On exact data only a transform may err at all, and then by less than any product. */
@@ -97,30 +100,31 @@ static cvy_tolerance tolerance_of(const cvy_evidence *e, const cvy_account *a)
     cvy_accuracy accuracy = {.split = p->math != CONVOY_MATH_DIRECT,
                              .tf32 =
                                  p->math == CONVOY_MATH_TF32 && p->dtype == CONVOY_F32 && !exact,
-                             .reach = {CVY_MAX_WINDOW, CVY_MAX_WINDOW, CVY_MAX_WINDOW},
                              .foreign = true};
     if (a->transform || (exact && p->math != CONVOY_MATH_DIRECT))
         accuracy.gain = TRANSFORM_GAIN;
-    return (cvy_tolerance){accuracy, e->facts, NULL};
+    return (cvy_tolerance){accuracy, e->facts, .nearby = &e->nearby};
 }
 
-static bool can_overflow(const cvy_evidence *e, const cvy_exact *x)
+static bool can_overflow(const cvy_evidence *e, const cvy_exact *x, double nearby)
 {
     const convoy_problem *p = &e->stated.problem;
     const double reach =
         fmax(1, fabs(x->scale)) * x->sum.magnitude + fabs(x->bias) + fabs(x->residual);
     if (p->math == CONVOY_MATH_DIRECT || cvy_is_pooling(p->op))
         return reach > FLT_MAX;
-    return fmax(reach, fmax(e->facts.x_peak, e->facts.w_peak)) > TRANSFORM_RANGE;
+    const double x_nearby = fmin(e->facts.x_peak, nearby / e->facts.w_peak);
+    return fmax(fmax(reach, nearby), fmax(x_nearby, e->facts.w_peak)) > TRANSFORM_RANGE;
 }
 
 cvy_reading cvy_read_one(const cvy_evidence *e, const cvy_account *a, const cvy_point *point)
 {
     const cvy_reference *reference = &a->theory.reference;
-
+    const double nearby = cvy_nearby_sum(&e->nearby, point).norm;
     const cvy_exact exact = cvy_theory_at(&a->theory, point);
     cvy_reading r = {.got = cvy_theory_output(&a->theory, e->y, point),
                      .value = exact.value,
+                     .nearby = fabs(exact.scale) * nearby,
                      .telling = true,
                      .implied = NAN};
     const double allowed = isfinite(exact.argument) ? model(e, a, &exact, &r) : 0;
@@ -136,7 +140,7 @@ cvy_reading cvy_read_one(const cvy_evidence *e, const cvy_account *a, const cvy_
     else
         r.state = e->facts.non_finite ? CVY_NAN_SPREAD : CVY_WRONG;
     r.overflowed =
-        r.state == CVY_WRONG && can_overflow(e, &exact) &&
+        r.state == CVY_WRONG && can_overflow(e, &exact, nearby) &&
         (!isfinite(r.got) || r.got == cvy_reference_activation(&reference->problem, -INFINITY) ||
          r.got == cvy_reference_activation(&reference->problem, INFINITY));
     return r;
@@ -197,11 +201,6 @@ static void count_states(const cvy_reading *readings, int64_t count, cvy_summary
         s->lost += r->state == CVY_NAN_LOST;
         if (r->error_over_bound > readings[s->worst].error_over_bound)
             s->worst = i;
-        if (r->state == CVY_WRONG)
-            s->largest_wrong =
-                fmax(s->largest_wrong,
-                     isfinite(r->got) ? fabs(r->got - r->value) - r->store_error : INFINITY);
-        s->largest_fp32 = fmax(s->largest_fp32, r->fp32_error);
     }
 }
 

@@ -11,7 +11,8 @@ typedef struct cvy_account {
     cvy_width stored; /* of results on their way out */
     bool transform;
     double noise; /* as a share of each output's `size` */
-    double floor; /* in every output */
+    /* What spreads to an output, as a share of its `nearby`; but never over `most_spread`. */
+    double spread, most_spread;
 } cvy_account;
 
 typedef enum cvy_state { CVY_RIGHT, CVY_WRONG, CVY_NAN_SPREAD, CVY_NAN_LOST } cvy_state;
@@ -24,6 +25,8 @@ typedef struct cvy_reading {
     double got, value, bound, error_over_bound;
     double effect, norm; /* of the sum: its value, and S2 */
     double size;         /* of its partial sums, roughly */
+    double nearby;       /* S2 if every input were the largest near the output */
+    double sum_error;    /* the rms error of a direct fp32 sum, before the activation */
     double fp32_error;   /* the rms error of a direct fp32 sum and epilogue */
     double usual_error;  /* also with the rounding of 16-bit results */
     double most_error;   /* also with what tensor cores and the stated math may add */
@@ -35,6 +38,7 @@ typedef struct cvy_evidence {
     cvy_reference stated;
     const void *y;
     cvy_data_facts facts;
+    cvy_nearby nearby; /* within the reach of a tile */
     const cvy_pool *pool;
     int64_t budget; /* products for one pass over the points */
     /* The first `drawn` are in random order. The rest are suspects, which no statistic counts. */
@@ -46,6 +50,11 @@ typedef struct cvy_evidence {
 } cvy_evidence;
 
 cvy_account cvy_stated_account(const cvy_evidence *e);
+
+static inline double cvy_spread_to(const cvy_account *a, const cvy_reading *r)
+{
+    return fmin(a->spread * r->nearby, a->most_spread);
+}
 
 cvy_reading cvy_read_one(const cvy_evidence *e, const cvy_account *a, const cvy_point *point);
 
@@ -61,7 +70,6 @@ typedef struct cvy_summary {
     /* Of the kept errors: */
     double rms, rms_norm, rms_fp32;
     double over_usual, over_most;
-    double largest_wrong, largest_fp32; /* errors before any 16-bit store, over all readings */
 } cvy_summary;
 
 cvy_summary cvy_summarise(const cvy_evidence *e, const cvy_reading *readings, int64_t count);

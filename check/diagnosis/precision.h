@@ -4,6 +4,13 @@
 
 #include "check/diagnosis/evidence.h"
 
+/* The outputs that are right only as a transform's, and the worst of them. */
+typedef struct cvy_spreading {
+    int64_t outputs;
+    cvy_point worst;
+    double error, direct_bound;
+} cvy_spreading;
+
 /* An account, with how well it does. e->readings are those of the latest one. */
 typedef struct cvy_inquiry {
     cvy_account account;
@@ -13,6 +20,7 @@ typedef struct cvy_inquiry {
     cvy_width narrow_sums; /* also where the order of the sum was not found */
     int64_t tile;          /* the period of a transform's errors, or 0 */
     bool coarse_transform; /* its error is beyond what `math` admits */
+    cvy_spreading spreading;
 } cvy_inquiry;
 
 /* Reads every point under the inquiry's account, and summarises. */

@@ -15,8 +15,6 @@ enum {
     FEWEST_CONSTANT = 4,
     FEWEST_STALE = 8,
     CHANNEL_BINS = 256,
-    TILE_REACH = 16,
-    SPREAD_CHECKS = 256,
 };
 
 typedef struct {
@@ -199,7 +197,7 @@ static const char *filling(const cvy_evidence *e, const cvy_inquiry *q, bool sol
 {
     const cvy_reference *reference = &q->account.theory.reference;
     const int64_t wrong = q->summary.wrong;
-    int64_t nans = 0, zeros = 0, alike = 0, residuals = 0;
+    int64_t nans = 0, zeros = 0, alike = 0, residuals = 0, elsewhere = 0;
     const cvy_reading *first = NULL;
     for (int64_t i = 0; i < e->count; i++) {
         const cvy_reading *r = &e->readings[i];
@@ -209,6 +207,7 @@ static const char *filling(const cvy_evidence *e, const cvy_inquiry *q, bool sol
         nans += isnan(r->got) != 0;
         zeros += r->got == 0;
         alike += r->got == first->got;
+        elsewhere += r->value != first->value; /* the sample may hold one output many times */
         residuals += reference->problem.residual &&
                      r->got == cvy_load(reference->inputs.residual, reference->problem.dtype,
                                         cvy_point_offset(&reference->residual, &e->points[i]));
@@ -217,7 +216,8 @@ static const char *filling(const cvy_evidence *e, const cvy_inquiry *q, bool sol
         return !zeros ? "is NaN" : !nans ? "is zero" : "is NaN or zero";
     if (residuals == wrong)
         return "still holds the residual";
-    if (alike == wrong && wrong >= FEWEST_CONSTANT && (solid || wrong == q->summary.telling))
+    if (alike == wrong && wrong >= FEWEST_CONSTANT &&
+        ((solid && elsewhere > 0) || wrong == q->summary.telling))
         return "holds one constant";
     return NULL;
 }
@@ -247,37 +247,11 @@ bool cvy_find_unwritten(const cvy_evidence *e, const cvy_inquiry *q, cvy_reason 
     return true;
 }
 
-static bool has_non_finite_input_near(const cvy_evidence *e, const cvy_point *output)
-{
-    const convoy_problem *p = &e->stated.problem;
-    cvy_tensor near = {NULL, p->dtype, e->stated.x};
-    cvy_point corner = {{output->at[0]}};
-    near.view.size[0] = 1;
-    for (int a = 0; a < p->rank && p->pad_mode != CONVOY_PAD_CIRCULAR; a++) {
-        const int64_t o = output->at[2 + a], last = near.view.size[2 + a] - 1;
-        const int64_t start = p->op == CONVOY_OP_TRANSPOSED ? (o + p->pad[a]) / p->stride[a]
-                                                            : o * p->stride[a] - p->pad[a];
-        const int64_t reach = (p->kernel[a] + TILE_REACH * p->stride[a]) * p->dilation[a];
-        corner.at[2 + a] = cvy_clamp(start - reach, 0, last);
-        near.view.size[2 + a] = cvy_clamp(start + reach, 0, last) - corner.at[2 + a] + 1;
-    }
-    near.data = (const char *)e->stated.inputs.x +
-                cvy_point_offset(&near.view, &corner) * cvy_element_bytes(p->dtype);
-    return cvy_count_nans(e->pool, &near, true) > 0;
-}
-
 bool cvy_nans_stay_in_tiles(const cvy_evidence *e)
 {
-    const cvy_tensor w = {e->stated.inputs.w, e->stated.problem.dtype, e->stated.w};
-    if (cvy_count_nans(e->pool, &w, true) > 0)
-        return true;
-    int checks = 0;
-    for (int64_t i = 0; i < e->count && checks < SPREAD_CHECKS; i++) {
-        if (e->readings[i].state != CVY_NAN_SPREAD)
-            continue;
-        if (!has_non_finite_input_near(e, &e->points[i]))
+    for (int64_t i = 0; i < e->count; i++)
+        if (e->readings[i].state == CVY_NAN_SPREAD &&
+            !cvy_nearby_has_non_finite(&e->nearby, &e->points[i]))
             return false;
-        checks++;
-    }
     return true;
 }

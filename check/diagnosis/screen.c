@@ -1,56 +1,104 @@
-/* Computes y with a fast solver and keeps the largest difference of each stretch. */
+/* Computes y with a fast solver and keeps the largest differences of each stretch. */
 #include "check/diagnosis/screen.h"
 
-#include <stdatomic.h>
-#include <stdlib.h>
+#include <float.h>
 
-#include "check/scan.h"
 #include "core/arith.h"
+#include "core/element.h"
+#include "cpu/parallel.h"
 #include "dispatch/plan.h"
 #include "dispatch/quota.h"
 
 #define LONGEST_SCREEN_SECONDS 5.0
+#define MEDIAN_STEP 1.125
+
+/* A large input makes large and harmless differences around it, which must not hide a fault in the
+ * same stretch. So each difference is taken as a share, in two ways. */
+enum {
+    OF_NEARBY, /* of what a transform may mix into the output */
+    OF_OUTPUT, /* of the output itself, or of a typical one where it cancels */
+    MEASURES,
+    STRETCHES = CVY_MAX_SUSPECTS / MEASURES
+};
 
 typedef struct {
-    const void *y, *expected;
-    convoy_dtype dtype;
-    int shift; /* from an offset to its stretch */
-    /* The bits of a difference, which are ordered as differences are, above its place. */
-    _Atomic uint64_t *largest;
+    cvy_point point;
+    double share;
+} suspect;
+
+typedef struct {
+    const cvy_evidence *e;
+    const void *expected; /* NULL: anything finite */
+    int64_t outputs, stretch;
+    suspect suspects[STRETCHES][MEASURES];
 } comparison;
 
-static uint64_t compare_run(const void *argument, const cvy_run_of *run)
+static void step(const cvy_view *view, cvy_point *point)
 {
-    const comparison c = *(const comparison *)argument;
-    for (int64_t i = 0, offset = run->offset; i < run->count; i++, offset += run->step) {
-        const float got = cvy_load(c.y, c.dtype, offset);
-        const float expected = c.expected      ? cvy_load(c.expected, c.dtype, offset)
+    for (int d = view->dims - 1; d >= 0 && ++point->at[d] == view->size[d]; d--)
+        point->at[d] = 0;
+}
+
+static void propose(suspect *best, const cvy_point *point, double difference, double size)
+{
+    const double share = isfinite(difference) ? difference / (size + FLT_MIN) : INFINITY;
+    if (share > best->share)
+        *best = (suspect){*point, share};
+}
+
+/* Moves an estimate of the median by a fixed ratio, so that no outlier moves it far. */
+static double follow(double median, double size)
+{
+    if (size == 0 || !isfinite(size))
+        return median;
+    return median == 0 ? size : size > median ? median * MEDIAN_STEP : median / MEDIAN_STEP;
+}
+
+static void compare_stretch(void *argument, int64_t task, int worker)
+{
+    (void)worker;
+    comparison *c = argument;
+    const cvy_evidence *e = c->e;
+    const cvy_reference *r = &e->stated;
+    const int64_t first = task * c->stretch, end = cvy_min(first + c->stretch, c->outputs);
+    suspect best[MEASURES] = {0};
+    double typical = 0;
+    cvy_point point = cvy_point_at(&r->y, first);
+    for (int64_t i = first; i < end; i++, step(&r->y, &point)) {
+        const int64_t offset = cvy_point_offset(&r->y, &point), k = point.at[1];
+        const float got = cvy_load(e->y, r->problem.dtype, offset);
+        const float expected = c->expected     ? cvy_load(c->expected, r->problem.dtype, offset)
                                : isfinite(got) ? got
                                                : 0;
         if (got == expected || (isnan(got) && isnan(expected)))
             continue;
-        const uint64_t place = (uint64_t)offset & ((UINT64_C(1) << c.shift) - 1);
-        const uint64_t key = (uint64_t)cvy_float_bits(fabsf(got - expected)) << 32 | place;
-        _Atomic uint64_t *largest = &c.largest[offset >> c.shift];
-        uint64_t seen = atomic_load_explicit(largest, memory_order_relaxed);
-        while (seen < key && !atomic_compare_exchange_weak(largest, &seen, key)) {
-        }
+        const double difference = fabs((double)got - expected);
+        const double size = fabsf(expected) + (r->problem.bias ? fabsf(r->inputs.bias[k]) : 0);
+        const double nearby = cvy_nearby_sum(&e->nearby, &point).norm *
+                              (r->problem.scale ? fabsf(r->inputs.scale[k]) : 1);
+        if (isfinite(got) || !cvy_nearby_has_non_finite(&e->nearby, &point))
+            propose(&best[OF_NEARBY], &point, difference, size + nearby);
+        typical = follow(typical, size);
+        propose(&best[OF_OUTPUT], &point, difference, size + typical);
     }
-    return 0;
+    memcpy(c->suspects[task], best, sizeof best);
 }
 
 static void add_suspects(cvy_evidence *e, const void *expected)
 {
-    const cvy_view *view = &e->stated.y;
-    _Atomic uint64_t largest[CVY_MAX_SUSPECTS] = {0};
-    comparison c = {e->y, expected, e->stated.problem.dtype, .largest = largest};
-    while ((cvy_view_span(view) - 1) >> c.shift >= CVY_MAX_SUSPECTS)
-        c.shift++;
-    cvy_scan(e->pool, view, compare_run, &c);
-    for (int64_t i = 0; i < CVY_MAX_SUSPECTS; i++)
-        if (largest[i])
-            e->points[e->count++] =
-                cvy_point_from_offset(view, (i << c.shift) + (uint32_t)largest[i]);
+    comparison c = {e, expected, .outputs = cvy_view_elements(&e->stated.y)};
+    c.stretch = cvy_ceil_div(c.outputs, STRETCHES);
+    cvy_parallel_for(e->pool, e->pool->threads, cvy_ceil_div(c.outputs, c.stretch), compare_stretch,
+                     &c);
+    for (int i = 0; i < STRETCHES; i++) {
+        const suspect *both = c.suspects[i];
+        if (both[OF_NEARBY].share > 0)
+            e->points[e->count++] = both[OF_NEARBY].point;
+        if (both[OF_OUTPUT].share > 0 &&
+            (both[OF_NEARBY].share == 0 ||
+             memcmp(&both[0].point, &both[1].point, sizeof(cvy_point)) != 0))
+            e->points[e->count++] = both[OF_OUTPUT].point;
+    }
 }
 
 static convoy_status compare_with(const convoy_plan *plan, cvy_evidence *e, cvy_reason *why)

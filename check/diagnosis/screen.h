@@ -5,9 +5,9 @@
 #include "check/diagnosis/evidence.h"
 #include "dispatch/context.h"
 
-enum { CVY_MAX_SUSPECTS = 256 };
+enum { CVY_MAX_SUSPECTS = 512 };
 
-/* Adds to the evidence, from each stretch of y, the output that is furthest from the result of a
+/* Adds to the evidence, from each stretch of y, the outputs that are furthest from the result of a
  * CPU solver. Where that would take too long, *screened is false and only NaNs and infinities are
  * suspects. The solver only proposes: the reference judges. */
 convoy_status cvy_screen(const convoy_context *context, const convoy_problem *normal,

@@ -1,4 +1,4 @@
-/* A transform's errors repeat from tile to tile, or spread from large outputs to small ones. */
+/* A transform's errors repeat from tile to tile, or spread from large inputs to those near. */
 #include "check/diagnosis/transform.h"
 
 #include "core/arith.h"
@@ -78,6 +78,47 @@ static bool is_proportional(const cvy_evidence *e, const cvy_summary *s)
     return along * along > MOST_BIAS * length * s->rms * s->rms * (double)s->kept;
 }
 
+/* An account that spreads a direct sum's error: that of the largest outputs, or of the largest
+ * product, but at each output only in proportion to the inputs near it. */
+static cvy_account direct_error_nearby(const cvy_evidence *e)
+{
+    cvy_account a = {.spread = CVY_UNIT,
+                     .most_spread = CVY_UNIT * e->facts.x_peak * e->facts.w_peak};
+    for (const cvy_reading *r = e->readings; r < e->readings + e->count; r++) {
+        a.most_spread = fmax(a.most_spread, r->fp32_error);
+        if (r->nearby > 0)
+            a.spread = fmax(a.spread, r->sum_error / r->nearby);
+    }
+    return a;
+}
+
+/* The errors before any 16-bit store, over the direct error near each. */
+typedef struct {
+    double rms, worst; /* of the kept ones, and of the wrong ones */
+} gains;
+
+static gains gains_over(const cvy_evidence *e, const cvy_summary *s, const cvy_account *direct)
+{
+    gains g = {0};
+    for (int64_t i = 0; i < e->count; i++) {
+        const cvy_reading *r = &e->readings[i];
+        const double error = isfinite(r->got) ? fabs(r->got - r->value) : INFINITY;
+        const double unit = fmax(cvy_spread_to(direct, r), r->fp32_error);
+        if (i < e->drawn && cvy_is_kept(s, r))
+            g.rms += pow(error / unit, 2) / (double)s->kept;
+        if (r->state == CVY_WRONG)
+            g.worst = fmax(g.worst, (error - r->store_error) / unit);
+    }
+    g.rms = sqrt(g.rms);
+    return g;
+}
+
+static cvy_spreading spreading_of(const cvy_evidence *e, const cvy_summary *s)
+{
+    const cvy_reading *r = &e->readings[s->worst];
+    return (cvy_spreading){s->wrong, e->points[s->worst], fabs(r->got - r->value), r->bound};
+}
+
 void cvy_find_transform(const cvy_evidence *e, cvy_inquiry *q)
 {
     const cvy_summary s = q->summary;
@@ -88,11 +129,11 @@ void cvy_find_transform(const cvy_evidence *e, cvy_inquiry *q)
     const bool everywhere = (double)s.kept >= NEARLY_ALL * (double)s.usable &&
                             s.over_usual >= BEYOND_DIRECT && s.rms < ANY_LIMIT * s.rms_norm;
     q->tile = everywhere && unbiased ? find_tile(e, &s) : 0;
-    /* That of the largest outputs, or of the largest product, which may only be in a tile. */
-    const double direct = fmax(s.largest_fp32, CVY_UNIT * e->facts.x_peak * e->facts.w_peak);
+    const cvy_account direct = direct_error_nearby(e);
+    const gains gain = gains_over(e, &s, &direct);
     const bool slight = q->account.stored != CVY_AS_F32 || s.over_most <= 1 ||
-                        (s.rms <= RMS_GAIN * direct && (unbiased || s.wrong));
-    const bool spreads = !cvy_fits(&s) && slight && s.largest_wrong <= WORST_GAIN * direct;
+                        (gain.rms <= RMS_GAIN && (unbiased || s.wrong));
+    const bool spreads = !cvy_fits(&s) && slight && gain.worst <= WORST_GAIN;
     if (!q->tile && !spreads)
         return;
     const double limit = p->math == CONVOY_MATH_TF32 ? TF32_LIMIT : FP32_LIMIT;
@@ -101,6 +142,8 @@ void cvy_find_transform(const cvy_evidence *e, cvy_inquiry *q)
         q->tile && !cvy_fits(&s) && s.rms > limit * s.rms_norm + 2 * RMS_GAIN * s.rms_fp32;
     with.account.transform = true;
     with.account.noise = q->tile ? NOISE_OVER_RMS * s.rms / s.rms_norm : 0;
-    with.account.floor = WORST_GAIN * direct;
+    with.account.spread = WORST_GAIN * direct.spread;
+    with.account.most_spread = WORST_GAIN * direct.most_spread;
+    with.spreading = spreads ? spreading_of(e, &s) : (cvy_spreading){0};
     cvy_adopt_if_better(e, q, &with);
 }
