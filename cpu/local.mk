@@ -1,2 +1,3 @@
-library_sources += cpu/device.c cpu/device.h cpu/isa.h cpu/lines.c cpu/lines.h cpu/parallel.c cpu/parallel.h cpu/peak.h
+library_sources += cpu/device.c cpu/device.h cpu/isa.h cpu/lines.c cpu/lines.h cpu/parallel.c \
+	cpu/parallel.h cpu/peak.h cpu/weights.c cpu/weights.h
 isa_sources += cpu/peak.c

@@ -167,7 +167,7 @@ static void count_blocks(cvy_scheme *s)
     const cvy_problem *p = &s->problem;
     s->blocks[CVY_AT_N] = cvy_ceil_div(p->batch, s->outputs[CVY_N]);
     s->blocks[CVY_AT_GROUP] = p->groups;
-    s->blocks[CVY_AT_CHANNEL] = cvy_ceil_div(p->out_channels, s->out_channels);
+    s->blocks[CVY_AT_CHANNEL] = cvy_ceil_div(s->channels, s->out_channels);
     for (int a = 0; a < CVY_AXES; a++) {
         s->blocks[CVY_AT_D + a] = cvy_ceil_div(extent(s, a), s->outputs[a]);
         s->blocks[CVY_AT_PHASE_D + a] = cvy_min(cvy_y_step(p, a), p->out[a]);
@@ -215,7 +215,7 @@ static void grow_outputs(cvy_scheme *s)
 
 static void grow_channels(cvy_scheme *s)
 {
-    const int64_t all = s->problem.out_channels, panel = s->method.packing.panel;
+    const int64_t all = s->channels, panel = s->method.packing.panel;
     while (s->out_channels < all) {
         const int64_t before = s->out_channels;
         s->out_channels = cvy_even_piece(all, 2 * before, panel);
@@ -339,8 +339,8 @@ void cvy_scheme_block(cvy_scheme *s, const cvy_cpu *cpu, int workers)
     weigh_tensors(s, cpu);
     s->phases = s->fused || method->along_pixels ? 1 : cvy_y_step(p, CVY_W);
     s->out_channels = keeps_sums(s) && !method->packing.stacked
-                          ? cvy_even_piece(p->out_channels, FIRST_CHANNELS, method->packing.panel)
-                          : p->out_channels;
+                          ? cvy_even_piece(s->channels, FIRST_CHANNELS, method->packing.panel)
+                          : s->channels;
     start_outputs(s);
     shrink_to_fit(s);
     grow_outputs(s);

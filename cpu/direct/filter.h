@@ -3,7 +3,7 @@
 #ifndef CVY_CPU_DIRECT_FILTER_H
 #define CVY_CPU_DIRECT_FILTER_H
 
-#include "core/problem.h"
+#include "core/solver.h"
 #include "cpu/isa.h"
 
 /* Packed weights are f32: [group][part][panel][weave of input channels][tap][channel][column].
@@ -62,8 +62,13 @@ static inline int64_t cvy_group_weights(const cvy_problem *p)
     return p->in_channels * p->out_channels * cvy_volume(p->kernel);
 }
 
+/* Floats after the last panel, since a narrow one is read in whole vectors. */
+enum { CVY_PACKED_SLACK = 16 };
+
 size_t cvy_packed_bytes(const cvy_problem *p);
-void cvy_pack_filter(const cvy_problem *p, const cvy_packing *packing, const void *w,
-                     float *packed);
+
+/* On the plan's workers. */
+convoy_status cvy_pack_filter(const cvy_plan *plan, const cvy_packing *packing, const void *w,
+                              float *packed, cvy_reason *why);
 
 #endif

@@ -1,6 +1,6 @@
 /* Passes the panels of one chunk over the tiles of one block. */
 #include "core/arith.h"
-#include "cpu/direct/run.h"
+#include "cpu/direct/worker.h"
 
 enum { STEPS_TO_FETCH_Y = 48 }; /* a shorter tile would be slowed by it */
 

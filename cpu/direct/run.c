@@ -5,12 +5,14 @@
 #include <stdatomic.h>
 
 #include "core/element.h"
+#include "cpu/direct/worker.h"
 #include "cpu/parallel.h"
 
 enum { TASKS_PER_WORKER = 8 };
 
 typedef struct {
     const cvy_plan *plan;
+    const cvy_scheme *scheme;
     const cvy_args *args;
     int64_t blocks, tasks;
 } run_state;
@@ -225,27 +227,24 @@ static void compute_chunk(cvy_direct_worker *w, const cvy_walk *walk, const cvy_
     }
 }
 
-/* A task is a run of blocks, which mostly share their tables. */
-static void run_task(void *argument, int64_t task, int worker_index)
+/* A run of blocks mostly share their tables. */
+void cvy_direct_run_blocks(const cvy_scheme *s, const cvy_args *args, char *scratch, int64_t first,
+                           int64_t count)
 {
-    const run_state *r = argument;
-    const cvy_scheme *s = r->plan->state;
     const cvy_scratch_map *map = &s->map;
-    char *scratch = cvy_worker_scratch(r->plan, r->args, worker_index);
     cvy_direct_worker w = {
         .s = s,
-        .args = r->args,
+        .args = args,
         .sites = (cvy_site *)scratch,
         .offsets = (int32_t *)(scratch + map->offsets),
         .window = (float *)(scratch + map->window),
         .sums = (float *)(scratch + map->sums),
         .ahead = {(const char **)(scratch + map->ahead),
                   .capacity = (map->end - map->ahead) / (int64_t)sizeof(char *)}};
-    const int64_t first = r->blocks * task / r->tasks, end = r->blocks * (task + 1) / r->tasks;
     if (has_idle_sums(s))
         clear_sums(&w);
     cvy_walk next;
-    for (bool more = cvy_walk_begin(&next, s, first, end - first); more;) {
+    for (bool more = cvy_walk_begin(&next, s, first, count); more;) {
         const cvy_walk walk = next;
         more = cvy_walk_advance(&next, s);
         compute_chunk(&w, &walk, more ? &next : NULL);
@@ -254,9 +253,17 @@ static void run_task(void *argument, int64_t task, int worker_index)
         atomic_thread_fence(memory_order_seq_cst);
 }
 
-void cvy_direct_run(const cvy_plan *plan, const cvy_args *args)
+static void run_task(void *argument, int64_t task, int worker)
 {
-    run_state r = {plan, args, cvy_block_count(plan->state), 1};
+    const run_state *r = argument;
+    const int64_t first = r->blocks * task / r->tasks, end = r->blocks * (task + 1) / r->tasks;
+    cvy_direct_run_blocks(r->scheme, r->args, cvy_worker_scratch(r->plan, r->args, worker), first,
+                          end - first);
+}
+
+void cvy_direct_run(const cvy_plan *plan, const cvy_scheme *s, const cvy_args *args)
+{
+    run_state r = {plan, s, args, cvy_block_count(s), 1};
     if (plan->workers > 1)
         r.tasks = cvy_min(r.blocks, plan->workers * TASKS_PER_WORKER);
     cvy_parallel_for(&plan->device->pool, plan->workers, r.tasks, run_task, &r);

@@ -10,11 +10,22 @@ void cvy_scheme_begin(cvy_scheme *s, const cvy_problem *p, const cvy_cpu *cpu)
 {
     s->problem = *p;
     cvy_fold_axes(&s->problem);
+    s->first_channel = 0;
+    s->channels = p->out_channels;
     s->largest = cvy_largest_part(&s->problem);
     s->tiles = CVY_ISA_PICK(cvy_tiles, cpu->isa);
     s->briefs = CVY_ISA_PICK(cvy_briefs, cpu->isa);
     s->dots = CVY_ISA_PICK(cvy_dots, cpu->isa);
     s->rows = CVY_ISA_PICK(cvy_rows, cpu->isa);
+}
+
+bool cvy_rows_can_join(const cvy_scheme *s)
+{
+    const cvy_problem *p = &s->problem;
+    const int64_t width = p->out[CVY_W];
+    return cvy_y_step(p, CVY_W) == 1 && cvy_y_step(p, CVY_H) == 1 && p->out[CVY_H] > 1 &&
+           width % s->tiles->lanes != 0 && p->y.axis[CVY_H] == width * p->y.axis[CVY_W] &&
+           p->residual.axis[CVY_H] == width * p->residual.axis[CVY_W];
 }
 
 static bool is_contiguous(const cvy_problem *p, const cvy_strides *tensor, bool along_pixels)

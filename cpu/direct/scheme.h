@@ -47,7 +47,8 @@ typedef struct cvy_sums_layout {
 } cvy_sums_layout;
 
 typedef struct cvy_scheme {
-    cvy_problem problem; /* with its axes folded */
+    cvy_problem problem;             /* with its axes folded */
+    int64_t first_channel, channels; /* the outputs to compute, from the start of a panel */
     cvy_part largest;
     const cvy_tile_set *tiles;
     const cvy_brief_set *briefs;
@@ -109,6 +110,9 @@ static inline int64_t cvy_units(const cvy_scheme *s, int64_t columns)
 
 /* Sets what follows from the problem and the instruction set alone. */
 void cvy_scheme_begin(cvy_scheme *s, const cvy_problem *p, const cvy_cpu *cpu);
+
+/* Whether a method may have joined_rows. */
+bool cvy_rows_can_join(const cvy_scheme *s);
 
 /* Adds what follows from a method without much thought: the tile, the chunk and `fused`. */
 void cvy_scheme_adopt(cvy_scheme *s, const cvy_method *method, const cvy_cpu *cpu);

@@ -71,8 +71,9 @@ static bool enter_block(cvy_walk *walk, const cvy_scheme *s)
 {
     cvy_block *block = &walk->block;
     block->group = walk->at[CVY_AT_GROUP];
-    block->first_channel = walk->at[CVY_AT_CHANNEL] * s->out_channels;
-    block->out_channels = cvy_min(s->out_channels, s->problem.out_channels - block->first_channel);
+    const int64_t channels_done = walk->at[CVY_AT_CHANNEL] * s->out_channels;
+    block->first_channel = s->first_channel + channels_done;
+    block->out_channels = cvy_min(s->out_channels, s->channels - channels_done);
     block->first[CVY_N] = walk->at[CVY_AT_N] * s->outputs[CVY_N];
     block->outputs[CVY_N] = cvy_min(s->outputs[CVY_N], s->problem.batch - block->first[CVY_N]);
     for (int a = 0; a < CVY_AXES; a++) {

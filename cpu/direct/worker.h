@@ -1,0 +1,30 @@
+/* What one worker holds while it runs a scheme. */
+#ifndef CVY_CPU_DIRECT_WORKER_H
+#define CVY_CPU_DIRECT_WORKER_H
+
+#include "cpu/direct/ahead.h"
+
+typedef struct cvy_direct_worker {
+    const cvy_scheme *s;
+    const cvy_args *args;
+    cvy_site *sites;
+    int32_t *offsets;
+    float *window, *sums;
+    cvy_line_list ahead;
+    /* What the tables were made for, and what the window then holds. */
+    cvy_window layout;
+    cvy_chunk chunk;
+    int64_t outputs[CVY_BOX_AXES], site_count;
+    bool ragged; /* a site along pixels lacks some */
+    cvy_window_source staged;
+} cvy_direct_worker;
+
+/* The epilogue of a block's first row, but for its count of pixels. */
+cvy_finishing cvy_block_epilogue(const cvy_direct_worker *w, const cvy_block *block);
+
+/* Adds a walk's chunk to its sums, from the window x and the worker's tables. A fused scheme's last
+ * chunk finishes them too. `next` may be NULL. */
+void cvy_direct_multiply(const cvy_direct_worker *w, const cvy_walk *walk, const cvy_walk *next,
+                         const float *x);
+
+#endif
