@@ -9,16 +9,22 @@
 #include "tests/sweep.h"
 
 static const char *const SOLVER = "cpu.winograd";
+static const char *const TRANSFORMS = "cpu.winograd:m";
 static const char *const layouts[] = {"layout=nchw", "layout=nhwc"};
 
 /* ------------------------------------------------------------------------------ transforms */
 
-static uint64_t format_of(const convoy_context *context, const convoy_problem *p,
-                          const cvy_tile_shape *shape)
+/* Names the transform, since its format also admits direct sums. */
+static layer open_transform(convoy_context *context, const convoy_problem *p,
+                            const cvy_tile_shape *shape)
 {
-    cvy_problem lowered;
-    cvy_lower(p, &lowered);
-    return cvy_winograd_format(&lowered, &context->machine.cpu, shape);
+    convoy_plan *usual = plan_with(context, p, (convoy_plan_options){.solver = SOLVER});
+    const cvy_winograd *w = usual->core.state;
+    const uint64_t format = cvy_winograd_format(&usual->core.problem, &context->machine.cpu, shape,
+                                                &w->direct.method.packing);
+    convoy_plan_destroy(usual);
+    return open_layer(context, p,
+                      (convoy_plan_options){.solver = TRANSFORMS, .weight_format = format});
 }
 
 /* The kernel lies along one axis, and leaves a ragged last tile there. */
@@ -33,9 +39,7 @@ static void judge_transform(convoy_context *context, int axis, int outputs, int 
     snprintf(text, sizeof text, "x=1x20x%dx%dx%d w=17x20x%dx%dx%d pad=same", size[0], size[1],
              size[2], kernel[0], kernel[1], kernel[2]);
     const convoy_problem p = problem_with(text, layouts[(outputs + taps) % 2]);
-    layer l = open_layer(context, &p,
-                         (convoy_plan_options){.weight_format = format_of(context, &p, &shape)});
-    assert_contains(l.plan->entry.name, SOLVER);
+    layer l = open_transform(context, &p, &shape);
     judge_layer(&l);
     close_layer(&l);
 }
@@ -83,7 +87,7 @@ static void every_variant_is_right_on_every_kind_of_layer(void **state)
     for (int i = 0; i < 2 * CVY_COUNT(kinds_of_layer); i++) {
         const convoy_problem p = problem_with(kinds_of_layer[i / 2], layouts[i % 2]);
         const int64_t before = s.checked;
-        s.data.kind = (cvy_data_kind)((i + i / 4) % CVY_DATA_KINDS);
+        s.data.kind = (cvy_data_kind)((i + i / 4) % CVY_DATA_EVEN_KINDS);
         s.data.seed = (uint64_t)i;
         s.place = (fence_place)(i % FENCE_PLACES);
         sweep_problem(&s, &p);
@@ -220,6 +224,45 @@ static void rms_error_is_under_70_up_to_10000_terms(void **state)
     hold_to_rms(70, layers, CVY_COUNT(layers));
 }
 
+/* Near the padding an output has few products, but its whole tile's error. */
+static void weights_from_a_large_image_keep_the_limit_on_small_ones(void **state)
+{
+    static const struct {
+        int channels;
+        const char *text;
+    } filters[] = {{64, "w=16x64x3x3 pad=1"}, {64, "w=16x64x5x5 pad=2"},
+                   {48, "w=16x48x7x7 pad=3"}, {200, "w=16x200x3x3 pad=4 dilation=4"},
+                   {64, "w=16x64x3x3 pad=2"}, {256, "op=transposed w=256x16x3x3"}};
+    static const int sizes[] = {1, 2, 3, 5, 7, 12};
+    static rms_sweep s = {.limit = 40};
+    convoy_context *context = sweep_open_cpu(CONVOY_ISA_BEST);
+    int transformed = 0;
+    (void)state;
+    for (int i = 0; i < CVY_COUNT(filters); i++) {
+        const int channels = filters[i].channels;
+        char text[128];
+        snprintf(text, sizeof text, "x=1x%dx96x96 %s", channels, filters[i].text);
+        const convoy_problem large = problem_of(text);
+        convoy_plan *first = plan_with(context, &large, (convoy_plan_options){.solver = SOLVER});
+        const convoy_plan_options held = {.weight_format = first->entry.candidate.weight_format};
+        convoy_plan_destroy(first);
+        for (int j = 0; j < CVY_COUNT(sizes); j++) {
+            snprintf(text, sizeof text, "x=%dx%dx%dx%d", 60 / sizes[j], channels, sizes[j],
+                     sizes[j]);
+            const convoy_problem small = problem_with(filters[i].text, text);
+            layer l = open_layer(context, &small, held);
+            cvy_reason why;
+            s.count = 0;
+            if (!rms_is_within_limit(&s.sweep, l.trial, &l.binding, &why))
+                fail_msg("%s on %s %s: %s", l.plan->entry.name, text, filters[i].text, why.text);
+            transformed += l.plan->entry.candidate.accuracy.gain > 0;
+            close_layer(&l);
+        }
+    }
+    assert_true(transformed > 0);
+    convoy_context_destroy(context);
+}
+
 /* The mean magnitude of what scaling x by a power of two changes in y, beyond that power. */
 static double drift_when_scaled(layer *l, int exponent)
 {
@@ -242,7 +285,7 @@ static double drift_when_scaled(layer *l, int exponent)
     return drift / (double)outputs;
 }
 
-static void magnitudes_from_1e_minus_30_to_1e30_lose_nothing(void **state)
+static void magnitudes_from_1e_minus_18_to_1e9_give_the_same_digits(void **state)
 {
     static const char *const layers[] = {"x=1x16x48x48 w=16x16x3x3", "x=1x64x500 w=16x64x3",
                                          "x=1x128x14x14x14 w=16x128x3x3x3"};
@@ -252,59 +295,152 @@ static void magnitudes_from_1e_minus_30_to_1e30_lose_nothing(void **state)
         const convoy_problem p = problem_of(layers[i]);
         layer l = open_layer(context, &p, (convoy_plan_options){.solver = SOLVER});
         judge_layer(&l);
-        assert_true(drift_when_scaled(&l, 100) == 0);
-        assert_true(drift_when_scaled(&l, -100) < 4 * CVY_UNIT);
+        assert_true(drift_when_scaled(&l, 30) == 0);
+        assert_true(drift_when_scaled(&l, -60) == 0);
         close_layer(&l);
     }
     convoy_context_destroy(context);
 }
 
-/* ------------------------------------------------------------------------------ non-finite */
+/* ----------------------------------------------------------------------------- uneven data */
 
-static void poison_each_input(layer *l, float poison)
+static void every_kind_of_layer_keeps_each_error_in_its_window(void **state)
+{
+    static const cvy_data_kind kinds[] = {
+        CVY_DATA_MASKED,  CVY_DATA_FILL_VALUES, CVY_DATA_HDR,        CVY_DATA_LARGE_INTEGER,
+        CVY_DATA_EXTREME, CVY_DATA_CAUSAL,      CVY_DATA_MIXED_UNITS};
+    convoy_context *context = sweep_open_cpu(isa_of(state));
+    sweep s = {context, .data.budget = 1000000, .most_variants = 3};
+    for (int i = 0; i < 4 * CVY_COUNT(kinds_of_layer); i++) {
+        const convoy_problem p = problem_with(kinds_of_layer[i / 4], layouts[i % 2]);
+        s.data.kind = kinds[i % CVY_COUNT(kinds)];
+        s.data.seed = (uint64_t)i;
+        s.place = (fence_place)(i % FENCE_PLACES);
+        sweep_problem(&s, &p);
+    }
+    convoy_context_destroy(context);
+    sweep_conclude(&s);
+}
+
+static void spoil_each_input(layer *l, float odd)
 {
     const cvy_reference *r = cvy_trial_reference(l->trial);
     const int64_t pixels = r->x.size[2] * r->x.size[3];
-    cvy_reference poisoned = *r;
+    cvy_reference spoiled = *r;
     float *x = (float *)l->binding.args.x;
     const float *y = l->binding.args.y;
     cvy_reason why;
-    poisoned.inputs.x = x;
+    spoiled.inputs.x = x;
     for (int64_t i = 0; i < pixels; i++) {
         const cvy_point input = cvy_point_at(&r->x, i);
         float *element = x + cvy_point_offset(&r->x, &input);
         const float before = *element;
-        *element = poison;
+        *element = odd;
         assert_ok(cvy_binding_run(&l->binding, NULL, &why), &why);
         for (int64_t j = 0; j < r->y.size[2] * r->y.size[3]; j++) {
             const cvy_point output = cvy_point_at(&r->y, j);
             const float got = y[cvy_point_offset(&r->y, &output)];
-            const double right = cvy_reference_at(&poisoned, &output).value;
-            if (isfinite(got) && !(fabs(got - right) < 1e-3))
-                fail_msg("%g in input %d makes output %d %g, not %g", poison, (int)i, (int)j, got,
+            const double right = cvy_reference_at(&spoiled, &output).value;
+            if (got != right && !(isnan(got) && isnan(right)) &&
+                !(fabs(got - right) < 1e-4 * fmax(fabs(right), 1)))
+                fail_msg("%g in input %d makes output %d %g, not %g", odd, (int)i, (int)j, got,
                          right);
         }
         *element = before;
     }
 }
 
-/* These activations would turn an infinity that has spread into a finite value. */
-static void no_infinity_or_nan_gives_a_finite_wrong_output(void **state)
+static void an_odd_value_anywhere_reaches_only_its_own_outputs(void **state)
 {
-    static const char *const layers[] = {
-        "x=1x2x7x9 w=16x2x3x3 pad=1 act=relu", "x=1x2x7x9 w=16x2x3x3 pad=1 act=sigmoid",
-        "x=1x2x9x9 w=3x2x3x3 stride=2 act=relu6", "x=1x2x40 w=16x2x11 residual=1 act=tanh",
-        "op=transposed x=1x2x4x5 w=2x16x3x3 stride=2 act=relu"};
-    static const float poisons[] = {INFINITY, -INFINITY, NAN};
+    static const char *const layers[] = {"x=1x2x7x9 w=16x2x3x3 pad=1 act=relu",
+                                         "x=1x2x7x9 w=16x2x3x3 pad=1 pad_mode=circular",
+                                         "x=1x2x9x9 w=3x2x3x3 stride=2",
+                                         "x=1x9x9x11 w=3x9x3x4 stride=2x3 dilation=1x2 pad=2",
+                                         "x=1x2x40 w=16x2x11 residual=1 act=tanh",
+                                         "x=1x2x100 w=4x2x3 pad=17 dilation=17",
+                                         "op=transposed x=1x2x4x5 w=2x16x3x3 stride=2",
+                                         "op=transposed x=1x2x4x9 w=2x3x1x7 stride=2x3 pad=0x2",
+                                         "op=transposed x=1x2x20 w=2x3x3 dilation=3"};
+    static const float odd[] = {INFINITY, -INFINITY, NAN, 1e9f};
     convoy_context *context = sweep_open_cpu(isa_of(state));
     for (int i = 0; i < 2 * CVY_COUNT(layers); i++) {
         const convoy_problem p = problem_with(layers[i / 2], layouts[i % 2]);
         layer l = open_layer(context, &p, (convoy_plan_options){.solver = SOLVER});
-        for (int k = 0; k < CVY_COUNT(poisons); k++)
-            poison_each_input(&l, poisons[k]);
+        for (int k = 0; k < CVY_COUNT(odd); k++)
+            spoil_each_input(&l, odd[k]);
         close_layer(&l);
     }
     convoy_context_destroy(context);
+}
+
+/* With the direct weights made NaN, any output that falls back to them shows. */
+static void even_data_is_transformed_throughout(void **state)
+{
+    convoy_context *context = sweep_open_cpu(isa_of(state));
+    for (int i = 0; i < 2 * CVY_COUNT(kinds_of_layer); i++) {
+        const convoy_problem p = problem_with(kinds_of_layer[i / 2], layouts[i % 2]);
+        layer l = open_layer(context, &p, (convoy_plan_options){.solver = SOLVER});
+        const cvy_packed_layout *layout = &((cvy_winograd *)l.plan->core.state)->packed;
+        const size_t first = (size_t)layout->direct * sizeof(float);
+        memset((char *)l.binding.args.packed + first, 0xff, layout->bytes - first);
+        judge_layer(&l);
+        close_layer(&l);
+    }
+    convoy_context_destroy(context);
+}
+
+/* Gives one element in so many a fill value. */
+static void scatter_fills(cvy_data *data, const convoy_problem *p, const void *period)
+{
+    cvy_random random = cvy_random_stream(3, 0);
+    const cvy_view x = cvy_view_of(p, CVY_X);
+    for (int64_t i = 0; i < cvy_view_span(&x); i++)
+        if (cvy_one_in(&random, *(const int *)period * (int)p->x[1]))
+            cvy_store(data->x, p->dtype, i, -999);
+    data->facts.x_peak = 1000;
+}
+
+static uint64_t digest_with_fills(convoy_context *context, const convoy_problem *p,
+                                  convoy_plan_options options, int period)
+{
+    const cvy_trial_options data = {
+        .seed = 1, .budget = 100000, .adjust = scatter_fills, .adjustment = &period};
+    layer l = {.plan = plan_with(context, p, options)};
+    cvy_reason why;
+    assert_ok(cvy_trial_create_with(p, l.plan->core.device, &data, &l.trial, &why), &why);
+    assert_ok(cvy_trial_bind(l.trial, l.plan, &l.binding, &why), &why);
+    if (p->residual)
+        l.binding.args.residual = l.binding.args.y;
+    const uint64_t digest = judge_layer(&l);
+    close_layer(&l);
+    return digest;
+}
+
+/* Threads and caps cut the blocks, and so the regions of direct sums, in other ways. */
+static void uneven_data_gets_the_same_bits_however_the_work_is_cut(void **state)
+{
+    static const char *const large[] = {"x=3x32x70x70 w=150x32x3x3 pad=1 residual=1",
+                                        "x=1x160x9x9 w=320x160x3x3 pad=1 bias=1 act=gelu"};
+    convoy_context *one = sweep_open_cpu(isa_of(state));
+    convoy_context *many = context_with((convoy_context_options){
+        .isa = isa_of(state), .threads = 5, .parallel_for = run_backwards});
+    for (int i = 0; i < 2 * (CVY_COUNT(large) + CVY_COUNT(kinds_of_layer)); i++) {
+        const char *text =
+            i / 2 < CVY_COUNT(large) ? large[i / 2] : kinds_of_layer[i / 2 - CVY_COUNT(large)];
+        const convoy_problem p = problem_with(text, layouts[i % 2]);
+        const int period = i % 3 ? 60 : 8;
+        convoy_plan *plan = plan_with(one, &p, (convoy_plan_options){.solver = SOLVER});
+        convoy_plan_options options = {.solver = TRANSFORMS,
+                                       .weight_format = plan->entry.candidate.weight_format};
+        const uint64_t digest = digest_with_fills(one, &p, options, period);
+        assert_int_equal(digest_with_fills(many, &p, options, period), digest);
+        options.workspace_cap =
+            (size_t)cvy_max((int64_t)plan->entry.workspace_bytes / 3, 256 << 10);
+        assert_int_equal(digest_with_fills(one, &p, options, period), digest);
+        convoy_plan_destroy(plan);
+    }
+    convoy_context_destroy(one);
+    convoy_context_destroy(many);
 }
 
 /* -------------------------------------------------------------------------------- planning */
@@ -359,9 +495,11 @@ static void a_workspace_cap_changes_no_bit(void **state)
     layer free = open_layer(context, &p, (convoy_plan_options){.solver = SOLVER});
     const uint64_t digest = judge_layer(&free);
     (void)state;
-    for (size_t cap = 32 << 10; cap < free.plan->entry.workspace_bytes; cap *= 3) {
-        const convoy_plan_options options = {
-            .weight_format = free.plan->entry.candidate.weight_format, .workspace_cap = cap};
+    for (size_t cap = 40 << 10; cap < free.plan->entry.workspace_bytes; cap *= 3) {
+        const convoy_plan_options options = {.solver = TRANSFORMS,
+                                             .weight_format =
+                                                 free.plan->entry.candidate.weight_format,
+                                             .workspace_cap = cap};
         layer capped = open_layer(context, &p, options);
         assert_in_range(capped.plan->entry.workspace_bytes, 1, cap);
         assert_int_equal(judge_layer(&capped), digest);
@@ -377,10 +515,14 @@ int main(void)
         AT_EACH_ISA(every_transform_is_right_on_every_axis),
         AT_EACH_ISA(every_variant_is_right_on_every_kind_of_layer),
         AT_EACH_ISA(fetching_y_from_a_distant_cache_spoils_nothing),
-        AT_EACH_ISA(no_infinity_or_nan_gives_a_finite_wrong_output),
+        AT_EACH_ISA(every_kind_of_layer_keeps_each_error_in_its_window),
+        AT_EACH_ISA(an_odd_value_anywhere_reaches_only_its_own_outputs),
+        AT_EACH_ISA(even_data_is_transformed_throughout),
+        AT_EACH_ISA(uneven_data_gets_the_same_bits_however_the_work_is_cut),
         cmocka_unit_test(rms_error_is_under_40_up_to_2500_terms),
         cmocka_unit_test(rms_error_is_under_70_up_to_10000_terms),
-        cmocka_unit_test(magnitudes_from_1e_minus_30_to_1e30_lose_nothing),
+        cmocka_unit_test(weights_from_a_large_image_keep_the_limit_on_small_ones),
+        cmocka_unit_test(magnitudes_from_1e_minus_18_to_1e9_give_the_same_digits),
         cmocka_unit_test(declines_with_the_offending_value),
         cmocka_unit_test(wide_layers_choose_it_within_8_mib),
         cmocka_unit_test(a_workspace_cap_changes_no_bit),

@@ -110,6 +110,16 @@ CVY_INLINE vec vec_at_most(vec v, vec high)
     return _mm256_min_ps(high, v);
 }
 
+CVY_INLINE ivec vec_max_int(ivec a, ivec b)
+{
+    return (ivec)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+CVY_INLINE ivec vec_min_int(ivec a, ivec b)
+{
+    return (ivec)_mm256_min_epi32((__m256i)a, (__m256i)b);
+}
+
 CVY_INLINE vec_mask vec_less(vec a, vec b)
 {
     return _mm256_cmp_ps(a, b, _CMP_LT_OQ);

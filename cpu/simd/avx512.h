@@ -75,6 +75,16 @@ CVY_INLINE vec vec_at_most(vec v, vec high)
     return _mm512_min_ps(high, v);
 }
 
+CVY_INLINE ivec vec_max_int(ivec a, ivec b)
+{
+    return (ivec)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+CVY_INLINE ivec vec_min_int(ivec a, ivec b)
+{
+    return (ivec)_mm512_min_epi32((__m512i)a, (__m512i)b);
+}
+
 CVY_INLINE vec_mask vec_less(vec a, vec b)
 {
     return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ);

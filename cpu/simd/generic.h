@@ -100,6 +100,16 @@ CVY_INLINE vec vec_at_most(vec v, vec high)
     return vec_select(high < v, high, v);
 }
 
+CVY_INLINE ivec vec_max_int(ivec a, ivec b)
+{
+    return (ivec)vec_select(a > b, (vec)a, (vec)b);
+}
+
+CVY_INLINE ivec vec_min_int(ivec a, ivec b)
+{
+    return (ivec)vec_select(a < b, (vec)a, (vec)b);
+}
+
 CVY_INLINE vec vec_permute(vec v, ivec index)
 {
     return (vec){v[index[0]], v[index[1]], v[index[2]], v[index[3]]};

@@ -12,6 +12,7 @@
  *   vec_load_half_part(p, n), vec_store_half_part(p, h, n)   the same for an `hvec`
  *   vec_from_f16(h), vec_to_f16(v), vec_from_bf16(h), vec_narrow(i)
  *   vec_at_least(v, low), vec_at_most(v, high)   a NaN in v passes; one in the limit is ignored
+ *   vec_max_int(a, b), vec_min_int(a, b)   of two `ivec`
  *   vec_less(a, b), vec_is_nan(v) a `vec_mask`
  *   vec_select(mask, a, b)        a where the mask holds, else b
  *   vec_permute(v, index)         lane i is v[index[i]], 0 <= index[i] < VEC_LANES

@@ -73,7 +73,7 @@ cvy_blocking cvy_choose_blocking(const cvy_problem *p, const cvy_tiling *t, cons
         b.cells = even_block(t, cells, most);
         b.strip = cvy_min(strip, b.cells);
         const cvy_scratch_layout scratch = cvy_lay_out_scratch(t, &b);
-        const size_t bytes = cvy_scratch_bytes(&scratch);
+        const size_t bytes = cvy_scratch_bytes(&scratch, CVY_DIRECT_LEAST_SCRATCH);
         if (bytes <= cap || (b.cells == 1 && b.lines == t->panel && b.fetched == 0))
             return b;
         if (b.fetched > 0)

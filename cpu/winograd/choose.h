@@ -27,7 +27,8 @@ bool cvy_make_tiling(const cvy_problem *p, const cvy_tile_shape *shape, int wide
                      cvy_tiling *t);
 
 /* Asking for this weight format selects that shape, on the shortlist or not. */
-uint64_t cvy_winograd_format(const cvy_problem *p, const cvy_cpu *cpu, const cvy_tile_shape *shape);
+uint64_t cvy_winograd_format(const cvy_problem *p, const cvy_cpu *cpu, const cvy_tile_shape *shape,
+                             const cvy_packing *direct);
 
 cvy_accuracy cvy_tiling_accuracy(const cvy_tiling *t);
 

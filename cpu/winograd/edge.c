@@ -109,17 +109,9 @@ static void stage(const cvy_staging *s, int64_t ahead)
     zero_lines(s->to + end * CVY_LINE, s->pixels - end);
 }
 
-/* A transform spreads an infinity, with either sign, to outputs that do not depend on it. An
- * activation could turn that into a finite wrong value, so it becomes NaN first. */
-CVY_INLINE vec infinity_to_nan(vec sum)
+CVY_INLINE vec load_sum(const float *sums, vec scale, vec bias)
 {
-    return vec_fma(sum, vec_zero(), sum);
-}
-
-CVY_INLINE vec load_sum(const float *sums, vec scale, vec bias, convoy_act act)
-{
-    const vec sum = vec_load(sums);
-    return vec_fma(act == CONVOY_ACT_NONE ? sum : infinity_to_nan(sum), scale, bias);
+    return vec_fma(vec_load(sums), scale, bias);
 }
 
 CVY_INLINE void finish_interleaved(const cvy_finishing *f, int64_t ahead, convoy_act act,
@@ -141,7 +133,7 @@ CVY_INLINE void finish_interleaved(const cvy_finishing *f, int64_t ahead, convoy
             vec_prefetch_l2(residual + ahead);
         CVY_UNROLL
         for (int v = 0; v < VECTORS; v++) {
-            vec value = load_sum(sums + v * VEC_LANES, scale[v], bias[v], act);
+            vec value = load_sum(sums + v * VEC_LANES, scale[v], bias[v]);
             if (has_residual)
                 value += vec_load(residual + v * VEC_LANES);
             vec_store(y + v * VEC_LANES, vec_activate(value, act, alpha));
@@ -166,7 +158,7 @@ CVY_INLINE void finish_square(const cvy_finishing *f, int lane, int64_t pixel, i
     vec square[VEC_LANES];
     CVY_UNROLL
     for (int i = 0; i < VEC_LANES; i++)
-        square[i] = i < count ? load_sum(sums + i * CVY_LINE, scale, bias, act) : vec_zero();
+        square[i] = i < count ? load_sum(sums + i * CVY_LINE, scale, bias) : vec_zero();
     vec_transpose(square);
     /* Loads go first: one would wait for an earlier store at the same place in another page. */
     if (has_residual) {
@@ -243,20 +235,13 @@ CVY_INLINE void finish_converted(const cvy_finishing *given, convoy_act act)
         const vec scale = f.scale ? vec_load_part(f.scale + lane, count) : vec_splat(1);
         const vec bias = f.bias ? vec_load_part(f.bias + lane, count) : vec_zero();
         for (int64_t i = 0; i < f.pixels; i++) {
-            vec value = load_sum(f.sums + i * CVY_LINE + lane, scale, bias, act);
+            vec value = load_sum(f.sums + i * CVY_LINE + lane, scale, bias);
             if (f.residual)
                 value += vec_load_as(f.residual, f.dtype, i * f.residual_pitch.pixel + lane, count);
             vec_store_as(f.y, f.dtype, i * f.y_pitch.pixel + lane,
                          vec_activate(value, act, f.alpha), count);
         }
     }
-}
-
-static void finish_any(const cvy_finishing *f)
-{
-    for (int64_t i = 0; f->act != CONVOY_ACT_NONE && i < f->pixels * CVY_LINE; i += VEC_LANES)
-        vec_store((float *)f->sums + i, infinity_to_nan(vec_load(f->sums + i)));
-    cvy_finish_row(f);
 }
 
 static void finish(const cvy_finishing *f, int64_t ahead)
@@ -279,7 +264,7 @@ static void finish(const cvy_finishing *f, int64_t ahead)
     else if (interleaved)
         finish_converted(f, f->act);
     else
-        finish_any(f);
+        cvy_finish_row(f);
 }
 
 const cvy_edge_kernels CVY_ISA_NAME(cvy_winograd_edges) = {stage, finish};

@@ -5,6 +5,7 @@
 #include "cpu/winograd/choose.h"
 
 typedef enum event {
+    PEAK_LINE,      /* of x, searched for its largest input */
     INPUT_LINE,     /* of transformed inputs, written */
     STAGED_LINE,    /* of pixels, for each transform across that it passes */
     TURNED_LINE,    /* of pixels, transposed from a planar x */
@@ -32,6 +33,7 @@ static const struct {
     [FINISHED_LINE] = {3, 0},  [TURNED_BACK_LINE] = {5, 0}, [CONVERTED_BACK_LINE] = {10, 0},
     [SMOOTH_LINE] = {20, 0},   [OUTPUT_ROW] = {0, 120},     [MULTIPLY_ADD] = {1.07, 0},
     [TILE_RUN] = {4, 0},       [PRODUCT] = {0, 45},         [WEIGHT_LINE] = {0.25, 0},
+    [PEAK_LINE] = {4, 0},
 };
 
 static const double CALL_CYCLES = 1400;
@@ -87,6 +89,8 @@ static void count_input(const cvy_problem *p, const cvy_tiling *t, const amounts
     const double first = (double)cvy_run_pixels(t, 1), each = (double)cvy_run_pixels(t, 2) - first;
     const double lines =
         rows * runs * (n->tiles / (double)t->cell_tiles * each + n->strips * (first - each));
+    /* A row of tiles keeps the peaks that it shares with the row above. */
+    count[PEAK_LINE] = lines * (h->lattices == 1 ? (double)h->outputs / h->points : 1);
     count[INPUT_LINE] = n->tiles * (double)(t->positions * t->pieces * t->in_lines);
     count[STAGED_LINE] = lines * (d->points > 1 && h->points > 1 ? 2 : 1);
     /* A folded line is staged in as many parts as it has residues. */
@@ -158,7 +162,7 @@ double cvy_winograd_seconds(const cvy_problem *p, const cvy_tiling *t, const cvy
     const double weight_bytes = (double)p->groups * weight_lines * CVY_LINE_BYTES;
     const double tensor_lines = count_tensor_lines(p);
     const cvy_scratch_layout scratch = cvy_lay_out_scratch(t, b);
-    const double beyond_l2 = share_beyond((double)cvy_scratch_bytes(&scratch), cpu->l2_bytes);
+    const double beyond_l2 = share_beyond((double)cvy_scratch_bytes(&scratch, 0), cpu->l2_bytes);
     const double beyond_l1 = share_beyond((double)scratch.staged * sizeof(float), cpu->l1_bytes);
     const double spilled =
         (beyond_l1 * count[STAGED_LINE] * line_cycles[cpu->distant_caches].staged +

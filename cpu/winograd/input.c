@@ -23,14 +23,6 @@ static source find_source(const strip *s)
     return from;
 }
 
-/* The row of x at that position of a padded axis, or -1. A tile's overhang reads zeros. */
-static int64_t source_row(const cvy_problem *p, int axis, int64_t position)
-{
-    if (p->pad_mode != CONVOY_PAD_ZEROS && position >= p->in[axis] + p->pad_end[axis])
-        return -1;
-    return cvy_pad_source(position, p->in[axis], p->pad_mode);
-}
-
 static void stage_row(const strip *s, const source *from, cvy_staging *row, float *to)
 {
     const cvy_problem *p = s->block->problem;
@@ -51,39 +43,10 @@ static void stage_row(const strip *s, const source *from, cvy_staging *row, floa
     }
 }
 
-/* Rows of x that become staged rows: where they start, and how far apart they lie. */
-typedef struct grid {
-    int64_t channel, first[2], step[2];
-} grid;
-
-/* NULL for a row of zeros. */
-static const void *find_row(const strip *s, const grid *g, int i, int j)
-{
-    const cvy_problem *p = s->block->problem;
-    const int64_t at[] = {source_row(p, CVY_D, g->first[CVY_D] + i * g->step[CVY_D]),
-                          source_row(p, CVY_H, g->first[CVY_H] + j * g->step[CVY_H]), 0};
-    if (at[CVY_D] < 0 || at[CVY_H] < 0)
-        return NULL;
-    const int64_t channel = s->block->group * p->in_channels + g->channel;
-    return (const char *)s->block->args->x +
-           element_index(&p->x, s->image, channel, at) * cvy_element_bytes(p->dtype);
-}
-
-static cvy_staging staging_of(const cvy_problem *p, int64_t channels)
-{
-    return (cvy_staging){.x_pitch = {p->x.channel, p->x.axis[CVY_W]},
-                         .dtype = p->dtype,
-                         .pad_mode = p->pad_mode,
-                         .size = p->in[CVY_W],
-                         .step = 1,
-                         .channels = channels,
-                         .to_pitch = {1, CVY_LINE}};
-}
-
 /* `first` gives the first row's position along D and H. */
 static void stage_strip(const strip *s, const source *from, const int64_t first[2], int64_t line)
 {
-    const cvy_block *block = s->block;
+    const cvy_tile_block *block = s->block;
     const cvy_problem *p = block->problem;
     const cvy_axis_tiling *axis = block->winograd->tiling.axis;
     const grid g = {
@@ -205,7 +168,7 @@ static in_place find_in_place(const strip *s, const source *from, const int64_t 
     return in;
 }
 
-static void transform_from_x(const cvy_block *block, const source *from, const in_place *in,
+static void transform_from_x(const cvy_tile_block *block, const source *from, const in_place *in,
                              int axis)
 {
     const cvy_problem *p = block->problem;
@@ -275,7 +238,7 @@ static void input_strip(const strip *s, source *from, int piece_d, int piece_h, 
     }
 }
 
-void cvy_winograd_input(const cvy_block *block)
+void cvy_winograd_input(const cvy_tile_block *block)
 {
     const cvy_axis_tiling *axis = block->winograd->tiling.axis;
     const cvy_strides *x = &block->problem->x;

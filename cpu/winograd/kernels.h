@@ -45,6 +45,47 @@ typedef struct cvy_edge_kernels {
 
 CVY_ISA_DECLARE(cvy_edge_kernels, cvy_winograd_edges);
 
+/* A pixel's peak is the largest of its channels' |x| * CVY_PEAK_SCALE * norm, held as the bits of
+ * that float. As integers, peaks keep their order, and a NaN is the largest. The scale keeps every
+ * product from underflowing, and makes an |x| or a product of 2^40 overflow. */
+#define CVY_PEAK_SCALE 0x1p88f
+
+/* The largest peak in a grid, for each of `pixels` neighbouring places, in whole vectors. */
+typedef struct cvy_peak_pool {
+    const int32_t *from;
+    int64_t count[2], stride[2];
+    int32_t *to;
+    int64_t pixels;
+    bool lowers; /* keeps what `to` holds, where that is lower */
+} cvy_peak_pool;
+
+typedef struct cvy_peak_kernels {
+    /* Writes the peaks of the row's pixels to row->to, and up to a line more. The step is 1. It
+     * prefetches the elements `ahead` of those that it reads. */
+    void (*measure)(const cvy_staging *row, const float *norms, int64_t ahead);
+    void (*pool)(const cvy_peak_pool *pool);
+} cvy_peak_kernels;
+
+CVY_ISA_DECLARE(cvy_peak_kernels, cvy_winograd_peaks);
+
+/* One point of the weights' transform, in f64: the sum of coefficient[tap] * from[tap * stride + i]
+ * for each i below `count`, which is whole lines. It is stored in one of the two types. */
+typedef struct cvy_weight_sum {
+    const double *from, *coefficient;
+    int64_t stride, count;
+    int taps;
+    double *wide;
+    float *narrow;
+} cvy_weight_sum;
+
+typedef struct cvy_weight_kernels {
+    /* Converts whole lines, and returns the sum of their squares. */
+    double (*widen)(const float *from, double *to, int64_t count);
+    void (*sum)(const cvy_weight_sum *sum);
+} cvy_weight_kernels;
+
+CVY_ISA_DECLARE(cvy_weight_kernels, cvy_winograd_weights);
+
 enum { CVY_DEPTH_STEP = 4 };
 /* About the lines that arrive while a group of tiles multiplies one line of its depth. */
 enum { CVY_FETCH_BURST = 8 };

@@ -30,7 +30,7 @@ static void release(queue *q, const float *next_inputs, const float *next_weight
 
 /* One phase of some columns, part of the way through its weights. */
 typedef struct walk {
-    const cvy_block *block;
+    const cvy_tile_block *block;
     const cvy_columns *columns;
     queue *queue;
     const float *weights, *inputs; /* of the phase's first panel; of this position */
@@ -89,7 +89,7 @@ static void multiply_position(walk *w, const int live[CVY_AXES])
         memset(w->sums, 0, w->columns->lines * winograd->scratch.line_stride * sizeof(float));
 }
 
-static void multiply_phase(const cvy_block *block, const cvy_columns *columns, queue *q)
+static void multiply_phase(const cvy_tile_block *block, const cvy_columns *columns, queue *q)
 {
     const cvy_tiling *t = &block->winograd->tiling;
     const cvy_scratch_layout *scratch = &block->winograd->scratch;
@@ -124,13 +124,13 @@ static int64_t count_weight_lines(const cvy_tiling *t, const cvy_columns *column
            cvy_products_before(&t->axis[CVY_W], t->axis[CVY_W].phases) * t->depth * columns->lines;
 }
 
-void cvy_winograd_multiply(const cvy_block *block, const cvy_columns *columns)
+void cvy_winograd_multiply(const cvy_tile_block *block, const cvy_columns *columns)
 {
     const cvy_tiling *t = &block->winograd->tiling;
     const cvy_line_list wanted = cvy_winograd_list_outputs(block, columns);
     queue q = {.kernel = block->winograd->product,
                .held = {.line_stride = block->winograd->scratch.line_stride,
-                        .tiles = (int)(block->cells * t->cell_tiles),
+                        .tiles = (int)(block->even_cells * t->cell_tiles),
                         .wanted = wanted.lines,
                         .wanted_end = wanted.lines},
                .wanted = &wanted};

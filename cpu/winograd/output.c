@@ -11,7 +11,7 @@ typedef struct target {
 /* `sums` is the strip's place among the sums of position 0 and phase 0. */
 static void transform_back(const strip *s, const target *to, const float *sums)
 {
-    const cvy_block *block = s->block;
+    const cvy_tile_block *block = s->block;
     const cvy_winograd *winograd = block->winograd;
     const cvy_tiling *t = &winograd->tiling;
     const cvy_axis_tiling *w = &t->axis[CVY_W];
@@ -43,7 +43,7 @@ static void transform_back(const strip *s, const target *to, const float *sums)
 
 static void finish_strip(const strip *s, const target *to, int64_t line, int64_t ahead)
 {
-    const cvy_block *block = s->block;
+    const cvy_tile_block *block = s->block;
     const cvy_problem *p = block->problem;
     const cvy_args *args = block->args;
     const cvy_axis_tiling *axis = block->winograd->tiling.axis;
@@ -90,7 +90,7 @@ static target find_target(const strip *s, const cvy_columns *columns)
     return to;
 }
 
-void cvy_winograd_output(const cvy_block *block, const cvy_columns *columns)
+void cvy_winograd_output(const cvy_tile_block *block, const cvy_columns *columns)
 {
     const cvy_winograd *winograd = block->winograd;
     const cvy_strides *y = &block->problem->y;

@@ -1,105 +1,119 @@
 /* Transforms the weights, in f64, into the order in which the products read them. */
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/arith.h"
 #include "core/element.h"
 #include "cpu/parallel.h"
+#include "cpu/weights.h"
 #include "cpu/winograd/state.h"
 
-typedef struct line {
-    double lane[CVY_LINE];
-} line;
+/* What is transformed at once should stay in the first cache, at about half of its positions. */
+enum { BATCH_DOUBLES = 8 << 10 };
 
-typedef struct packing {
+/* A task takes a block of input channels through every panel, and so learns their norms. */
+typedef struct packer {
     const cvy_problem *problem;
-    const cvy_tiling *tiling;
+    const cvy_winograd *winograd;
+    const cvy_weight_kernels *kernels;
     const void *w;
     float *packed;
     double matrix[CVY_AXES][CVY_MAX_POINTS][CVY_MAX_POINTS];
-    line *scratch; /* for each worker, twice a line for each position */
-} packing;
+    int64_t block_channels, blocks, batch_channels;
+    /* Each worker has two buffers for the transform, a sum of squares for each channel of its
+     * block, and the staged block. */
+    int64_t buffer_doubles, worker_doubles;
+    double *scratch;
+} packer;
 
-/* One panel of one phase. */
+/* One panel of one phase, for a block of input channels. */
 typedef struct panel {
-    int64_t group, first_channel, lines;
+    const packer *packer;
+    cvy_weight_block block;
+    cvy_staged_weights weights;
+    int64_t pitch; /* its output channels, in whole lines */
+    double *buffer[2], *squares;
     int phase[CVY_AXES];
     /* Along each axis: a point's live pieces, and the products before that point. */
     int live[CVY_AXES][CVY_MAX_POINTS], before[CVY_AXES][CVY_MAX_POINTS + 1];
     float *packed;
 } panel;
 
-/* The taps of one piece, from input channel c to a line of output channels from k on. */
-static void gather(const packing *job, const panel *at, const int piece[CVY_AXES], int64_t c,
-                   int64_t k, line *taps)
-{
-    const cvy_problem *p = job->problem;
-    const cvy_axis_tiling *axis = job->tiling->axis;
-    const int count = axis[CVY_D].taps * axis[CVY_H].taps * axis[CVY_W].taps;
-    const int64_t lanes = c < job->tiling->channels ? cvy_min(CVY_LINE, p->out_channels - k) : 0;
-    const cvy_unfolded from = cvy_unfold(p, axis, c);
-    memset(taps, 0, count * sizeof *taps);
-    for (int i = 0; i < count; i++) {
-        int64_t index =
-            p->w.origin + at->group * p->w.group + k * p->w.out + from.channel * p->w.in;
-        bool real = true;
-        for (int a = CVY_W, rest = i; a >= CVY_D; rest /= axis[a--].taps) {
-            const int64_t tap =
-                cvy_piece_tap(&axis[a], at->phase[a], piece[a], rest % axis[a].taps) *
-                    axis[a].folded +
-                from.residue[a];
-            real = real && tap < p->kernel[a];
-            index += real ? tap * p->w.axis[a] : 0;
-        }
-        for (int64_t lane = 0; real && lane < lanes; lane++)
-            taps[i].lane[lane] = cvy_load(job->w, p->dtype, index + lane * p->w.out);
-    }
-}
+/* Some of the block's channels, in one piece and at one residue of the folded strides. */
+typedef struct batch {
+    int piece[CVY_AXES];
+    cvy_unfolded from;
+    int64_t first, channels;
+    int64_t depth; /* of the first among the folded channels */
+} batch;
 
-/* [outer][tap][inner] to [outer][point][inner]. */
-static void transform_axis(const packing *job, int a, int outer, int inner, const line *from,
-                           line *to)
+/* Fills buffer[0] as [tap][channel][output channel]. */
+static void gather(const panel *at, const batch *b)
 {
-    const cvy_axis_tiling *axis = &job->tiling->axis[a];
-    for (int o = 0; o < outer; o++)
-        for (int point = 0; point < axis->points; point++)
-            for (int i = 0; i < inner; i++) {
-                line sum = {{0}};
-                for (int tap = 0; tap < axis->taps; tap++) {
-                    const line *value = &from[(o * axis->taps + tap) * inner + i];
-                    for (int lane = 0; lane < CVY_LINE; lane++)
-                        sum.lane[lane] += job->matrix[a][point][tap] * value->lane[lane];
+    const cvy_problem *p = at->packer->problem;
+    const cvy_axis_tiling *axis = at->packer->winograd->tiling.axis;
+    int64_t tap[CVY_AXES][CVY_MAX_TAPS] = {{0}};
+    for (int a = 0; a < CVY_AXES; a++)
+        for (int i = 0; i < axis[a].taps; i++)
+            tap[a][i] = cvy_piece_tap(&axis[a], at->phase[a], b->piece[a], i) * axis[a].folded +
+                        b->from.residue[a];
+    double *to = at->buffer[0];
+    for (int d = 0; d < axis[CVY_D].taps; d++)
+        for (int h = 0; h < axis[CVY_H].taps; h++)
+            for (int i = 0; i < axis[CVY_W].taps; i++, to += b->channels * at->pitch) {
+                if (tap[CVY_D][d] >= p->kernel[CVY_D] || tap[CVY_H][h] >= p->kernel[CVY_H] ||
+                    tap[CVY_W][i] >= p->kernel[CVY_W]) {
+                    memset(to, 0, (size_t)(b->channels * at->pitch) * sizeof *to);
+                    continue;
                 }
-                *to++ = sum;
+                const float *from = at->weights.origin + tap[CVY_D][d] * at->weights.axis[CVY_D] +
+                                    tap[CVY_H][h] * at->weights.axis[CVY_H] +
+                                    tap[CVY_W][i] * at->weights.axis[CVY_W];
+                for (int64_t c = 0; c < b->channels; c++)
+                    at->squares[b->first + c] += at->packer->kernels->widen(
+                        from + (b->first + c) * at->weights.in, to + c * at->pitch, at->pitch);
             }
 }
 
-static const line *transform(const packing *job, line *from, line *to)
+/* Along D and H, from [outer][tap][inner] to [outer][point][inner]. Returns the result. */
+static const double *transform_across(const panel *at, const batch *b)
 {
-    const cvy_axis_tiling *axis = job->tiling->axis;
-    int outer = 1, inner = axis[CVY_D].taps * axis[CVY_H].taps * axis[CVY_W].taps;
-    for (int a = 0; a < CVY_AXES; outer *= axis[a++].points) {
+    const cvy_axis_tiling *axis = at->packer->winograd->tiling.axis;
+    int64_t inner =
+        b->channels * at->pitch * axis[CVY_D].taps * axis[CVY_H].taps * axis[CVY_W].taps;
+    int held = 0;
+    for (int a = CVY_D, outer = 1; a <= CVY_H; outer *= axis[a++].points) {
         inner /= axis[a].taps;
         if (axis[a].points == 1)
             continue;
-        transform_axis(job, a, outer, inner, from, to);
-        line *const done = to;
-        to = from;
-        from = done;
+        cvy_weight_sum sum = {
+            .stride = inner, .count = inner, .taps = axis[a].taps, .wide = at->buffer[!held]};
+        for (int o = 0; o < outer; o++)
+            for (int point = 0; point < axis[a].points; point++, sum.wide += inner) {
+                sum.from = at->buffer[held] + o * axis[a].taps * inner;
+                sum.coefficient = at->packer->matrix[a][point];
+                at->packer->kernels->sum(&sum);
+            }
+        held = !held;
     }
-    return from;
+    return at->buffer[held];
 }
 
-/* Writes a piece's line at each position where that piece is live. */
-static void scatter(const packing *job, const panel *at, const int piece[CVY_AXES],
-                    const line *values, float *to)
+/* Writes each position at which the piece is live. The last channels are followed by zeros. */
+static void transform_along(const panel *at, const batch *b, const double *from)
 {
-    const cvy_axis_tiling *axis = job->tiling->axis;
-    const int64_t piece_floats = job->tiling->depth * at->lines * CVY_LINE;
+    const cvy_tiling *t = &at->packer->winograd->tiling;
+    const cvy_axis_tiling *axis = t->axis;
+    const int *piece = b->piece;
     const int64_t all_h = at->before[CVY_H][axis[CVY_H].points];
     const int64_t all_w = at->before[CVY_W][axis[CVY_W].points];
+    const int64_t count = b->channels * at->pitch;
+    const int64_t zeros = b->depth + b->channels == t->channels ? t->depth - t->channels : 0;
+    cvy_weight_sum sum = {from, .stride = count, .count = count, .taps = axis[CVY_W].taps};
     for (int d = 0; d < axis[CVY_D].points; d++)
-        for (int h = 0; h < axis[CVY_H].points; h++)
-            for (int w = 0; w < axis[CVY_W].points; w++, values++) {
+        for (int h = 0; h < axis[CVY_H].points; h++, sum.from += sum.taps * count)
+            for (int w = 0; w < axis[CVY_W].points; w++) {
                 const int64_t live_d = at->live[CVY_D][d], live_h = at->live[CVY_H][h];
                 const int64_t live_w = at->live[CVY_W][w];
                 if (piece[CVY_D] >= live_d || piece[CVY_H] >= live_h || piece[CVY_W] >= live_w)
@@ -108,51 +122,115 @@ static void scatter(const packing *job, const panel *at, const int piece[CVY_AXE
                     at->before[CVY_D][d] * all_h * all_w +
                     live_d * (at->before[CVY_H][h] * all_w + live_h * at->before[CVY_W][w]) +
                     (piece[CVY_D] * live_h + piece[CVY_H]) * live_w + piece[CVY_W];
-                for (int lane = 0; lane < CVY_LINE; lane++)
-                    to[before * piece_floats + lane] = (float)values->lane[lane];
+                sum.coefficient = at->packer->matrix[CVY_W][w];
+                sum.narrow = at->packed + (before * t->depth + b->depth) * at->pitch;
+                at->packer->kernels->sum(&sum);
+                if (zeros > 0)
+                    memset(sum.narrow + count, 0, (size_t)(zeros * at->pitch) * sizeof(float));
             }
 }
 
-static panel find_panel(const packing *job, int64_t index)
+static void enter_phase(panel *at, int64_t index)
 {
-    const cvy_tiling *t = job->tiling;
-    const int64_t panels = cvy_ceil_div(t->out_lines, t->panel), first = index % panels * t->panel;
-    panel at = {.first_channel = first * CVY_LINE,
-                .lines = cvy_min(t->panel, t->out_lines - first)};
+    const cvy_tiling *t = &at->packer->winograd->tiling;
     int64_t rows = t->depth;
-    index /= panels;
     for (int a = CVY_W; a >= CVY_D; a--) {
         const cvy_axis_tiling *axis = &t->axis[a];
-        at.phase[a] = (int)(index % axis->phases);
+        at->phase[a] = (int)(index % axis->phases);
         index /= axis->phases;
         for (int point = 0; point < axis->points; point++) {
-            at.live[a][point] = cvy_live_pieces(axis, at.phase[a], point);
-            at.before[a][point + 1] = at.before[a][point] + at.live[a][point];
+            at->live[a][point] = cvy_live_pieces(axis, at->phase[a], point);
+            at->before[a][point + 1] = at->before[a][point] + at->live[a][point];
         }
-        rows *= at.before[a][axis->points];
+        rows *= at->before[a][axis->points];
     }
-    at.group = index;
-    at.packed = job->packed + cvy_phase_weights(t, at.group, at.phase) + rows * at.first_channel;
-    return at;
+    at->packed = at->packer->packed + cvy_phase_weights(t, at->block.group, at->phase) +
+                 rows * at->block.first_out;
 }
 
-static void pack_panel(void *argument, int64_t index, int worker)
+static void pack_phase(const panel *at)
 {
-    const packing *job = argument;
-    const cvy_tiling *t = job->tiling;
-    const panel at = find_panel(job, index);
-    line *taps = job->scratch + 2 * t->positions * worker;
+    const packer *k = at->packer;
+    const cvy_tiling *t = &k->winograd->tiling;
     const int pieces_h = t->axis[CVY_H].pieces, pieces_w = t->axis[CVY_W].pieces;
-    for (int i = 0; i < t->pieces; i++) {
-        const int piece[CVY_AXES] = {i / pieces_w / pieces_h, i / pieces_w % pieces_h,
-                                     i % pieces_w};
-        for (int64_t c = 0; c < t->depth; c++)
-            for (int64_t k = 0; k < at.lines; k++) {
-                gather(job, &at, piece, c, at.first_channel + k * CVY_LINE, taps);
-                scatter(job, &at, piece, transform(job, taps, taps + t->positions),
-                        at.packed + (c * at.lines + k) * CVY_LINE);
+    for (int i = 0; i < t->pieces; i++)
+        for (int64_t fold = 0; fold < t->channels; fold += k->problem->in_channels) {
+            batch b = {{i / pieces_w / pieces_h, i / pieces_w % pieces_h, i % pieces_w},
+                       .from = cvy_unfold(k->problem, t->axis, fold)};
+            for (; b.first < at->block.in_channels; b.first += b.channels) {
+                b.channels = cvy_min(k->batch_channels, at->block.in_channels - b.first);
+                b.depth = fold + at->block.first_in + b.first;
+                gather(at, &b);
+                transform_along(at, &b, transform_across(at, &b));
             }
+        }
+}
+
+/* A norm that is not 0 is at least FLT_MIN, so that it is never flushed or slow. A NaN or an
+ * infinity among the weights gives FLT_MAX. */
+static void store_norms(const panel *at)
+{
+    const packer *k = at->packer;
+    float *norms = k->packed + k->winograd->packed.norms +
+                   at->block.group * k->problem->in_channels + at->block.first_in;
+    for (int64_t c = 0; c < at->block.in_channels; c++)
+        norms[c] = at->squares[c] == 0 ? 0 : (float)fmin(sqrt(at->squares[c]) + FLT_MIN, FLT_MAX);
+}
+
+static void pack_block(void *argument, int64_t task, int worker)
+{
+    const packer *k = argument;
+    const cvy_problem *p = k->problem;
+    const cvy_tiling *t = &k->winograd->tiling;
+    const int phases = t->axis[CVY_D].phases * t->axis[CVY_H].phases * t->axis[CVY_W].phases;
+    double *scratch = k->scratch + worker * k->worker_doubles;
+    panel at = {k,
+                {task / k->blocks, .first_in = task % k->blocks * k->block_channels},
+                .buffer = {scratch, scratch + k->buffer_doubles},
+                .squares = scratch + 2 * k->buffer_doubles};
+    cvy_weight_block *block = &at.block;
+    float *staged = (float *)(at.squares + CVY_LINE);
+    block->in_channels = cvy_min(k->block_channels, p->in_channels - block->first_in);
+    memset(at.squares, 0, CVY_LINE * sizeof(double));
+    for (; block->first_out < p->out_channels; block->first_out += block->out_channels) {
+        block->out_channels = cvy_min(t->panel * CVY_LINE, p->out_channels - block->first_out);
+        at.pitch = cvy_round_up(block->out_channels, CVY_LINE);
+        if (block->out_channels < at.pitch)
+            memset(staged, 0,
+                   (size_t)(block->in_channels * cvy_volume(p->kernel) * at.pitch) * sizeof(float));
+        at.weights = cvy_stage_weights(p, k->winograd->rows, k->w, block, staged, at.pitch);
+        for (int phase = 0; phase < phases; phase++) {
+            enter_phase(&at, phase);
+            pack_phase(&at);
+        }
     }
+    store_norms(&at);
+}
+
+static convoy_status transform_filter(const cvy_plan *plan, const void *w, float *packed,
+                                      cvy_reason *why)
+{
+    const cvy_problem *p = &plan->problem;
+    const cvy_winograd *winograd = plan->state;
+    const int64_t pitch = winograd->tiling.panel * CVY_LINE, positions = winograd->tiling.positions;
+    packer k = {p, winograd, CVY_ISA_PICK(cvy_winograd_weights, plan->machine->cpu.isa), w,
+                .packed = packed};
+    for (int a = 0; a < CVY_AXES; a++)
+        cvy_transform_weights(&winograd->transform[a], k.matrix[a]);
+    k.block_channels = cvy_min(cvy_weight_block_channels(p, pitch), CVY_LINE);
+    k.blocks = cvy_ceil_div(p->in_channels, k.block_channels);
+    k.batch_channels = cvy_even_piece(k.block_channels, BATCH_DOUBLES / (positions * pitch), 1);
+    k.buffer_doubles = positions * k.batch_channels * pitch;
+    k.worker_doubles =
+        2 * k.buffer_doubles + CVY_LINE + k.block_channels * cvy_volume(p->kernel) * pitch / 2;
+    const int workers = (int)cvy_min(plan->workers, p->groups * k.blocks);
+    k.scratch =
+        aligned_alloc(CVY_LINE_BYTES, (size_t)(workers * k.worker_doubles) * sizeof(double));
+    if (!k.scratch)
+        return cvy_no_memory(why, "transforming the weights");
+    cvy_parallel_for(&plan->device->pool, workers, p->groups * k.blocks, pack_block, &k);
+    free(k.scratch);
+    return CONVOY_OK;
 }
 
 convoy_status cvy_winograd_pack(const cvy_plan *plan, const void *w, void *packed, void *stream,
@@ -160,17 +238,14 @@ convoy_status cvy_winograd_pack(const cvy_plan *plan, const void *w, void *packe
 {
     (void)stream;
     const cvy_winograd *winograd = plan->state;
-    const cvy_tiling *t = &winograd->tiling;
-    packing job = {.problem = &plan->problem, .tiling = t, .w = w, .packed = packed};
-    int64_t panels = plan->problem.groups * cvy_ceil_div(t->out_lines, t->panel);
-    for (int a = 0; a < CVY_AXES; a++) {
-        cvy_transform_weights(&winograd->transform[a], job.matrix[a]);
-        panels *= t->axis[a].phases;
-    }
-    job.scratch = malloc(2 * t->positions * plan->workers * sizeof(line));
-    if (!job.scratch)
-        return cvy_no_memory(why, "transforming the weights");
-    cvy_parallel_for(&plan->device->pool, plan->workers, panels, pack_panel, &job);
-    free(job.scratch);
-    return CONVOY_OK;
+    const cvy_packed_layout *layout = &winograd->packed;
+    float *floats = packed;
+    const convoy_status status = transform_filter(plan, w, floats, why);
+    if (status != CONVOY_OK)
+        return status;
+    memset(floats + layout->direct_only, 0,
+           (size_t)(layout->direct - layout->direct_only) * sizeof(float));
+    floats[layout->direct_only] =
+        cvy_needs_direct_sums(&plan->problem, w, floats + layout->norms) ? 1 : 0;
+    return cvy_pack_filter(plan, &winograd->direct.method.packing, w, floats + layout->direct, why);
 }

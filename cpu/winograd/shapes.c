@@ -26,6 +26,16 @@ static const double TRANSFORM_ROUNDINGS = 8;
 /* For what this model leaves out. */
 static const double ERROR_MARGIN = 0.91;
 
+/* The most taps of a window that lie beyond one end of x. */
+static double padded_taps(const cvy_problem *p, int a)
+{
+    const double dilation = (double)p->dilation[a], beside = (double)(p->kernel[a] - 1);
+    if (p->op != CONVOY_OP_TRANSPOSED)
+        return (double)cvy_max(p->pad[a], p->pad_end[a]) / dilation;
+    const double cropped = (double)cvy_min(p->pad[a], p->pad_end[a]) / dilation;
+    return fmax(beside / 2, (beside - cropped) / (double)p->stride[a]);
+}
+
 /* Outputs beside the padding have fewer products, but their whole tile's error. This is about how
  * much they raise the rms over all outputs. */
 static double padding_penalty(const cvy_problem *p)
@@ -33,12 +43,17 @@ static double padding_penalty(const cvy_problem *p)
     const double weight = 1.3, most = 0.25; /* measured: a tile's ends have its largest errors */
     double variance = 1;
     for (int a = 0; a < CVY_AXES && p->pad_mode == CONVOY_PAD_ZEROS; a++) {
-        const double taps = (double)p->kernel[a], dilation = (double)p->dilation[a];
-        const double reach = p->op == CONVOY_OP_TRANSPOSED
-                                 ? (taps - 1) / 2
-                                 : (double)cvy_max(p->pad[a], p->pad_end[a]) / dilation;
-        const double excess = 1.5 * reach * (reach + 1) / taps * dilation / (double)p->in[a];
-        variance *= p->kernel[a] > 1 ? 1 + weight * fmin(excess, most) : 1;
+        if (p->kernel[a] == 1)
+            continue;
+        const double taps = (double)p->kernel[a], half = (taps - 1) / 2;
+        const double inputs = (double)p->in[a] / (double)p->dilation[a];
+        const double reach = padded_taps(p, a);
+        const double excess = 1.5 * reach * (reach + 1) / taps / inputs;
+        /* On a small image the tiles hold zeros too. That limits the excess, though less so where
+         * windows barely touch x. */
+        const double overhang = fmin(fmax(reach / half, 1), 2);
+        variance *=
+            1 + weight * (inputs > reach ? fmin(excess, most * overhang * overhang) : excess);
     }
     return sqrt(variance);
 }
@@ -93,6 +108,7 @@ bool cvy_make_tiling(const cvy_problem *p, const cvy_tile_shape *shape, int wide
     while (run > SHORTEST_RUN && padded_gain > largest_gain(promise, terms, run) &&
            shorter_helps(terms, run))
         run -= 2;
+    t->accurate = padded_gain <= largest_gain(promise, terms, run);
     t->run_pieces = (int)cvy_even_piece(t->pieces, (int64_t)run * CVY_LINE / t->depth, 1);
     t->run_depth = (int)cvy_even_piece(t->in_lines, run, 1) * CVY_LINE;
     return t->positions > 1 && t->pieces <= CVY_MAX_PIECES && gain <= best_gain(promise, terms);
@@ -100,17 +116,7 @@ bool cvy_make_tiling(const cvy_problem *p, const cvy_tile_shape *shape, int wide
 
 cvy_accuracy cvy_tiling_accuracy(const cvy_tiling *t)
 {
-    cvy_accuracy accuracy = {.gain = (float)tiling_gain(t)};
-    for (int a = 0; a < CVY_AXES; a++) {
-        const cvy_axis_tiling *axis = &t->axis[a];
-        /* A tile's other outputs, and the zeros that fill up a short piece. */
-        const int64_t last = cvy_piece_tap(axis, axis->phases - 1, axis->pieces - 1,
-                                           axis->transposed ? 0 : axis->taps - 1);
-        const int64_t zeros = cvy_ceil_div(cvy_max(last + 1 - axis->kernel, 0), axis->residues);
-        accuracy.reach[a] =
-            (axis->outputs - 1 + zeros) * axis->in_step * axis->folded + axis->folded - 1;
-    }
-    return accuracy;
+    return (cvy_accuracy){.gain = (float)tiling_gain(t)};
 }
 
 /* ------------------------------------------------------------------------------ shortlist */
@@ -187,10 +193,10 @@ static option combine(const option *a, const option *b)
 /* A rough estimate, in multiply-adds of a line; infinite for a shape that is out of the running. */
 static double score_shape(const ranking *r, const option *all)
 {
-    const double line_cost = 14, tiles = r->images * all->tiles;
+    const double tiles = r->images * all->tiles;
     const double weights = all->products * r->channels * r->out_lines;
     const double transforms =
-        line_cost * tiles * (all->inputs * r->in_lines + all->sums * r->out_lines);
+        CVY_TRANSFORM_LINE_COST * tiles * (all->inputs * r->in_lines + all->sums * r->out_lines);
     if (all->gain == 1 || transforms + weights * tiles >= r->bar || all->pieces > CVY_MAX_PIECES ||
         all->gain > best_gain(r->promise, all->pieces * r->channels))
         return INFINITY;

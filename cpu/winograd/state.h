@@ -2,6 +2,7 @@
 #ifndef CVY_CPU_WINOGRAD_STATE_H
 #define CVY_CPU_WINOGRAD_STATE_H
 
+#include "cpu/direct/regions.h"
 #include "cpu/lines.h"
 #include "cpu/winograd/tiling.h"
 
@@ -9,6 +10,7 @@ typedef struct cvy_winograd {
     cvy_tiling tiling;
     cvy_blocking blocking;
     cvy_scratch_layout scratch;
+    cvy_packed_layout packed;
     cvy_transform transform[CVY_AXES];
     /* A task is one block of cells of one group, and one share of its output channels. */
     int64_t blocks, shares;
@@ -17,16 +19,39 @@ typedef struct cvy_winograd {
     const cvy_edge_kernels *edges;
     const cvy_sweep_kernels *sweeps;
     const cvy_product_kernel *product;
+    const cvy_peak_kernels *peaks;
+    cvy_scheme direct;    /* for the whole problem; its method also serves the uneven cells */
+    double segment_share; /* of uneven cells, from which a whole segment counts as uneven */
+    bool direct_only;     /* at this size, whatever the filter */
 } cvy_winograd;
 
 /* Consecutive cells of one group, counted through the batch, and the scratch that holds them. */
-typedef struct cvy_block {
+typedef struct cvy_tile_block {
     const cvy_problem *problem;
     const cvy_winograd *winograd;
     const cvy_args *args;
     int64_t group, first_cell, cells;
+    /* A cell is uneven where its inputs differ so much in magnitude that a transform would spoil
+     * some output. The scratch holds only the even cells. */
+    bool *uneven;
+    int64_t even_cells;
     float *inputs, *sums, *staged;
-} cvy_block;
+} cvy_tile_block;
+
+/* The peaks that a worker measured last. The next row of tiles shares some of them. */
+typedef struct cvy_peak_rows {
+    int32_t *peaks;
+    int64_t group, image, origin[CVY_AXES], cells; /* none while cells is 0 */
+} cvy_peak_rows;
+
+/* Sets block->even_cells and the flags, which it moves within their room in the scratch. */
+void cvy_winograd_find_uneven(cvy_tile_block *block, cvy_peak_rows *rows);
+/* The share of uneven cells at which direct sums for all cells are no slower. It depends on neither
+ * the batch nor the blocking. */
+double cvy_break_even_share(const cvy_problem *p, const cvy_tiling *t, const cvy_scheme *direct);
+/* Queues those panels of the direct packing, for all outputs of the uneven cells. */
+void cvy_winograd_queue_uneven(const cvy_tile_block *block, int64_t first_panel, int64_t end_panel,
+                               cvy_region_queue *queue);
 
 /* Lines of output channels, at one phase of D and H and at every phase of W. */
 typedef struct cvy_columns {
@@ -35,18 +60,21 @@ typedef struct cvy_columns {
 } cvy_columns;
 
 /* x to block->inputs. */
-void cvy_winograd_input(const cvy_block *block);
+void cvy_winograd_input(const cvy_tile_block *block);
 /* block->inputs to block->sums. */
-void cvy_winograd_multiply(const cvy_block *block, const cvy_columns *columns);
+void cvy_winograd_multiply(const cvy_tile_block *block, const cvy_columns *columns);
 /* block->sums to y, through the epilogue. */
-void cvy_winograd_output(const cvy_block *block, const cvy_columns *columns);
+void cvy_winograd_output(const cvy_tile_block *block, const cvy_columns *columns);
 
 /* The lines of y and the residual that those columns touch, as far as the blocking fetches them.
  * The list lies in the scratch, and a burst of harmless lines follows it. */
-cvy_line_list cvy_winograd_list_outputs(const cvy_block *block, const cvy_columns *columns);
+cvy_line_list cvy_winograd_list_outputs(const cvy_tile_block *block, const cvy_columns *columns);
 
 /* Sets blocks, shares and grain for the plan's workers, and shrinks the blocking to match. */
 void cvy_winograd_divide(const cvy_plan *plan, cvy_winograd *w);
+
+/* Whether a transform would break a promise for this filter, however even x is. */
+bool cvy_needs_direct_sums(const cvy_problem *p, const void *w, const float *norms);
 
 convoy_status cvy_winograd_run(const cvy_plan *plan, const cvy_args *args, cvy_reason *why);
 convoy_status cvy_winograd_pack(const cvy_plan *plan, const void *w, void *packed, void *stream,

@@ -1,4 +1,5 @@
 /* Divides the work into tasks, and runs them. */
+#include "cpu/direct/run.h"
 #include "cpu/parallel.h"
 #include "cpu/winograd/state.h"
 
@@ -58,7 +59,7 @@ static int64_t part_start(int64_t total, int64_t parts, int64_t index)
     return index * (total / parts) + cvy_min(index, total % parts);
 }
 
-static void run_share(const cvy_block *block, int64_t share)
+static void run_share(const cvy_tile_block *block, int64_t share)
 {
     const cvy_winograd *w = block->winograd;
     const cvy_tiling *t = &w->tiling;
@@ -85,38 +86,73 @@ typedef struct job {
     int64_t tasks, runs;
 } job;
 
-static void run_task(const job *j, int64_t task, int worker)
+/* What a worker keeps from one task to the next. */
+typedef struct worker_state {
+    cvy_peak_rows rows;
+    cvy_region_queue queue;
+} worker_state;
+
+static void run_task(const job *j, int64_t task, worker_state *worker)
 {
+    const cvy_problem *p = &j->plan->problem;
     const cvy_winograd *w = j->plan->state;
-    const int64_t grains = j->plan->problem.batch * cvy_image_cells(&w->tiling) / w->grain;
-    const int64_t index = task / w->shares % w->blocks;
-    cvy_block block = {.problem = &j->plan->problem,
-                       .winograd = w,
-                       .args = j->args,
-                       .group = task / w->shares / w->blocks,
-                       .first_cell = part_start(grains, w->blocks, index) * w->grain,
-                       .inputs = cvy_worker_scratch(j->plan, j->args, worker)};
+    const int64_t grains = p->batch * cvy_image_cells(&w->tiling) / w->grain;
+    const int64_t index = task / w->shares % w->blocks, share = task % w->shares;
+    cvy_tile_block block = {.problem = p,
+                            .winograd = w,
+                            .args = j->args,
+                            .group = task / w->shares / w->blocks,
+                            .first_cell = part_start(grains, w->blocks, index) * w->grain,
+                            .uneven = (bool *)(worker->rows.peaks + w->scratch.peaks),
+                            .inputs = (float *)worker->queue.scratch};
     block.cells = part_start(grains, w->blocks, index + 1) * w->grain - block.first_cell;
     block.sums = block.inputs + w->scratch.inputs;
     block.staged = block.sums + w->scratch.sums;
     cvy_enter(j->args, CVY_STAGING);
-    cvy_winograd_input(&block);
-    run_share(&block, task % w->shares);
+    cvy_winograd_find_uneven(&block, &worker->rows);
+    if (block.even_cells > 0) {
+        cvy_winograd_input(&block);
+        run_share(&block, share);
+    }
+    if (block.even_cells < block.cells) {
+        const int64_t panels = cvy_ceil_div(p->out_channels, w->direct.method.packing.panel);
+        cvy_winograd_queue_uneven(&block, part_start(panels, w->shares, share),
+                                  part_start(panels, w->shares, share + 1), &worker->queue);
+    }
+}
+
+static cvy_args direct_args(const cvy_winograd *w, const cvy_args *args)
+{
+    cvy_args direct = *args;
+    direct.packed = (const float *)args->packed + w->packed.direct;
+    return direct;
 }
 
 /* Neighbouring tasks share inputs and fetch each other's lines, so a worker takes a run of them. */
-static void run_tasks(void *argument, int64_t run, int worker)
+static void run_tasks(void *argument, int64_t run, int worker_index)
 {
     const job *j = argument;
+    const cvy_winograd *w = j->plan->state;
+    int32_t *scratch = cvy_worker_scratch(j->plan, j->args, worker_index);
+    worker_state worker;
+    worker.rows = (cvy_peak_rows){.peaks = scratch};
+    cvy_begin_regions(&worker.queue, j->plan, &w->direct.method, direct_args(w, j->args),
+                      (char *)(scratch + w->scratch.peaks + w->scratch.uneven));
     const int64_t end = part_start(j->tasks, j->runs, run + 1);
     for (int64_t task = part_start(j->tasks, j->runs, run); task < end; task++)
-        run_task(j, task, worker);
+        run_task(j, task, &worker);
+    cvy_flush_regions(&worker.queue);
 }
 
 convoy_status cvy_winograd_run(const cvy_plan *plan, const cvy_args *args, cvy_reason *why)
 {
     (void)why;
     const cvy_winograd *w = plan->state;
+    if (w->direct_only || ((const float *)args->packed)[w->packed.direct_only] != 0) {
+        const cvy_args direct = direct_args(w, args);
+        cvy_direct_run(plan, &w->direct, &direct);
+        return CONVOY_OK;
+    }
     const int64_t tasks = plan->problem.groups * w->blocks * w->shares;
     job j = {plan, args, tasks, cvy_min(tasks, plan->workers * RUNS_PER_WORKER)};
     cvy_parallel_for(&plan->device->pool, plan->workers, j.runs, run_tasks, &j);

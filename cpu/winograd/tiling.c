@@ -7,6 +7,7 @@
 
 /* With this many lattices along W, one pixel of each already fills a cache line of NCHW. */
 enum { LATTICES_APART = 16 };
+enum { SEGMENT_CELLS = 14, SMALL_IMAGE_CELLS = 24 };
 
 /* How many pieces have a real tap where piece 0 has tap `first`. */
 static int count_pieces(const cvy_axis_tiling *a, int64_t first)
@@ -121,11 +122,33 @@ int64_t cvy_products_before(const cvy_axis_tiling *a, int phase)
     return products;
 }
 
+static cvy_axis_span span_of_axis(const cvy_problem *p, const cvy_axis_tiling *a, int axis)
+{
+    if (!a->transposed) {
+        const int64_t last_piece = cvy_piece_tap(a, 0, a->pieces - 1, 0);
+        return (cvy_axis_span){.offset = a->folded > 1 ? -p->pad[axis] : 0,
+                               .inputs =
+                                   ((a->points - 1) * a->residues + last_piece + 1) * a->folded,
+                               .step = a->residues * a->folded,
+                               .taps = p->kernel[axis],
+                               .fed_phases = 1};
+    }
+    const int64_t reach = (int64_t)a->pieces * a->taps, taps = cvy_max(a->kernel / a->phases, 1);
+    return (cvy_axis_span){.offset = cvy_piece_offset(a, a->pieces - 1),
+                           .inputs = reach + a->outputs - 1,
+                           .step = 1,
+                           .taps = taps,
+                           .start = reach - taps,
+                           .long_phases = a->kernel > a->phases ? a->kernel % a->phases : 0,
+                           .fed_phases = cvy_min(a->phases, a->kernel)};
+}
+
 void cvy_tiling_complete(const cvy_problem *p, int widest_panel, cvy_tiling *t)
 {
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     t->positions = t->pieces = t->products = 1;
     for (int a = 0; a < CVY_AXES; a++) {
+        t->span[a] = span_of_axis(p, &t->axis[a], a);
         t->positions *= t->axis[a].points;
         t->pieces *= t->axis[a].pieces;
         t->products *= cvy_products_before(&t->axis[a], t->axis[a].phases);
@@ -138,6 +161,9 @@ void cvy_tiling_complete(const cvy_problem *p, int widest_panel, cvy_tiling *t)
     t->apart = w->lattices >= LATTICES_APART;
     t->cell_tiles = t->apart ? 1 : w->lattices;
     t->row_cells = cvy_ceil_div(w->tiles, t->cell_tiles);
+    const bool small = cvy_image_cells(t) <= SMALL_IMAGE_CELLS;
+    t->segment_period = small ? cvy_image_cells(t) : t->row_cells;
+    t->segment = small ? t->segment_period : cvy_even_piece(t->row_cells, SEGMENT_CELLS, 1);
 }
 
 int64_t cvy_run_pixels(const cvy_tiling *t, int64_t cells)
@@ -148,6 +174,16 @@ int64_t cvy_run_pixels(const cvy_tiling *t, int64_t cells)
     const int64_t spread = llabs(cvy_piece_offset(w, w->pieces - 1) - cvy_piece_offset(w, 0));
     return (cells * w->outputs + w->taps - 2) * w->in_step + (w->lattices - 1) * w->lattice_step +
            spread + 1;
+}
+
+int64_t cvy_run_peaks(const cvy_tiling *t, int64_t cells)
+{
+    const cvy_axis_tiling *w = &t->axis[CVY_W];
+    const cvy_axis_span *span = &t->span[CVY_W];
+    if (t->apart)
+        return cvy_run_pixels(t, cells);
+    return ((cells - 1) * w->outputs * span->step + span->inputs - 1) * w->dilation +
+           (w->lattices - 1) * w->lattice_step + 1;
 }
 
 int64_t cvy_phase_weights(const cvy_tiling *t, int64_t group, const int phase[CVY_AXES])
@@ -182,5 +218,20 @@ cvy_scratch_layout cvy_lay_out_scratch(const cvy_tiling *t, const cvy_blocking *
     s.sums = w->phases * t->positions * s.sum_stride;
     s.staged = t->positions / w->points * cvy_max(s.in_row_stride, s.out_row_stride);
     s.list = (b->fetched + CVY_FETCH_BURST) * (int64_t)(sizeof(char *) / sizeof(float));
+    s.peak_row_stride =
+        cvy_round_up((t->apart ? t->span[CVY_W].inputs : 1) * cvy_run_peaks(t, b->strip),
+                     CVY_LINE) +
+        CVY_LINE;
+    s.peaks = (t->span[CVY_D].inputs * t->span[CVY_H].inputs + CVY_POOLED_ROWS) * s.peak_row_stride;
+    s.uneven = cvy_ceil_div(b->cells + 2 * t->segment, CVY_LINE_BYTES) * CVY_LINE;
     return s;
+}
+
+cvy_packed_layout cvy_lay_out_packed(const cvy_problem *p, const cvy_tiling *t)
+{
+    cvy_packed_layout layout = {.norms = p->groups * cvy_group_weight_lines(t) * CVY_LINE};
+    layout.direct_only = layout.norms + p->groups * p->in_channels;
+    layout.direct = cvy_round_up(layout.direct_only + 1, CVY_LINE);
+    layout.bytes = (size_t)layout.direct * sizeof(float) + cvy_packed_bytes(p);
+    return layout;
 }

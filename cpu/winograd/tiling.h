@@ -4,6 +4,7 @@
 
 #include "core/arith.h"
 #include "core/solver.h"
+#include "cpu/direct/scheme.h"
 #include "cpu/winograd/kernels.h"
 
 enum { CVY_MAX_PHASES = 16, CVY_MAX_PIECES = 1024 };
@@ -69,9 +70,24 @@ int64_t cvy_axis_products(const cvy_axis_tiling *a, int phase);
 /* The sum of that over the phases before this one. */
 int64_t cvy_products_before(const cvy_axis_tiling *a, int phase);
 
+/* The inputs that one tile mixes along an axis of x. They lie a dilation apart, and are counted
+ * from the first of them. */
+typedef struct cvy_axis_span {
+    int64_t offset; /* of the first in x, from cvy_tile_input() times the folded stride */
+    int64_t inputs;
+    int64_t step;  /* from one output's window to the next */
+    int64_t taps;  /* of the shortest window: phases of a transposed layer may differ by one */
+    int64_t start; /* of the first output's shortest window. A longer one starts one earlier. */
+    int64_t long_phases, fed_phases; /* the first so many have the longer window, or any */
+} cvy_axis_span;
+
+/* A rough cost of transforming a line, in multiply-adds of a line. */
+enum { CVY_TRANSFORM_LINE_COST = 14 };
+
 /* What fixes the packed weights and the order of sums. */
 typedef struct cvy_tiling {
     cvy_axis_tiling axis[CVY_AXES];
+    cvy_axis_span span[CVY_AXES];
     int64_t positions, pieces;   /* over all axes; a position is a point on each */
     int64_t products;            /* of one tile and one pair of channels, over all phases */
     int64_t channels, depth;     /* cvy_folded_channels(), and that rounded up */
@@ -79,14 +95,18 @@ typedef struct cvy_tiling {
     int panel;                   /* lines of output channels in one product */
     /* A run is what one product sums: some whole pieces, or some input channels of one. */
     int run_pieces, run_depth;
+    bool accurate; /* within the error limits at this size of x */
     /* Along W, the tiles of all lattices go together as one cell, which covers a span of pixels.
      * Where lattices are too many for that they are `apart`: a cell is one tile, and its
      * neighbours are the tiles on the next lattices. */
     bool apart;
     int64_t cell_tiles, row_cells;
+    /* Cells may be left to direct sums a segment at a time. Segments divide each row of cells, or
+     * are whole images where those are small. */
+    int64_t segment, segment_period;
 } cvy_tiling;
 
-/* Fills in all but the run from t->axis. */
+/* Fills in all but the run and `accurate` from t->axis. */
 void cvy_tiling_complete(const cvy_problem *p, int widest_panel, cvy_tiling *t);
 
 static inline int64_t cvy_image_cells(const cvy_tiling *t)
@@ -102,7 +122,20 @@ static inline int64_t cvy_group_weight_lines(const cvy_tiling *t)
 /* The pixels of x that so many neighbouring cells span; with lattices apart, for one point. */
 int64_t cvy_run_pixels(const cvy_tiling *t, int64_t cells);
 
-/* Packed weights lie as [group][phase][panel][position][live piece][depth][panel's channels].
+/* The same in pixels of x itself, where a stride is folded. */
+int64_t cvy_run_peaks(const cvy_tiling *t, int64_t cells);
+
+/* Where each part of the packed weights starts, in floats. The transformed weights come first. */
+typedef struct cvy_packed_layout {
+    int64_t norms;       /* for each input channel, of all the weights that read it */
+    int64_t direct_only; /* 1 for a filter that must not be transformed, else 0 */
+    int64_t direct;      /* the filter as the direct solver packs it */
+    size_t bytes;
+} cvy_packed_layout;
+
+cvy_packed_layout cvy_lay_out_packed(const cvy_problem *p, const cvy_tiling *t);
+
+/* Transformed weights lie as [group][phase][panel][position][live piece][depth][panel's channels].
  * This gives the floats before a phase. */
 int64_t cvy_phase_weights(const cvy_tiling *t, int64_t group, const int phase[CVY_AXES]);
 
@@ -114,19 +147,25 @@ typedef struct cvy_blocking {
     int64_t fetched; /* the most lines of y and the residual to fetch while multiplying */
 } cvy_blocking;
 
+/* Rows of peaks beside those of the inputs. */
+enum { CVY_POOLED_ROWS = 4 };
+
 /* A worker's scratch, in floats. Transformed inputs lie as [position][piece][line][tile], and sums
  * as [phase along W][position][line][tile]. */
 typedef struct cvy_scratch_layout {
     int64_t line_stride, input_stride, sum_stride; /* the last two lie between positions */
     int64_t in_row_stride, out_row_stride;         /* of staged pixels */
-    int64_t inputs, sums, staged, list;            /* sizes */
+    int64_t peak_row_stride;
+    /* Sizes, in the order of the scratch. Direct sums use all that follows the first two. */
+    int64_t peaks, uneven, inputs, sums, staged, list;
 } cvy_scratch_layout;
 
 cvy_scratch_layout cvy_lay_out_scratch(const cvy_tiling *t, const cvy_blocking *b);
 
-static inline size_t cvy_scratch_bytes(const cvy_scratch_layout *s)
+static inline size_t cvy_scratch_bytes(const cvy_scratch_layout *s, int64_t direct_bytes)
 {
-    return (size_t)(s->inputs + s->sums + s->staged + s->list) * sizeof(float);
+    const int64_t bytes = sizeof(float), transforms = s->inputs + s->sums + s->staged + s->list;
+    return (size_t)((s->peaks + s->uneven) * bytes + cvy_max(transforms * bytes, direct_bytes));
 }
 
 #endif

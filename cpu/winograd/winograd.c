@@ -2,13 +2,22 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/arith.h"
+#include "cpu/direct/methods.h"
 #include "cpu/winograd/choose.h"
 #include "cpu/winograd/state.h"
 
 enum { FEWEST_CHANNELS = 2 };
-enum { CHOICE_SHAPE, CHOICE_CELLS, CHOICE_LINES, CHOICE_STRIP, CHOICE_FETCHED };
+typedef struct choice {
+    int64_t shape;
+    cvy_blocking blocking;
+    cvy_method direct;
+    bool direct_only;
+} choice;
+
+_Static_assert(sizeof(choice) <= sizeof(int64_t[CVY_CHOICE_WORDS]), "a candidate holds a choice");
 
 static bool accepts(const cvy_problem *p, cvy_reason *why)
 {
@@ -74,43 +83,121 @@ static int widest_panel(const cvy_cpu *cpu)
     return CVY_ISA_PICK(cvy_winograd_product, cpu->isa)->widest;
 }
 
-/* A format is a hash of the filter with the shape in its low bits, where list() finds it again. */
-static uint64_t format_prefix(const cvy_problem *p, const cvy_cpu *cpu)
+/* A format is a hash of the filter and its direct packing, with the shape in the low bits, where
+ * list() finds it again. */
+static uint64_t format_prefix(const cvy_problem *p, const cvy_cpu *cpu, const cvy_packing *direct)
 {
-    const int64_t panel = widest_panel(cpu);
-    return cvy_weight_format(p, "cpu.winograd", &panel, 1) << SHAPE_BITS;
+    const int64_t words[] = {widest_panel(cpu), direct->panel, direct->weave, direct->lanes};
+    return cvy_weight_format(p, "cpu.winograd", words, CVY_COUNT(words)) << SHAPE_BITS;
 }
 
-uint64_t cvy_winograd_format(const cvy_problem *p, const cvy_cpu *cpu, const cvy_tile_shape *shape)
+uint64_t cvy_winograd_format(const cvy_problem *p, const cvy_cpu *cpu, const cvy_tile_shape *shape,
+                             const cvy_packing *direct)
 {
-    return format_prefix(p, cpu) | (uint64_t)encode_shape(shape);
+    return format_prefix(p, cpu, direct) | (uint64_t)encode_shape(shape);
 }
 
-static bool offer_shape(const cvy_request *request, const cvy_tile_shape *shape, uint64_t prefix,
-                        cvy_offers *offers)
+/* The direct method for what is not transformed. */
+typedef struct fallback {
+    cvy_method_listener listener;
+    const cvy_request *request;
+    cvy_method method;
+    double seconds; /* 0 while there is none */
+} fallback;
+
+static bool admits_packing(cvy_method_listener *listener, const cvy_packing *packing)
+{
+    const cvy_request *request = ((fallback *)listener)->request;
+    const uint64_t format = request->weight_format;
+    return !packing->stacked &&
+           (format == 0 || format >> SHAPE_BITS << SHAPE_BITS ==
+                               format_prefix(request->problem, &request->machine->cpu, packing));
+}
+
+static void keep_best_method(cvy_method_listener *listener, const cvy_method *method,
+                             double seconds)
+{
+    fallback *f = (fallback *)listener;
+    if (f->seconds > 0 && seconds >= f->seconds)
+        return;
+    f->method = *method;
+    f->seconds = seconds;
+}
+
+/* The packing fixes the order of sums, so for batch invariance it is that of one image. */
+static fallback choose_fallback(const cvy_request *request)
+{
+    cvy_problem p = *request->problem;
+    cvy_request direct = *request;
+    fallback f = {{admits_packing, keep_best_method}, .request = request};
+    p.batch = request->batch_invariant ? 1 : p.batch;
+    direct.problem = &p;
+    direct.breadth = CVY_LIKELY;
+    cvy_list_methods(&direct, &f.listener);
+    f.seconds *= (double)request->problem->batch / (double)p.batch;
+    return f;
+}
+
+static cvy_candidate candidate_of(const cvy_request *request, const cvy_tiling *t, const choice *c)
+{
+    const cvy_problem *p = request->problem;
+    cvy_candidate candidate = {.packed_bytes = cvy_lay_out_packed(p, t).bytes,
+                               .weight_format =
+                                   format_prefix(p, &request->machine->cpu, &c->direct.packing) |
+                                   (uint64_t)c->shape};
+    memcpy(candidate.choice, c, sizeof *c);
+    return candidate;
+}
+
+static bool offer_transform(const cvy_request *request, const cvy_tiling *t, choice c,
+                            cvy_offers *offers)
 {
     const cvy_problem *p = request->problem;
     const cvy_cpu *cpu = &request->machine->cpu;
+    const cvy_tile_shape shape = decode_shape(c.shape);
+    c.blocking = cvy_choose_blocking(p, t, cpu, cvy_scratch_cap(request));
+    const cvy_scratch_layout scratch = cvy_lay_out_scratch(t, &c.blocking);
+    const int64_t room = (int64_t)cvy_scratch_cap(request) -
+                         (scratch.peaks + scratch.uneven) * (int64_t)sizeof(float);
+    c.direct.scratch_bytes = cvy_clamp(room, CVY_DIRECT_LEAST_SCRATCH, c.direct.scratch_bytes);
+    cvy_candidate candidate = candidate_of(request, t, &c);
+    candidate.worker_bytes = cvy_scratch_bytes(&scratch, c.direct.scratch_bytes);
+    if (candidate.worker_bytes > CVY_MAX_SCRATCH_BYTES)
+        return false;
+    candidate.seconds = cvy_winograd_seconds(p, t, &c.blocking, cpu);
+    candidate.accuracy = cvy_tiling_accuracy(t);
+    name_shape(&shape, request->given->rank, candidate.variant);
+    cvy_offer(offers, &candidate);
+    return true;
+}
+
+/* Weights that were packed for another size may have a transform that is too slow, too large or
+ * too inaccurate for this one. Their direct packing serves every size. */
+static void offer_direct_only(const cvy_request *request, const cvy_tiling *t, choice c,
+                              double seconds, cvy_offers *offers)
+{
+    c.direct_only = true;
+    cvy_candidate candidate = candidate_of(request, t, &c);
+    candidate.worker_bytes = (size_t)c.direct.scratch_bytes;
+    candidate.seconds = seconds;
+    strcpy(candidate.variant, "direct");
+    cvy_offer(offers, &candidate);
+}
+
+static bool list_for_format(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
+{
+    const fallback f = choose_fallback(request);
+    const choice c = {(int64_t)(request->weight_format & ((1 << SHAPE_BITS) - 1)),
+                      .direct = f.method};
+    const cvy_tile_shape shape = decode_shape(c.shape);
     cvy_tiling t;
-    if (!cvy_make_tiling(p, shape, widest_panel(cpu), &t))
-        return false;
-    const cvy_blocking b = cvy_choose_blocking(p, &t, cpu, cvy_scratch_cap(request));
-    const cvy_scratch_layout scratch = cvy_lay_out_scratch(&t, &b);
-    cvy_candidate c = {.seconds = cvy_winograd_seconds(p, &t, &b, cpu),
-                       .worker_bytes = cvy_scratch_bytes(&scratch),
-                       .packed_bytes =
-                           (size_t)(p->groups * cvy_group_weight_lines(&t)) * CVY_LINE_BYTES,
-                       .weight_format = prefix | (uint64_t)encode_shape(shape),
-                       .accuracy = cvy_tiling_accuracy(&t),
-                       .choice = {[CHOICE_SHAPE] = encode_shape(shape),
-                                  [CHOICE_CELLS] = b.cells,
-                                  [CHOICE_LINES] = b.lines,
-                                  [CHOICE_STRIP] = b.strip,
-                                  [CHOICE_FETCHED] = b.fetched}};
-    if (c.worker_bytes > CVY_MAX_SCRATCH_BYTES)
-        return false;
-    name_shape(shape, request->given->rank, c.variant);
-    cvy_offer(offers, &c);
+    if (f.seconds == 0 ||
+        !cvy_make_tiling(request->problem, &shape, widest_panel(&request->machine->cpu), &t))
+        return cvy_decline(why, "weight format %016" PRIx64 " is not Winograd's",
+                           request->weight_format);
+    if (t.accurate)
+        offer_transform(request, &t, c, offers);
+    offer_direct_only(request, &t, c, f.seconds, offers);
     return true;
 }
 
@@ -119,19 +206,18 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
     const cvy_problem *p = request->problem;
     if (!accepts(p, why))
         return false;
-    const uint64_t prefix = format_prefix(p, &request->machine->cpu),
-                   format = request->weight_format;
+    if (request->weight_format)
+        return list_for_format(request, offers, why);
     cvy_tile_shape shapes[CVY_MAX_SHORTLIST];
-    int count = 1;
-    if (format == 0)
-        count = cvy_shortlist_shapes(request, shapes);
-    else if ((format ^ prefix) >> SHAPE_BITS == 0)
-        shapes[0] = decode_shape((int64_t)(format ^ prefix));
-    else
-        return cvy_decline(why, "weight format %016" PRIx64 " is not Winograd's", format);
+    const int count = cvy_shortlist_shapes(request, shapes);
+    const fallback f = choose_fallback(request);
     bool offered = false;
-    for (int i = 0; i < count; i++)
-        offered |= offer_shape(request, &shapes[i], prefix, offers);
+    for (int i = 0; i < count; i++) {
+        const choice c = {encode_shape(&shapes[i]), .direct = f.method};
+        cvy_tiling t;
+        if (cvy_make_tiling(p, &shapes[i], widest_panel(&request->machine->cpu), &t))
+            offered |= offer_transform(request, &t, c, offers);
+    }
     if (!offered)
         return cvy_decline(why,
                            "no tile for %" PRId64 " taps of %" PRId64
@@ -142,23 +228,32 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
 
 static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
 {
-    const int64_t *choice = plan->candidate.choice;
     const cvy_cpu *cpu = &plan->machine->cpu;
-    const cvy_tile_shape shape = decode_shape(choice[CHOICE_SHAPE]);
+    choice c;
+    memcpy(&c, plan->candidate.choice, sizeof c);
+    const cvy_tile_shape shape = decode_shape(c.shape);
     cvy_winograd *w = malloc(sizeof *w);
     if (!w)
         return cvy_no_memory(why, "a Winograd plan");
     cvy_make_tiling(&plan->problem, &shape, widest_panel(cpu), &w->tiling);
-    w->blocking = (cvy_blocking){choice[CHOICE_CELLS], choice[CHOICE_LINES], choice[CHOICE_STRIP],
-                                 choice[CHOICE_FETCHED]};
-    cvy_winograd_divide(plan, w);
-    w->scratch = cvy_lay_out_scratch(&w->tiling, &w->blocking);
+    w->packed = cvy_lay_out_packed(&plan->problem, &w->tiling);
+    w->direct_only = c.direct_only;
+    w->blocking = c.blocking;
+    if (!w->direct_only) {
+        cvy_winograd_divide(plan, w);
+        w->scratch = cvy_lay_out_scratch(&w->tiling, &w->blocking);
+    }
     for (int a = 0; a < CVY_AXES; a++)
         cvy_transform_init(&w->transform[a], shape.outputs[a], shape.taps[a]);
     w->rows = CVY_ISA_PICK(cvy_rows, cpu->isa);
     w->edges = CVY_ISA_PICK(cvy_winograd_edges, cpu->isa);
     w->sweeps = CVY_ISA_PICK(cvy_winograd_sweeps, cpu->isa);
     w->product = CVY_ISA_PICK(cvy_winograd_product, cpu->isa);
+    w->peaks = CVY_ISA_PICK(cvy_winograd_peaks, cpu->isa);
+    cvy_scheme_begin(&w->direct, &plan->problem, cpu);
+    cvy_scheme_adopt(&w->direct, &c.direct, cpu);
+    cvy_scheme_block(&w->direct, cpu, plan->workers);
+    w->segment_share = cvy_break_even_share(&plan->problem, &w->tiling, &w->direct);
     plan->state = w;
     return CONVOY_OK;
 }
@@ -167,6 +262,10 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 {
     const cvy_winograd *w = plan->state;
     const cvy_tiling *t = &w->tiling;
+    if (w->direct_only) {
+        strcpy(description->tiles, "direct sums: the weights' transform does not suit this size");
+        return;
+    }
     snprintf(description->tiles, sizeof description->tiles,
              "%" PRId64 " products for each tile of %d outputs; %" PRId64 " blocks of %" PRId64
              " tiles x %" PRId64 " output channels",

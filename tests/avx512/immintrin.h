@@ -39,6 +39,8 @@ BY_LANE(__m512, _mm512_max_ps(__m512 a, __m512 b), a[i] > b[i] ? a[i] : b[i])
 BY_LANE(__m512, _mm512_mask_max_ps(__m512 rest, __mmask16 k, __m512 a, __m512 b),
         !(k >> i & 1) ? rest[i] : a[i] > b[i] ? a[i] : b[i])
 BY_LANE(__m512, _mm512_min_ps(__m512 a, __m512 b), a[i] < b[i] ? a[i] : b[i])
+BY_LANE(__m512i, _mm512_max_epi32(__m512i a, __m512i b), (int32_t)a[i] > (int32_t)b[i] ? a[i] : b[i])
+BY_LANE(__m512i, _mm512_min_epi32(__m512i a, __m512i b), (int32_t)a[i] < (int32_t)b[i] ? a[i] : b[i])
 BY_LANE(__m512, _mm512_mask_blend_ps(__mmask16 k, __m512 a, __m512 b), k >> i & 1 ? b[i] : a[i])
 BY_LANE(__m512, _mm512_maskz_loadu_ps(__mmask16 k, const float *p), k >> i & 1 ? p[i] : 0)
 BY_LANE(__m256i, _mm256_maskz_loadu_epi16(__mmask16 k, const uint16_t *p), k >> i & 1 ? p[i] : 0)
