@@ -23,8 +23,9 @@ double cvy_break_even_share(const cvy_problem *p, const cvy_tiling *t, const cvy
     const double ratio = transformed / (double)(outputs * t->out_lines * p->in_channels) /
                          (double)cvy_volume(p->kernel);
     const int64_t width = t->apart ? 1 : t->cell_tiles * t->axis[CVY_W].outputs;
+    /* Along pixels, a tile needs two vectors to keep the multipliers busy. */
     const double idle_lanes =
-        direct->method.along_pixels ? fmax((double)direct->tiles->lanes / (double)width, 1) : 1;
+        direct->method.along_pixels ? fmax(2.0 * direct->tiles->lanes / (double)width, 1) : 1;
     return ratio < 1 ? (1 - ratio) / (LONE_CELL_COST * idle_lanes - ratio) : 0;
 }
 
