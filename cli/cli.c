@@ -118,7 +118,7 @@ static convoy_status read_argument(char *argument, const cvy_import_options *how
                                    cvy_problem_list *list, cvy_reason *why)
 {
     const bool is_file = access(argument, F_OK) == 0;
-    const bool is_descriptor = !is_file && cvy_is_benchdnn(argument);
+    const bool is_descriptor = !is_file && cvy_is_importable(argument);
     if (!is_file && !is_descriptor && strchr(argument, '=')) {
         const convoy_status status = cvy_list_add(list, argument, why);
         if (status != CONVOY_OK && !strchr(argument, ' '))

@@ -27,8 +27,9 @@ const cli_command cli_import_command = {
     "FILES",
     "print the problems in a vendor's log or shape file",
     "Reads cuDNN's API log (CUDNN_LOGLEVEL_DBG=3 CUDNN_LOGDEST_DBG=FILE), the output of\n"
-    "ONEDNN_VERBOSE=1, and benchdnn's descriptors and batch files. Prints each distinct layer\n"
-    "once, with its count, and says on standard error what it skipped. Every command that takes\n"
-    "PROBLEMS takes these files too.\n",
+    "ONEDNN_VERBOSE=1, benchdnn's commands and batch files, PyTorch's cuDNN error, MIOpenDriver\n"
+    "commands, and TensorRT's layer information. Prints each distinct layer once, with its count,\n"
+    "and says on standard error what it skipped. Every command that takes PROBLEMS takes these\n"
+    "files too.\n",
     CLI_PROBLEM_FLAGS,
     run};

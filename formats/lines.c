@@ -17,10 +17,6 @@ static convoy_status refuse_binary(const cvy_lines *lines, cvy_reason *why)
 
 convoy_status cvy_lines_next(cvy_lines *lines, cvy_reason *why)
 {
-    if (lines->again) {
-        lines->again = false;
-        return CONVOY_OK;
-    }
     FILE *file = lines->file;
     char *text = lines->text;
     int length = 0, byte;
@@ -30,7 +26,7 @@ convoy_status cvy_lines_next(cvy_lines *lines, cvy_reason *why)
     text[length] = '\0';
     lines->number += !lines->broken;
     lines->broken = byte != EOF && byte != '\n' && byte != '\r';
-    if (byte == '\r' && (byte = getc_unlocked(file)) != '\n')
+    if ((lines->broken && byte != 0) || (byte == '\r' && (byte = getc_unlocked(file)) != '\n'))
         ungetc(byte, file);
     if (byte == EOF && ferror(file))
         return cvy_file_error(lines->name, why);

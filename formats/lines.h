@@ -11,14 +11,13 @@ typedef struct cvy_lines {
     FILE *file;
     const char *name;
     int64_t number;
-    bool again;                        /* the next call gives the same line */
     bool broken;                       /* the latest call stopped within a line */
     char text[CVY_MAX_LINE_BYTES + 1]; /* without its ending or a byte order mark */
 } cvy_lines;
 
 static inline bool cvy_lines_remain(const cvy_lines *lines)
 {
-    return lines->again || !feof(lines->file);
+    return !feof(lines->file);
 }
 
 /* CONVOY_ERROR_INVALID at a NUL byte or in too long a line. Reading may go on from there. */

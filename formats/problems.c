@@ -59,14 +59,3 @@ convoy_status cvy_next_problem_line(cvy_lines *lines, cvy_reason *why)
         return cvy_invalid(why, "more than the limit of %d lines", MAX_LINES);
     return status;
 }
-
-convoy_status cvy_list_read(cvy_problem_list *list, cvy_lines *lines, cvy_reason *why)
-{
-    convoy_status status = CONVOY_OK;
-    while (status == CONVOY_OK && cvy_lines_remain(lines)) {
-        status = cvy_next_problem_line(lines, why);
-        if (status == CONVOY_OK && !cvy_is_blank(lines->text))
-            status = cvy_list_add(list, lines->text, why);
-    }
-    return cvy_lines_locate(lines, status, why);
-}

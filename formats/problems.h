@@ -27,7 +27,4 @@ convoy_status cvy_list_append(cvy_problem_list *list, const convoy_problem *norm
 /* cvy_lines_next(), up to the most lines that a file of problems may have. */
 convoy_status cvy_next_problem_line(cvy_lines *lines, cvy_reason *why);
 
-/* Adds the problems of the remaining lines. A refusal starts with the file's name and the line. */
-convoy_status cvy_list_read(cvy_problem_list *list, cvy_lines *lines, cvy_reason *why);
-
 #endif

@@ -10,8 +10,17 @@
 
 #include "core/shape.h"
 #include "formats/import/descriptor.h"
+#include "formats/import/layer.h"
 
-#define SPACES " \t\f\v"
+#define OTHER_DRIVERS                                                                              \
+    "--binary --bnorm --brgemm --concat --eltwise --gnorm --graph --ip --lnorm --lrn --matmul "    \
+    "--prelu --reduction --reorder --resampling --rnn --sdpa --self --shuffle --softmax --sum "    \
+    "--zeropad"
+
+/* Options that say how to run a layer, and not what it is. */
+#define RUN_OPTIONS                                                                                \
+    "--allow-enum-tags-only --allow-unimpl --attr-scratchpad --canonical --engine --fast-ref "     \
+    "--fix-times-per-prb --max-ms-per-prb --mode --mode-modifier --perf-template --verbose"
 
 enum { MAX_WORD = 2048, MAX_COMBINATIONS = 4096, MAX_DEPTH = 8, MAX_BATCHES = 2000 };
 
@@ -30,6 +39,7 @@ static const struct {
              {"--dtag", DESTINATION},
              {"--alg", ALG},
              {"--attr-post-ops", POST_OPS},
+             {"--merge", POST_OPS},
              {"--attr-fpmath", FPMATH},
              {NULL, 0}};
 
@@ -39,10 +49,10 @@ typedef struct values {
     char text[MAX_WORD];
 } values;
 
-typedef struct reader {
+typedef struct cvy_benchdnn {
     const cvy_import_options *given;
     cvy_tally *tally;
-    char driver[sizeof "--deconv"]; /* empty until the file names one */
+    char driver[sizeof "--resampling"]; /* empty until the file names one */
     values options[OPTIONS];
     char word[MAX_WORD]; /* so far: a backslash continues it */
     int depth, batches;
@@ -50,9 +60,9 @@ typedef struct reader {
 
 static convoy_status read_lines(reader *r, cvy_lines *lines, cvy_reason *why);
 
-bool cvy_is_benchdnn(const char *text)
+bool cvy_is_benchdnn_batch(const char *text)
 {
-    text += strspn(text, SPACES);
+    text += strspn(text, CVY_SPACES);
     return (strncmp(text, "--", 2) == 0 && islower((unsigned char)text[2])) ||
            cvy_starts_descriptor(text);
 }
@@ -103,6 +113,10 @@ static void add_combination(reader *r, const char *descriptor, const char *const
 
 static void add_descriptor(reader *r, const char *descriptor)
 {
+    if (cvy_is_one_of(r->driver, strlen(r->driver), OTHER_DRIVERS)) {
+        cvy_tally_skip(r->tally, "%s, which is no convolution or pooling", r->driver);
+        return;
+    }
     int combinations = 1;
     for (int o = 0; o < OPTIONS && combinations <= MAX_COMBINATIONS; o++)
         combinations *= r->options[o].commas + 1;
@@ -157,17 +171,32 @@ static convoy_status include_batch(reader *r, const char *name, cvy_reason *why)
     return status;
 }
 
-/* benchdnn ignores case, except in tags, where it marks blocking. */
-static void set_option(values *option, const char *text, bool is_tag)
+/* benchdnn ignores case, except in tags, where it marks blocking. No post-op starts with a digit,
+ * so there a comma before one is a decimal comma. */
+static void set_option(reader *r, int option, const char *text, size_t length)
 {
-    char *to = option->text;
-    option->commas = 0;
-    for (; *text; text++) {
-        option->commas += *text == ',';
-        if (*text != '"' && *text != '\'')
-            *to++ = (char)(*text == ',' ? '\0' : is_tag ? *text : tolower((unsigned char)*text));
+    values *list = &r->options[option];
+    const bool is_tag = option == SOURCE || option == DESTINATION;
+    char *to = list->text;
+    list->commas = 0;
+    for (const char *c = text; c < text + length; c++) {
+        const bool separates = *c == ',' && !(option == POST_OPS && isdigit((unsigned char)c[1]));
+        list->commas += separates;
+        if (*c != '"' && *c != '\'')
+            *to++ = (char)(separates ? '\0' : is_tag ? *c : tolower((unsigned char)*c));
     }
     *to = '\0';
+}
+
+/* Before version 2, one option held them all: --attr=oscale=per_oc:2;post_ops='sum;relu'. */
+static void set_old_attributes(reader *r, const char *text)
+{
+    const char *start = strstr(text, "post_ops=");
+    start = start ? start + strlen("post_ops=") : "";
+    start += strspn(start, "\\'");
+    set_option(r, POST_OPS, start, strcspn(start, "\\'"));
+    if (strstr(text, "scale") || strstr(text, "zero_points"))
+        cvy_tally_warn(r->tally, "ignored the scales and zero points of --attr");
 }
 
 static convoy_status read_option(reader *r, char *word, cvy_reason *why)
@@ -178,14 +207,16 @@ static convoy_status read_option(reader *r, char *word, cvy_reason *why)
         i++;
     const int option = names[i].option;
     if (names[i].name)
-        set_option(&r->options[option], value, option == SOURCE || option == DESTINATION);
+        set_option(r, option, value, strlen(value));
     else if (strcmp(name, "--batch") == 0)
         return include_batch(r, value, why);
     else if (strcmp(name, "--reset") == 0)
         memset(r->options, 0, sizeof r->options);
-    else if (!strcmp(name, "--conv") || !strcmp(name, "--deconv") || !strcmp(name, "--pool"))
+    else if (strcmp(name, "--attr") == 0)
+        set_old_attributes(r, value);
+    else if (cvy_is_one_of(name, strlen(name), "--conv --deconv --pool " OTHER_DRIVERS))
         snprintf(r->driver, sizeof r->driver, "%s", name);
-    else
+    else if (!cvy_is_one_of(name, strlen(name), RUN_OPTIONS))
         cvy_tally_warn(r->tally, "ignored the option %.40s", name);
     return CONVOY_OK;
 }
@@ -197,7 +228,7 @@ static convoy_status finish_word(reader *r, cvy_reason *why)
     *r->word = '\0';
     if (strncmp(word, "--", 2) == 0)
         return read_option(r, word, why);
-    if (*word)
+    if (*word && *word != '-') /* as -v1 is */
         add_descriptor(r, word);
     return CONVOY_OK;
 }
@@ -205,15 +236,16 @@ static convoy_status finish_word(reader *r, cvy_reason *why)
 static size_t word_length(const char *text)
 {
     size_t length = 0;
-    for (bool quoted = false; text[length] && (quoted || !strchr(SPACES, text[length])); length++)
+    for (bool quoted = false; text[length] && (quoted || !strchr(CVY_SPACES, text[length]));
+         length++)
         quoted ^= text[length] == '"';
     return length;
 }
 
-static convoy_status read_words(reader *r, const char *text, cvy_reason *why)
+convoy_status cvy_read_benchdnn_line(cvy_benchdnn *r, const char *text, cvy_reason *why)
 {
     convoy_status status = CONVOY_OK;
-    while (status == CONVOY_OK && *(text += strspn(text, SPACES)) && *text != '#') {
+    while (status == CONVOY_OK && *(text += strspn(text, CVY_SPACES)) && *text != '#') {
         const size_t length = word_length(text), held = strlen(r->word);
         const bool continues = text[length - 1] == '\\';
         if (held + length >= MAX_WORD)
@@ -231,13 +263,63 @@ static convoy_status read_lines(reader *r, cvy_lines *lines, cvy_reason *why)
     convoy_status status = CONVOY_OK;
     while (status == CONVOY_OK && r->tally->status == CONVOY_OK && cvy_lines_remain(lines))
         if ((status = cvy_next_problem_line(lines, why)) == CONVOY_OK)
-            status = read_words(r, lines->text, why);
+            status = cvy_read_benchdnn_line(r, lines->text, why);
     return cvy_lines_locate(lines, status == CONVOY_OK ? finish_word(r, why) : status, why);
 }
 
-convoy_status cvy_read_benchdnn(cvy_lines *lines, const cvy_import_options *options,
-                                cvy_tally *tally, cvy_reason *why)
+cvy_benchdnn *cvy_benchdnn_create(const cvy_import_options *options, cvy_tally *tally)
+{
+    reader *r = malloc(sizeof *r);
+    if (r)
+        *r = (reader){.given = options, .tally = tally};
+    return r;
+}
+
+convoy_status cvy_end_benchdnn(cvy_benchdnn *r, cvy_reason *why)
+{
+    return finish_word(r, why);
+}
+
+/* NULL where the line has none. Prose that only names the program has no arguments after it. */
+static const char *find_arguments(const char *line)
+{
+    static const char *const programs[] = {CVY_BENCHDNN_RESULT, "benchdnn.exe", "benchdnn"};
+    for (size_t i = 0; i < sizeof programs / sizeof *programs; i++)
+        for (const char *at = line; (at = strstr(at, programs[i]));) {
+            at += strlen(programs[i]);
+            const char *word = at + strspn(at, CVY_SPACES);
+            if (word > at && (cvy_is_benchdnn_batch(word) || strncmp(word, "-v", 2) == 0))
+                return word;
+        }
+    return NULL;
+}
+
+bool cvy_is_benchdnn_command(const char *line)
+{
+    return find_arguments(line) != NULL;
+}
+
+/* Ends the text where the shell or a Markdown quote takes over. An unquoted semicolon within a word
+ * is a post-op's. */
+static void cut_after_arguments(char *text)
+{
+    for (bool quoted = false; *text; text++) {
+        quoted ^= *text == '"';
+        const bool ends_word = !text[1] || text[1] == ' ';
+        if (!quoted && (strchr("|<>&`", *text) || (*text == ';' && ends_word) ||
+                        strncmp(text, " 2>", strlen(" 2>")) == 0))
+            break;
+    }
+    *text = '\0';
+}
+
+void cvy_read_benchdnn_command(char *line, const cvy_import_options *options, cvy_tally *tally)
 {
     reader r = {.given = options, .tally = tally};
-    return read_lines(&r, lines, why);
+    cvy_reason why;
+    char *arguments = line + (find_arguments(line) - line);
+    cut_after_arguments(arguments);
+    if (cvy_read_benchdnn_line(&r, arguments, &why) != CONVOY_OK ||
+        finish_word(&r, &why) != CONVOY_OK)
+        cvy_tally_skip(tally, "%s", why.text);
 }

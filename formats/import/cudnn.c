@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "core/arith.h"
+#include "formats/import/layer.h"
 
 enum { INDENT = 4 };
 
@@ -94,7 +95,7 @@ static void store(const field *fields, const char *group, const char *name, cons
     else if (f->name && f->kind == NUMBERS)
         *(cvy_log_numbers *)member = numbers_at(value);
     else if (f->name)
-        *(double *)member = strtod(value, NULL);
+        *(double *)member = cvy_read_decimal(value);
 }
 
 static cvy_logged_tensor *tensor_named(cvy_logged_operation *op, const char *group)

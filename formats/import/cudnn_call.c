@@ -82,7 +82,7 @@ static bool read_shape(const cvy_logged_operation *op, convoy_problem *p, cvy_re
         const int64_t channels = p->op == CONVOY_OP_CONV ? p->x[1] : op->y.size.at[1];
         p->groups = whole ? cvy_max(channels / p->w[1], 1) : 1;
     }
-    return whole || cvy_decline(why, "a call of cuDNN's whose sizes are missing or garbled");
+    return whole || cvy_decline(why, "a call of cuDNN's whose sizes are missing or incomplete");
 }
 
 /* Whether the channels lie inside the innermost spatial axis, where the sizes let that show. */

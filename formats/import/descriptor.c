@@ -54,11 +54,11 @@ static bool parse(const char *text, descriptor *d, cvy_reason *why)
 {
     for (int k = 0; k < KEYS; k++)
         d->value[k] = ABSENT;
-    const char *at = text;
-    while (*at && *at != 'n')
+    const char *at = text + (*text == '"' || *text == '\'');
+    while (*at && !strchr("n\"'", *at))
         if (!read_key(&at, d))
             return cvy_decline(why, "%.80s is no descriptor, from \"%.12s\" on", text, at);
-    d->name = *at ? at + 1 : at;
+    d->name = *at == 'n' ? at + 1 : "";
     for (int k = 0; k < KEYS; k++)
         if (d->value[k] > CVY_MAX_IMPORTED)
             return cvy_decline(why, "%s passes the limit of %d", keys[k], CVY_MAX_IMPORTED);
@@ -151,7 +151,7 @@ static void read_name(const char *name, convoy_problem *p)
 {
     size_t length = 0;
     for (; *name && length < sizeof p->name - 1; name++)
-        if (*name != '"')
+        if (*name != '"' && *name != '\'')
             p->name[length++] = (char)(*name > ' ' && *name <= '~' ? *name : '_');
     char *star = strrchr(p->name, '*'), *end;
     const int64_t count = star ? strtoll(star + 1, &end, 10) : 0;
@@ -198,7 +198,7 @@ static convoy_layout layout_of(const char *tag, cvy_tally *tally)
 static const char *field(const char *post_op, int index)
 {
     for (; index > 0; index--) {
-        post_op += strcspn(post_op, ":+");
+        post_op += strcspn(post_op, ":+;");
         post_op += *post_op == ':';
     }
     return post_op;
@@ -207,13 +207,13 @@ static const char *field(const char *post_op, int index)
 static bool field_is(const char *post_op, int index, const char *words)
 {
     const char *at = field(post_op, index);
-    return cvy_is_one_of(at, strcspn(at, ":+"), words);
+    return cvy_is_one_of(at, strcspn(at, ":+;"), words);
 }
 
 static double number_in(const char *post_op, int index)
 {
     const char *at = field(post_op, index);
-    return *at == '+' ? 0 : strtod(at, NULL);
+    return *at == '+' ? 0 : cvy_read_decimal(at);
 }
 
 static cvy_fused read_post_op(const char *op)
@@ -245,11 +245,12 @@ static cvy_fused read_post_op(const char *op)
     return (cvy_fused){.term = act == CONVOY_ACT_NONE ? CVY_NO_TERM : CVY_ACTIVATION, .act = act};
 }
 
+/* Before version 2.3, semicolons stood between them. */
 static void read_post_ops(const char *text, convoy_problem *p, cvy_tally *tally)
 {
     while (*text && cvy_fuse(p, read_post_op(text))) {
-        text += strcspn(text, "+");
-        text += *text == '+';
+        text += strcspn(text, "+;");
+        text += strspn(text, "+;");
     }
     if (*text)
         cvy_tally_warn(tally, "left out the post-ops %.80s", text);

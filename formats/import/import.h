@@ -1,4 +1,4 @@
-/* Reads problems from whatever a file holds: problem lines, a vendor's log or benchdnn's shapes. */
+/* Reads problems from whatever a file holds: problem lines, vendors' logs or benchdnn's shapes. */
 #ifndef CVY_FORMATS_IMPORT_IMPORT_H
 #define CVY_FORMATS_IMPORT_IMPORT_H
 
@@ -18,7 +18,7 @@ typedef struct cvy_import_options {
 convoy_status cvy_import(cvy_problem_list *list, FILE *file, const char *name,
                          const cvy_import_options *options, cvy_reason *why);
 
-/* True where the text starts as a benchdnn descriptor or option does. */
-bool cvy_is_benchdnn(const char *text);
+/* True where the text is itself a benchdnn descriptor or a vendor's command, and no file's name. */
+bool cvy_is_importable(const char *text);
 
 #endif

@@ -4,11 +4,35 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "core/arith.h"
 #include "core/shape.h"
 
 enum { RELU6_LIMIT = 6 };
+
+int cvy_read_integers(const char *text, const char *separators, int64_t *values, int most)
+{
+    int count = 0;
+    for (char *end; *text >= '0' && *text <= '9'; text = end + strspn(end, separators)) {
+        if (count == most)
+            return 0;
+        values[count++] = strtoll(text, &end, 10);
+    }
+    return count;
+}
+
+double cvy_read_decimal(const char *text)
+{
+    char number[64];
+    snprintf(number, sizeof number, "%.*s", (int)sizeof number - 1, text);
+    char *mark = number + strspn(number, "+-0123456789");
+    if (*mark == ',')
+        *mark = '.';
+    return strtod(number, NULL);
+}
 
 static bool check_range(const char *what, int64_t value, int64_t least, cvy_reason *why)
 {
@@ -54,6 +78,13 @@ void cvy_set_layouts(convoy_problem *p, convoy_layout x, convoy_layout y)
 {
     p->layout = x == CONVOY_LAYOUT_DEFAULT ? y : x;
     p->y_layout = y;
+}
+
+void cvy_set_channels_last_weights(convoy_problem *p)
+{
+    for (int a = 0; a < p->rank; a++)
+        if (p->w[1] > 1 && p->w[2 + a] > 1)
+            p->w_layout = CONVOY_W_OHWI;
 }
 
 cvy_fused cvy_clipped_relu(double slope, double lower, double upper)

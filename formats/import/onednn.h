@@ -1,4 +1,4 @@
-/* ONEDNN_VERBOSE output, of versions 2 and 3. */
+/* ONEDNN_VERBOSE output, of any version. */
 #ifndef CVY_FORMATS_IMPORT_ONEDNN_H
 #define CVY_FORMATS_IMPORT_ONEDNN_H
 

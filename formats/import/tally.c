@@ -48,9 +48,11 @@ void cvy_tally_warn(cvy_tally *tally, const char *format, ...)
     va_end(arguments);
 }
 
-static convoy_status count_layer(cvy_tally *tally, const convoy_problem *normal, cvy_reason *why)
+static convoy_status count_layer(cvy_tally *tally, convoy_problem *normal, cvy_reason *why)
 {
     const cvy_problem_text key = cvy_format(normal, false);
+    if (tally->restating)
+        normal->count = 0;
     const json_t *place = json_object_get(tally->places, key.text);
     if (place) {
         convoy_problem *known = &tally->layers.problems[json_integer_value(place)];
@@ -69,7 +71,7 @@ void cvy_tally_add(cvy_tally *tally, const convoy_problem *given, const int64_t 
 {
     convoy_problem fitted = *given, normal;
     cvy_reason why;
-    if (!cvy_fit_output(&fitted, output, &why) ||
+    if ((output && !cvy_fit_output(&fitted, output, &why)) ||
         cvy_normalise(&fitted, &normal, &why) != CONVOY_OK)
         cvy_tally_skip(tally, "%s", why.text);
     else if (tally->status == CONVOY_OK)
@@ -104,6 +106,7 @@ convoy_status cvy_tally_deliver(const cvy_tally *tally, cvy_problem_list *list, 
     convoy_status status = CONVOY_OK;
     for (int i = 0; i < tally->layers.count && status == CONVOY_OK; i++) {
         convoy_problem layer = tally->layers.problems[i];
+        layer.count = cvy_max(layer.count, 1);
         layer.seconds = mean_seconds(&layer);
         status = cvy_list_add(list, cvy_format(&layer, true).text, why);
     }

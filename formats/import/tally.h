@@ -18,14 +18,15 @@ typedef struct cvy_tally {
     const cvy_lines *source; /* that is being read */
     cvy_problem_list layers; /* whose `seconds` are totals */
     json_t *places;          /* from a layer's text to its index */
-    convoy_status status;    /* of the first failure, after which nothing is added */
+    bool restating; /* layers now added are mentioned but not run: each counts once if never run */
+    convoy_status status; /* of the first failure, after which nothing is added */
     cvy_reason why;
     int remark_count;
     cvy_remark remarks[CVY_MAX_REMARKS + 1]; /* the last stands for all further kinds */
 } cvy_tally;
 
 /* Counts a layer as often as its `count` says, or skips it if it is no valid problem. Padding at
- * the end and output padding are adjusted to give these spatial output sizes. */
+ * the end and output padding are adjusted to give these spatial output sizes, unless NULL. */
 void cvy_tally_add(cvy_tally *tally, const convoy_problem *given, const int64_t *output);
 
 void cvy_tally_skip(cvy_tally *tally, const char *format, ...) CVY_PRINTF(2);

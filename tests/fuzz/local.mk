@@ -3,7 +3,7 @@
 FUZZ_CC = clang
 FUZZ_SECONDS = 5
 FUZZ_SEED = 1
-FUZZ_TARGETS = problem npy tuning cudnn onednn benchdnn
+FUZZ_TARGETS = problem npy tuning cudnn onednn benchdnn pasted
 
 fuzz_flags = -std=c11 -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 fuzz_objects = $(patsubst %.c,fuzz/%.o,$(filter %.c,$(core_sources) dispatch/quota.c dispatch/tuning.c \
@@ -22,7 +22,7 @@ $(fuzz_programs): fuzz/%: fuzz/tests/fuzz/%.o $(fuzz_objects)
 .PHONY: fuzz clean-fuzz
 fuzz: $(fuzz_programs)
 	@for target in $(FUZZ_TARGETS); do \
-	  case $$target in *dnn) program=import;; *) program=$$target;; esac; \
+	  case $$target in *dnn|pasted) program=import;; *) program=$$target;; esac; \
 	  $(MKDIR_P) fuzz/corpus/$$target; \
 	  fuzz/$$program -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
 	    -artifact_prefix=fuzz/$$target- fuzz/corpus/$$target $(srcdir)/tests/fuzz/seeds/$$target \

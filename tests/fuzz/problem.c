@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/problem.h"
-#include "formats/problems.h"
+#include "formats/import/import.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check(const convoy_problem *normal)
@@ -20,15 +20,21 @@ static void check(const convoy_problem *normal)
     fuzz_require(strcmp(cvy_format(&again, true).text, text.text) == 0);
 }
 
+static void ignore_remark(void *unused, const char *text)
+{
+    (void)unused, (void)text;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    cvy_lines lines = {.file = fuzz_open(data, size), .name = "input"};
+    const cvy_import_options options = {.remark = ignore_remark};
+    FILE *file = fuzz_open(data, size);
     cvy_problem_list list = {0};
     cvy_reason why;
-    cvy_list_read(&list, &lines, &why);
+    cvy_import(&list, file, "input", &options, &why);
     for (int i = 0; i < list.count; i++)
         check(&list.problems[i]);
     free(list.problems);
-    fclose(lines.file);
+    fclose(file);
     return 0;
 }
