@@ -2,6 +2,7 @@
 #include "bench/clock.h"
 
 #include <math.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,14 +50,31 @@ static int compare_doubles(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-double cvy_clock_seconds(const cvy_clock *clock)
+/* The sample that has `shorter` others below it. */
+static double ranked(const cvy_clock *clock, int shorter)
 {
     double sorted[CVY_MAX_SAMPLES];
-    if (clock->count == 0)
-        return INFINITY;
     memcpy(sorted, clock->samples, clock->count * sizeof *sorted);
     qsort(sorted, clock->count, sizeof *sorted, compare_doubles);
-    return sorted[clock->device->kind == CONVOY_DEVICE_CPU ? 0 : (clock->count - 1) / 2];
+    return sorted[shorter];
+}
+
+double cvy_clock_seconds(const cvy_clock *clock)
+{
+    if (clock->count == 0)
+        return INFINITY;
+    return ranked(clock, clock->device->kind == CONVOY_DEVICE_CPU ? 0 : (clock->count - 1) / 2);
+}
+
+/* From the best sample to the lower quartile on a CPU, and between the quartiles on a GPU. */
+double cvy_clock_spread(const cvy_clock *clock)
+{
+    const int quarter = (clock->count + 2) / 4;
+    if (clock->count < 2)
+        return 0;
+    if (clock->device->kind == CONVOY_DEVICE_CPU)
+        return ranked(clock, quarter) / ranked(clock, 0) - 1;
+    return fmax(0, ranked(clock, clock->count - 1 - quarter) / ranked(clock, quarter) - 1);
 }
 
 convoy_status cvy_clock_sample(cvy_clock *clock, cvy_reason *why)
@@ -67,9 +85,11 @@ convoy_status cvy_clock_sample(cvy_clock *clock, cvy_reason *why)
         status = clock->device->ops->replay(clock->device, clock->recording, &seconds, why);
     if (status != CONVOY_OK)
         return status;
-    if (clock->count == CVY_MAX_SAMPLES) { /* one sample stands for those so far */
-        clock->samples[0] = cvy_clock_seconds(clock);
-        clock->count = 1;
+    if (clock->count == CVY_MAX_SAMPLES) { /* every second one keeps the best and the quartiles */
+        qsort(clock->samples, clock->count, sizeof *clock->samples, compare_doubles);
+        clock->count /= 2;
+        for (ptrdiff_t i = 1; i < clock->count; i++)
+            clock->samples[i] = clock->samples[2 * i];
     }
     clock->samples[clock->count++] = seconds / clock->repeats;
     return CONVOY_OK;

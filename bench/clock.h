@@ -29,6 +29,9 @@ convoy_status cvy_clock_race(cvy_clock *const *clocks, int count, double budget,
 /* The best sample on a CPU, where noise only adds; the median on a GPU, whose clock sags. */
 double cvy_clock_seconds(const cvy_clock *clock);
 
+/* How far the samples around that one lie apart, as a share: a sound figure is met repeatedly. */
+double cvy_clock_spread(const cvy_clock *clock);
+
 /* True where one run is so long that it is not worth repeating while choosing among candidates. */
 bool cvy_is_long(const cvy_device *device, double seconds);
 

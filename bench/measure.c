@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "bench/runner.h"
+#include "cpu/device.h"
 #include "dispatch/explain.h"
 
 enum { SEED = 1, FINALISTS = 2 };
@@ -17,12 +18,15 @@ static const double patience[] = {[CONVOY_DEVICE_CPU] = 20, [CONVOY_DEVICE_CUDA]
 #define HOPELESS 3.0
 /* A second candidate this close to the leader joins the rounds. */
 #define CLOSE 1.1
+/* A problem that has taken this long is not tried again. */
+#define RETRY_SECONDS 30.0
 
 typedef struct {
     const cvy_query *query;
     const cvy_bench_options *options;
     cvy_trial *trial;
     cvy_runner *ours;
+    cvy_waits waits; /* when the timing began */
 } bench;
 
 static convoy_status judge_and_settle(const bench *b, cvy_runner *runner, cvy_reason *why)
@@ -45,7 +49,21 @@ static convoy_status open_bench(bench *b, cvy_reason *why)
         return status;
     }
     status = cvy_runner_create(b->trial, plan, &b->ours, why);
+    cvy_waits_read(&b->waits);
     return status == CONVOY_OK ? judge_and_settle(b, b->ours, why) : status;
+}
+
+/* A GPU times its own work, so it does not matter there when the host waits. */
+static cvy_disturbance disturbance_of(const bench *b, double spread)
+{
+    const bool on_cpu = b->ours->clock.device->kind == CONVOY_DEVICE_CPU;
+    return (cvy_disturbance){on_cpu ? cvy_waiting_since(&b->waits) : 0, spread};
+}
+
+static bool tries_again(cvy_disturbance disturbance, int tries, double start)
+{
+    return !cvy_is_steady(disturbance) && tries < CVY_TIMING_TRIES &&
+           cvy_now() - start < RETRY_SECONDS;
 }
 
 static void close_bench(bench *b)
@@ -163,8 +181,8 @@ static convoy_status dissect_vendor(const podium *p, cvy_measurement *m, cvy_rea
     return CONVOY_OK;
 }
 
-convoy_status cvy_measure(const cvy_query *query, const cvy_bench_options *options,
-                          cvy_measurement *measurement, cvy_reason *why)
+static convoy_status measure_once(const cvy_query *query, const cvy_bench_options *options,
+                                  cvy_measurement *measurement, cvy_reason *why)
 {
     bench b = {.query = query, .options = options};
     podium p = {0};
@@ -176,6 +194,9 @@ convoy_status cvy_measure(const cvy_query *query, const cvy_bench_options *optio
         status = hold_heats(&b, &p, &measurement->no_vendor, why);
     if (status == CONVOY_OK)
         status = hold_final(&b, &p, measurement, why);
+    if (status == CONVOY_OK)
+        measurement->disturbance =
+            disturbance_of(&b, fmax(measurement->ours.spread, measurement->vendor.spread));
     if (status == CONVOY_OK && options->anatomy)
         status = dissect_vendor(&p, measurement, why);
     for (int i = 0; i < FINALISTS; i++)
@@ -183,6 +204,47 @@ convoy_status cvy_measure(const cvy_query *query, const cvy_bench_options *optio
     if (status == CONVOY_OK && options->limit)
         status = cvy_measure_limit(b.ours->plan, &measurement->limit, why);
     close_bench(&b);
+    return status;
+}
+
+/* Other work only adds time, so each side keeps its best. */
+static void keep_faster(cvy_measurement *kept, const cvy_measurement *next)
+{
+    kept->disturbance = next->disturbance;
+    if (next->ours.seconds < kept->ours.seconds)
+        kept->ours = next->ours;
+    if (next->limit.seconds < kept->limit.seconds)
+        kept->limit = next->limit;
+    if (*next->vendor.solver && next->vendor.seconds < kept->vendor.seconds) {
+        kept->vendor = next->vendor;
+        kept->vendor_description = next->vendor_description;
+        kept->vendor_layout_seconds = next->vendor_layout_seconds;
+    }
+}
+
+static bool is_wrong(const cvy_measurement *m)
+{
+    return m->ours.wrong || m->vendor.wrong;
+}
+
+/* The heats are repeated too: a disturbed one may have dropped the vendor's best. */
+convoy_status cvy_measure(const cvy_query *query, const cvy_bench_options *options,
+                          cvy_measurement *m, cvy_reason *why)
+{
+    const double start = cvy_now();
+    cvy_bench_options again = *options;
+    again.ahead = NULL; /* those plans are used up */
+    convoy_status status = measure_once(query, options, m, why);
+    for (int tries = 1;
+         status == CONVOY_OK && !is_wrong(m) && tries_again(m->disturbance, tries, start);
+         tries++) {
+        cvy_measurement next;
+        status = measure_once(query, &again, &next, why);
+        if (cvy_is_steady(next.disturbance) || is_wrong(&next))
+            *m = next;
+        else
+            keep_faster(m, &next);
+    }
     return status;
 }
 
@@ -254,11 +316,12 @@ static convoy_status sweep_survey(const bench *b, const cvy_query *query, const 
     qsort(sweep->timings, sweep->count, sizeof *sweep->timings, compare_timings);
     while (strcmp(sweep->timings[sweep->chosen].solver, choice.solver) != 0)
         sweep->chosen++;
+    sweep->disturbance = disturbance_of(b, fmax(choice.spread, sweep->timings->spread));
     return status;
 }
 
-convoy_status cvy_measure_all(const cvy_query *query, const cvy_bench_options *options,
-                              cvy_sweep *sweep, cvy_reason *why)
+static convoy_status sweep_once(const cvy_query *query, const cvy_bench_options *options,
+                                cvy_sweep *sweep, cvy_reason *why)
 {
     bench b = {.query = query, .options = options};
     cvy_query wider = *query;
@@ -280,4 +343,18 @@ convoy_status cvy_measure_all(const cvy_query *query, const cvy_bench_options *o
     else
         free(made.timings);
     return status;
+}
+
+/* Wrong results are sorted last. */
+convoy_status cvy_measure_all(const cvy_query *query, const cvy_bench_options *options,
+                              cvy_sweep *sweep, cvy_reason *why)
+{
+    const double start = cvy_now();
+    for (int tries = 1;; tries++) {
+        const convoy_status status = sweep_once(query, options, sweep, why);
+        if (status != CONVOY_OK || sweep->timings[sweep->count - 1].wrong ||
+            !tries_again(sweep->disturbance, tries, start))
+            return status;
+        free(sweep->timings);
+    }
 }

@@ -4,6 +4,7 @@
 
 #include "bench/ceilings.h"
 #include "bench/rivals.h"
+#include "bench/steadiness.h"
 
 typedef struct cvy_bench_options {
     bool vendor; /* time the vendor too */
@@ -17,6 +18,7 @@ typedef struct cvy_bench_options {
 typedef struct cvy_timing {
     char solver[CONVOY_SOLVER_NAME_SIZE]; /* empty where nothing ran */
     double seconds, estimated_seconds;
+    double spread; /* see cvy_clock_spread() */
     size_t workspace_bytes;
     bool wrong;
     double error_over_bound;
@@ -28,9 +30,11 @@ typedef struct cvy_measurement {
     cvy_limit limit;
     cvy_description vendor_description;
     double vendor_layout_seconds;
+    cvy_disturbance disturbance;
 } cvy_measurement;
 
-/* The planner's choice, and the fastest of the vendor's candidates that is right. */
+/* The planner's choice, and the fastest of the vendor's candidates that is right. A
+ * measurement or a sweep that is not steady is repeated, a few times at most. */
 convoy_status cvy_measure(const cvy_query *query, const cvy_bench_options *options,
                           cvy_measurement *measurement, cvy_reason *why);
 
@@ -44,6 +48,7 @@ typedef struct cvy_sweep {
     cvy_timing *timings;
     int count;
     int chosen; /* the planner's */
+    cvy_disturbance disturbance;
 } cvy_sweep;
 
 convoy_status cvy_measure_all(const cvy_query *query, const cvy_bench_options *options,

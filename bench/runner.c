@@ -69,6 +69,7 @@ cvy_timing cvy_runner_timing(const cvy_runner *runner)
 {
     const cvy_entry *entry = &runner->plan->entry;
     cvy_timing timing = {.seconds = cvy_clock_seconds(&runner->clock),
+                         .spread = cvy_clock_spread(&runner->clock),
                          .estimated_seconds = entry->seconds,
                          .workspace_bytes = entry->workspace_bytes,
                          .wrong = runner->judged && !runner->verdict.ok,

@@ -59,6 +59,8 @@ static void print_times(const cvy_measurement *m)
                100 * m->vendor_layout_seconds / m->vendor.seconds, m->vendor.solver);
     else if (*m->no_vendor.text)
         printf("vendor     none: %s\n", m->no_vendor.text);
+    if (!cvy_is_steady(m->disturbance))
+        puts("           these times stayed unsteady: the machine is busy");
 }
 
 static void print_anatomy(const cvy_anatomy *a)

@@ -17,6 +17,7 @@ typedef struct {
     json_t *measured; /* for each problem's text, its line of `convoy bench --json` and more */
     double largest_bytes;
     cvy_lookahead ahead;
+    cli_unsteady unsteady;
 } profiler;
 
 static double number(const json_t *object, const char *key)
@@ -56,6 +57,7 @@ static cli_exit measure(profiler *p, const convoy_problem *problem, const char *
     if (json_object_set_new(p->measured, key, line) != 0)
         return cli_fail(cvy_no_memory(&why, "a measurement"), &why);
     raise_roofs(p, &m.limit);
+    cli_unsteady_add(&p->unsteady, m.disturbance);
     return cli_worse(cli_check_timing(problem, &m.ours), cli_check_timing(problem, &m.vendor));
 }
 
@@ -77,7 +79,8 @@ static void add_row(cvy_profile *profile, const convoy_problem *problem, const j
                              .limit_seconds = count * number(line, "limit_seconds"),
                              .users_seconds = problem->seconds > 0 ? count * problem->seconds : NAN,
                              .operations = count * number(line, "operations"),
-                             .bytes = count * number(line, "bytes")};
+                             .bytes = count * number(line, "bytes"),
+                             .unsteady = json_is_false(json_object_get(line, "steady"))};
     snprintf(row->solver, sizeof row->solver, "%s",
              json_string_value(json_object_get(line, "solver")));
     snprintf(row->vendor, sizeof row->vendor, "%s", vendor ? vendor : "");
@@ -86,6 +89,7 @@ static void add_row(cvy_profile *profile, const convoy_problem *problem, const j
     add_to(&total->vendor_layout_seconds, row->vendor_layout_seconds);
     add_to(&total->limit_seconds, row->limit_seconds);
     add_to(&total->users_seconds, row->users_seconds);
+    total->unsteady |= row->unsteady;
     profile->compared_seconds += vendor ? row->seconds : 0;
     profile->without_vendor += !vendor;
 }
@@ -107,9 +111,9 @@ static cvy_quantity seconds_cell(double seconds)
     return isnan(seconds) ? (cvy_quantity){"-"} : cvy_seconds_text(seconds);
 }
 
-static cli_cell ratio_cell(double ratio)
+static cli_cell ratio_cell(double ratio, const char *mark)
 {
-    return isfinite(ratio) ? cli_format("%.2fx", ratio) : (cli_cell){"-"};
+    return isfinite(ratio) ? cli_format("%.2fx%s", ratio, mark) : (cli_cell){"-"};
 }
 
 static cli_cell share_cell(double share)
@@ -121,16 +125,19 @@ static void print_row(const cli_column *columns, const cvy_profile *p, const cvy
 {
     const bool is_total = row == &p->total;
     const bool has_users = !isnan(p->total.users_seconds);
+    const char *mark = cli_mark(!row->unsteady);
     cli_table_row(
         columns,
         (const char *[]){
             is_total ? "total" : cli_label(row->problem).text,
             is_total ? "" : cli_format("%" PRId64, row->problem->count).text,
-            share_cell(row->seconds / p->total.seconds).text, seconds_cell(row->seconds).text,
+            share_cell(row->seconds / p->total.seconds).text,
+            cli_format("%s%s", seconds_cell(row->seconds).text, mark).text,
             seconds_cell(row->vendor_seconds).text,
-            ratio_cell(row->vendor_seconds / (is_total ? p->compared_seconds : row->seconds)).text,
+            ratio_cell(row->vendor_seconds / (is_total ? p->compared_seconds : row->seconds), mark)
+                .text,
             share_cell(row->vendor_layout_seconds / row->vendor_seconds).text,
-            ratio_cell(row->seconds / row->limit_seconds).text,
+            ratio_cell(row->seconds / row->limit_seconds, "").text,
             has_users ? seconds_cell(row->users_seconds).text : row->solver,
             is_total ? "" : seconds_cell(cvy_could_win(row)).text, row->solver});
 }
@@ -235,6 +242,7 @@ static cli_exit profile_layers(profiler *p)
         return status;
     qsort(p->profile.rows, p->profile.count, sizeof *p->profile.rows, compare_rows);
     (p->batch->options->json ? print_json : print_table)(p);
+    cli_unsteady_report(&p->unsteady, !p->batch->options->json);
     return page ? cli_worse(status, cli_fail(write_page(p, page, &why), &why)) : status;
 }
 

@@ -63,6 +63,9 @@ static cli_exit tune_one(tuner *t, const convoy_problem *problem)
     cli_exit verdict = CLI_FINE;
     for (int i = 0; i < sweep.count; i++)
         verdict = cli_worse(verdict, cli_check_timing(problem, &sweep.timings[i]));
+    if (!cvy_is_steady(sweep.disturbance))
+        cli_note("%s: the times stayed unsteady, so tune it again when the machine is idle",
+                 cli_label(problem).text);
     cvy_timing winner = sweep.timings[0];
     cvy_query named = query;
     named.options.solver = sweep.timings[0].solver;

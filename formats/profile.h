@@ -2,6 +2,7 @@
 #ifndef CVY_FORMATS_PROFILE_H
 #define CVY_FORMATS_PROFILE_H
 
+#include <stdbool.h>
 #include <stdio.h>
 
 #include "convoy.h"
@@ -13,6 +14,7 @@ typedef struct cvy_profile_row {
     double seconds, vendor_seconds, vendor_layout_seconds, limit_seconds;
     double users_seconds;
     double operations, bytes;
+    bool unsteady; /* other work on the machine disturbed its timing */
 } cvy_profile_row;
 
 typedef struct cvy_profile {

@@ -1,5 +1,6 @@
 /* The commands that plan and time: their keys, their exit statuses and their files. */
 #include <math.h>
+#include <sched.h>
 
 #include "tests/program.h"
 
@@ -186,12 +187,38 @@ static void profile_weighs_by_count_and_ranks_by_what_could_be_won(void **state)
     assert_contains(page, "&#60;b&#62;thrice");
     assert_null(strstr(page, "<b>thrice"));
     assert_contains(page, "<circle class=ours");
+    assert_true(strstr(page, "<svg") < strstr(page, "<table"));
 
     write_text("net.txt",
                "name=often " LAYER " count=30 seconds=1\nname=slow " LAYER " seconds=100\n");
     lines = json_lines(expect(0, "convoy profile net.txt --json" QUICK)->out);
     assert_string_equal(text_at(json_array_get(lines, 0), "name"), "slow");
     json_decref(lines);
+}
+
+/* The program gets one core, and a loop that wants all of it. */
+static void timings_on_a_shared_core_are_marked(void **state)
+{
+    (void)state;
+    static char page[1 << 16];
+    if (access("/proc/self/schedstat", R_OK) != 0) {
+        print_message("skipped: this kernel does not say how long threads wait\n");
+        skip();
+    }
+    char command[512];
+    snprintf(command, sizeof command,
+             "pin='taskset -c %d'; $pin timeout 60 sh -c 'while :; do :; done' & rival=$!; "
+             "for job in 'bench --json' bench 'profile --html page.html'; do "
+             "$pin \"$CONVOY_PROGRAM\" $job '" LAYER "' --no-vendor --budget 0.05 >>shared; done; "
+             "kill $rival; cat shared",
+             sched_getcpu());
+    const outcome *o = expect(0, command);
+    assert_contains(o->out, "\"steady\": false");
+    assert_contains(o->err, "1 of 1 timings stayed unsteady: the machine is busy");
+    assert_contains(o->out, "s?");
+    assert_contains(o->out, "\n? 1 of 1 timings stayed unsteady");
+    read_into("page.html", page, sizeof page);
+    assert_contains(page, "<span class=unsteady");
 }
 
 static void tune_keeps_other_machines_and_is_followed(void **state)
@@ -236,6 +263,7 @@ int main(void)
         cmocka_unit_test(explain_plans_for_every_described_gpu),
         cmocka_unit_test(a_gpu_answers_to_the_drivers_name),
         cmocka_unit_test(occupancy_names_the_limit_and_the_way_out),
+        cmocka_unit_test(timings_on_a_shared_core_are_marked),
         cmocka_unit_test(profile_weighs_by_count_and_ranks_by_what_could_be_won),
         cmocka_unit_test(tune_keeps_other_machines_and_is_followed),
     };
