@@ -1,12 +1,34 @@
 """The C library: its calls, its errors and its contexts. cffi releases the GIL around each call."""
 
+import ctypes
 import functools
+import importlib.util
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
 from convoy._declarations import ffi as _ffi
 
+
+def _share_pytorchs_openmp() -> None:
+    """The first OpenMP runtime of that name serves the whole process, so one that is older than
+    PyTorch's could break a later `import torch`. Two runtimes would compete for the cores."""
+    package = None if "torch" in sys.modules else importlib.util.find_spec("torch")
+    if package and package.origin:
+        runtime = Path(package.origin).with_name("lib") / "libgomp.so.1"
+        if runtime.exists() and not _is_loaded(runtime.name):
+            ctypes.CDLL(str(runtime))
+
+
+def _is_loaded(name: str) -> bool:
+    try:
+        return bool(ctypes.CDLL(name, os.RTLD_NOLOAD))
+    except OSError:
+        return False
+
+
+_share_pytorchs_openmp()
 ffi: Any = _ffi
 lib: Any = ffi.dlopen(str(Path(__file__).with_name("lib") / "libconvoy.so"))
 
