@@ -40,6 +40,8 @@ include ref/local.mk
 include cpu/local.mk
 include cpu/direct/local.mk
 include cpu/winograd/local.mk
+include cpu/window/local.mk
+include cpu/pool/local.mk
 include cpu/depthwise/local.mk
 include cpu/onednn/local.mk
 include gpu/local.mk

@@ -15,7 +15,7 @@ typedef struct cvy_cpu {
     int l3_cores;
     /* As in a Xeon: a store to L2 takes the time of eight multiply-adds of a line, and a load from
      * the last level, across a mesh, that of thirteen. */
-    bool distant_caches;
+    bool intel_server;
     int node_cores; /* usable cores in one NUMA node */
     /* Nominal rates for estimates, of one core. Only their ratios affect a choice of solver. */
     double hertz, flops, memory_bytes_per_second;

@@ -1,5 +1,5 @@
 library_sources += dispatch/aliases.c dispatch/aliases.h
-library_sources += dispatch/api.c dispatch/api.h dispatch/canvass.c dispatch/canvass.h \
+library_sources += dispatch/api.c dispatch/api.h dispatch/enumerate.c dispatch/enumerate.h \
 	dispatch/context.c dispatch/context.h dispatch/explain.c dispatch/explain.h \
 	dispatch/modules.c dispatch/modules.h dispatch/plan.c dispatch/plan.h dispatch/planner.c \
 	dispatch/planner.h dispatch/quota.c dispatch/quota.h dispatch/resources.c \

@@ -78,7 +78,7 @@ static void keep_if_best(cvy_listener *listener, const cvy_candidate *candidate,
 static convoy_status choose_by_estimate(const cvy_query *query, cvy_entry *best, cvy_reason *why)
 {
     contest c = {.listener = {keep_if_best, note_refusal}, .query = query};
-    const convoy_status status = cvy_canvass(query, &c.listener, why);
+    const convoy_status status = cvy_enumerate(query, &c.listener, why);
     if (status != CONVOY_OK)
         return status;
     const cvy_candidate *cpu = &c.best[CONVOY_DEVICE_CPU], *gpu = &c.best[CONVOY_DEVICE_CUDA];
@@ -215,7 +215,7 @@ convoy_status cvy_survey_create(const cvy_query *query, cvy_survey *survey, cvy_
     collector c = {.listener = {collect_candidate, collect_refusal}, .query = query};
     convoy_status status = CONVOY_OK;
     if (query->problem->x[0] > 0) {
-        status = cvy_canvass(query, &c.listener, why);
+        status = cvy_enumerate(query, &c.listener, why);
     } else if (add_entry(&c)) {
         weigh_empty_batch(query, c.survey.entries);
         c.survey.viable = 1;

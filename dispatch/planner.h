@@ -2,7 +2,7 @@
 #ifndef CVY_DISPATCH_PLANNER_H
 #define CVY_DISPATCH_PLANNER_H
 
-#include "dispatch/canvass.h"
+#include "dispatch/enumerate.h"
 
 /* A candidate as the planner weighed it, or a solver that offered none. */
 typedef struct cvy_entry {

@@ -85,12 +85,12 @@ static void read_caches(hwloc_topology_t loaded, hwloc_obj_t thread, cvy_topolog
 
 /* The Xeons with a mesh have a large L2. A virtual machine reports the whole socket's last level,
  * which it shares with cores that it does not show. */
-static void note_distant_caches(const char *model, cvy_cpu *cpu)
+static void note_intel_server(const char *model, cvy_cpu *cpu)
 {
     const int64_t least_l2 = 1 << 20, l3_per_core = 5 << 20, lone_core_l3 = 48 << 20;
-    cpu->distant_caches =
+    cpu->intel_server =
         (strstr(model, "Xeon") || strstr(model, "XEON")) && cpu->l2_bytes >= least_l2;
-    if (cpu->distant_caches)
+    if (cpu->intel_server)
         cpu->l3_bytes = cvy_min(cpu->l3_bytes, cvy_max(lone_core_l3, cpu->l3_cores * l3_per_core));
 }
 
@@ -130,7 +130,7 @@ static void derive(hwloc_topology_t loaded, hwloc_cpuset_t usable, hwloc_cpuset_
     read_caches(loaded, hwloc_get_pu_obj_by_os_index(loaded, hwloc_bitmap_first(usable)), topology,
                 cpu);
     topology->last_level_bytes = cpu->l3_bytes;
-    note_distant_caches(topology->model, cpu);
+    note_intel_server(topology->model, cpu);
     cpu->node_cores = most_cores_in_a_node(loaded, usable, scratch);
     /* A thread beyond the quota would only get the others throttled. */
     const int64_t allowed = topology->quota > 0 ? (int64_t)topology->quota : INT32_MAX;

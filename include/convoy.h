@@ -209,6 +209,9 @@ typedef struct convoy_plan_options {
     size_t workspace_cap;    /* bytes; 0 means no cap */
     int32_t allow_vendors;   /* let oneDNN and cuDNN compete */
     int32_t batch_invariant; /* an image gets the same bits in any batch */
+    /* How many runs will follow each packing; 0 means so many that packing costs nothing. A CPU
+     * plan then counts that share of its packing time, unless weight_format is given. */
+    int64_t runs_per_packing;
 } convoy_plan_options;
 
 #define CONVOY_SOLVER_NAME_SIZE 128

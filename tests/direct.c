@@ -48,7 +48,7 @@ static void every_tile_is_right(void **state)
     sweep_conclude(&s);
 }
 
-static const char *const brief_epilogues[] = {"",          "bias=1",  "bias=1 act=relu",
+static const char *const small_k_epilogues[] = {"",          "bias=1",  "bias=1 act=relu",
                                               "act=relu6", "scale=1", "scale=1 bias=1 act=relu6"};
 
 /* Whole tiles and some sites more, by panels of each width, for sums around a round of steps. */
@@ -58,14 +58,14 @@ static void short_sums_are_right_with_every_epilogue(void **state)
     convoy_context *context = sweep_open_cpu(isa);
     const cvy_tile_set *tiles = CVY_ISA_PICK(cvy_tiles, isa);
     sweep s = {.context = context};
-    for (int i = 0; i < 8 * CVY_COUNT(brief_epilogues); i++) {
+    for (int i = 0; i < 8 * CVY_COUNT(small_k_epilogues); i++) {
         const int along_pixels = i % 2, steps = 1 + i % 11, sites = 8 + i % 13,
                   units = 1 + i / 2 % 7;
         char text[128];
         snprintf(text, sizeof text, "x=1x%dx%d w=%dx%dx1 %s", steps,
                  along_pixels ? sites * tiles->lanes : sites,
                  along_pixels ? 2 + 3 * units : units * tiles->lanes, steps,
-                 brief_epilogues[i / 8]);
+                 small_k_epilogues[i / 8]);
         sweep_text(&s, text, layouts[!along_pixels], i / 2);
     }
     convoy_context_destroy(context);

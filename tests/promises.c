@@ -148,6 +148,27 @@ static void packed_weights_serve_every_input_size(void **state)
     }
 }
 
+/* A few pixels cannot repay the transform of a large filter, unless it serves many runs. */
+static void a_plan_for_one_run_counts_its_packing(void **state)
+{
+    convoy_context *context = context_or_skip(state);
+    const convoy_problem deep = problem_of("x=1x512x14x14 w=512x512x3x3 pad=1");
+    const convoy_problem wide = problem_of("x=8x64x112x112 w=64x64x3x3 pad=1");
+    const convoy_plan_options once = {.runs_per_packing = 1}, often = {.runs_per_packing = 100000};
+    convoy_plan *plans[] = {plan_with(context, &deep, once), plan_with(context, &deep, often),
+                            plan_with(context, &deep, (convoy_plan_options){0}),
+                            plan_with(context, &wide, once)};
+    assert_true(plans[0]->entry.candidate.packed_bytes < plans[1]->entry.candidate.packed_bytes);
+    assert_true(plans[0]->entry.candidate.seconds > plans[1]->entry.candidate.seconds);
+    assert_string_equal(plans[1]->entry.name, plans[2]->entry.name);
+    assert_contains(plans[3]->entry.name, "cpu.winograd");
+    for (int i = 0; i < CVY_COUNT(plans); i++)
+        convoy_plan_destroy(plans[i]);
+    const convoy_plan_options negative = {sizeof negative, .runs_per_packing = -1};
+    assert_fails(convoy_plan_create(context, &deep, &negative, plans), CONVOY_ERROR_INVALID,
+                 "runs_per_packing is -1");
+}
+
 #define ON_BOTH(test)                                                                              \
     {#test " (cpu)", test, on_cpu, close_context, NULL},                                           \
     {                                                                                              \
@@ -161,6 +182,8 @@ int main(void)
         ON_BOTH(uncapped_workspace_stays_small_for_any_image),
         ON_BOTH(an_image_gets_the_same_bits_in_any_batch),
         ON_BOTH(packed_weights_serve_every_input_size),
+        cmocka_unit_test_setup_teardown(a_plan_for_one_run_counts_its_packing, on_cpu,
+                                        close_context),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

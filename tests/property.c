@@ -79,7 +79,7 @@ static void random_problems(void **state)
         s.data.kind = (cvy_data_kind)(i % CVY_DATA_KINDS);
         s.data.seed = seed + (uint64_t)i;
         s.place = (fence_place)((i + i / CVY_DATA_KINDS) % FENCE_PLACES);
-        context->machine.cpu.distant_caches = i % 5 < 2;
+        context->machine.cpu.intel_server = i % 5 < 2;
         sweep_problem(&s, &p);
     }
     convoy_context_destroy(context);

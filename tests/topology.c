@@ -66,12 +66,12 @@ static void a_server_spreads_only_large_layers_over_both_sockets(void **state)
     convoy_context_destroy(context);
 }
 
-static void xeons_with_a_mesh_have_distant_caches(void **state)
+static void xeons_with_a_mesh_get_the_server_profile(void **state)
 {
     static const struct {
         const char *model;
         int cores, l2_kib;
-        bool distant;
+        bool server;
         int64_t l3_mib; /* of the 300 that each reports */
     } machines[] = {{"Intel(R) Xeon(R) Processor", 2, 2048, true, 48},
                     {"INTEL(R) XEON(R) PLATINUM 8580", 60, 2048, true, 300},
@@ -87,7 +87,7 @@ static void xeons_with_a_mesh_have_distant_caches(void **state)
         hwloc_obj_add_info(hwloc_get_obj_by_type(loaded, HWLOC_OBJ_PACKAGE, 0), "CPUModel",
                            machines[i].model);
         convoy_context *context = pretend(loaded, "0-", 0);
-        assert_int_equal(context->machine.cpu.distant_caches, machines[i].distant);
+        assert_int_equal(context->machine.cpu.intel_server, machines[i].server);
         assert_int_equal(context->machine.cpu.l3_bytes, machines[i].l3_mib << 20);
         assert_int_equal(context->topology.last_level_bytes, 300 << 20);
         convoy_context_destroy(context);
@@ -226,7 +226,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_server_spreads_only_large_layers_over_both_sockets),
-        cmocka_unit_test(xeons_with_a_mesh_have_distant_caches),
+        cmocka_unit_test(xeons_with_a_mesh_get_the_server_profile),
         cmocka_unit_test(affinity_and_quota_limit_the_threads),
         cmocka_unit_test(a_hybrid_laptop_uses_efficiency_cores_only_alone),
         cmocka_unit_test(a_machine_without_caches_gets_other_blocks_and_right_results),

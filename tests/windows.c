@@ -103,7 +103,7 @@ static void quads_are_right_at_every_edge(void **state)
                                           "4x4 dilation=1x2"};
     convoy_context *context = sweep_open_cpu(isa_of(state));
     sweep s = {context, .data.budget = 30000};
-    context->machine.cpu.distant_caches = true;
+    context->machine.cpu.intel_server = true;
     setenv("CONVOY_TEST_SOLVER", "cpu.depthwise:quad", 1);
     for (int i = 0; i < 60; i++) {
         /* Only AVX-512 takes part of a vector, and not through SiLU. */
@@ -210,7 +210,7 @@ static void small_caches_change_only_the_tiles(void **state)
     context->machine.cpu.l1_bytes = 4 << 10;
     context->machine.cpu.l2_bytes = context->machine.cpu.l3_bytes = 16 << 10;
     for (int i = 0; i < CVY_COUNT(depthwise_layers); i++) {
-        context->machine.cpu.distant_caches = i % 2;
+        context->machine.cpu.intel_server = i % 2;
         sweep_text(&s, "cpu.depthwise", depthwise_layers[i], i + 1);
     }
     for (int i = 0; i < CVY_COUNT(poolings); i++)

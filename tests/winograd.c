@@ -16,7 +16,7 @@ static const char *const layouts[] = {"layout=nchw", "layout=nhwc"};
 
 /* Names the transform, since its format also admits direct sums. */
 static layer open_transform(convoy_context *context, const convoy_problem *p,
-                            const cvy_tile_shape *shape)
+                            const cvy_transform_shape *shape)
 {
     convoy_plan *usual = plan_with(context, p, (convoy_plan_options){.solver = SOLVER});
     const cvy_winograd *w = usual->core.state;
@@ -31,7 +31,7 @@ static layer open_transform(convoy_context *context, const convoy_problem *p,
 static void judge_transform(convoy_context *context, int axis, int outputs, int taps)
 {
     int size[CVY_AXES] = {2, 2, 3}, kernel[CVY_AXES] = {1, 1, 1};
-    cvy_tile_shape shape = {{1, 1, 1}, {1, 1, 1}};
+    cvy_transform_shape shape = {{1, 1, 1}, {1, 1, 1}};
     char text[128];
     size[axis] = 2 * outputs + taps;
     kernel[axis] = shape.taps[axis] = taps;
@@ -113,7 +113,7 @@ static void fetching_y_from_a_distant_cache_spoils_nothing(void **state)
                                          "op=transposed x=1x4x3x3x64 w=4x8x1x1x3 stride=8x8x1"};
     convoy_context *context = sweep_open_cpu(isa_of(state));
     sweep s = {context, .data.budget = 100000, .check = fetches_and_is_right, .most_variants = 2};
-    context->machine.cpu.distant_caches = true;
+    context->machine.cpu.intel_server = true;
     context->machine.cpu.l2_bytes = 256 << 10;
     for (int i = 0; i < 2 * CVY_COUNT(layers); i++) {
         const convoy_problem p = problem_with(layers[i / 2], layouts[i % 2]);

@@ -38,7 +38,7 @@ static void stale_workspace_is_never_an_operand(void **state)
     for (int64_t i = 0; i < sweep_setting("CONVOY_TEST_PROBLEMS", USUAL_PROBLEMS); i++) {
         const convoy_problem p =
             cvy_random_problem((uint64_t)sweep_setting("CONVOY_TEST_SEED", 1), i, 0);
-        context->machine.cpu.distant_caches = i % 2;
+        context->machine.cpu.intel_server = i % 2;
         sweep_problem(&s, &p);
     }
     convoy_context_destroy(context);

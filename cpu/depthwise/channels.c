@@ -1,6 +1,6 @@
 /* Depthwise and narrow grouped tiles in vectors of channels, sliding along W. */
 #include "cpu/depthwise/slide.h"
-#include "cpu/depthwise/transfer.h"
+#include "cpu/window/transfer.h"
 
 enum { BAND_ROWS = 8 }; /* that the kernel goes down before it moves along W */
 
@@ -8,7 +8,7 @@ typedef struct {
     const cvy_problem *p;
     const cvy_depthwise_plan *plan;
     const cvy_args *args;
-    cvy_box in, out;
+    cvy_image_box in, out;
     cvy_patch x, y, residual;
     int64_t inputs, input_pitch; /* vectors of a pixel that feed one column, and floats between */
     cvy_slide_line *lines;
@@ -87,7 +87,7 @@ static void find_inputs(tile_state *t, float *scratch)
 static void begin_slide(tile_state *t)
 {
     const cvy_depthwise_layout *layout = &t->plan->layout;
-    const cvy_packing *packing = &layout->packing;
+    const cvy_depthwise_packing *packing = &layout->packing;
     const int64_t first = t->out.channels.first;
     cvy_slide *s = &t->slide;
     cvy_slide_begin(s, t->p, layout);
@@ -193,7 +193,7 @@ static void sweep_tile(tile_state *t)
     }
 }
 
-static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_box *tile,
+static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_image_box *tile,
                           float *scratch)
 {
     const cvy_problem *p = &whole->problem;

@@ -47,7 +47,7 @@ static bool list_variants(const cvy_request *request, cvy_offers *offers, cvy_re
         cvy_depthwise_layout layout;
         if (!cvy_depthwise_lay_out(p, cpu, v, scratch_limit, &layout))
             continue;
-        const cvy_packing *packing = &layout.packing;
+        const cvy_depthwise_packing *packing = &layout.packing;
         const int64_t channels = cvy_round_up(p->groups * p->out_channels, packing->lanes);
         cvy_candidate candidate = {
             .seconds = cvy_depthwise_seconds(p, cpu, &layout),
@@ -160,7 +160,7 @@ static convoy_status pack(const cvy_plan *plan, const void *w, void *packed, voi
     (void)why;
     const cvy_problem *p = &plan->problem;
     const cvy_depthwise_plan *state = plan->state;
-    const cvy_packing packing = state->layout.packing;
+    const cvy_depthwise_packing packing = state->layout.packing;
     memset(packed, 0, plan->candidate.packed_bytes);
     for (int64_t g = 0; g < p->groups; g++)
         for (int64_t k = 0; k < p->out_channels; k++)

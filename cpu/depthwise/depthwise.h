@@ -2,8 +2,8 @@
 #ifndef CVY_CPU_DEPTHWISE_DEPTHWISE_H
 #define CVY_CPU_DEPTHWISE_DEPTHWISE_H
 
-#include "cpu/depthwise/tile.h"
 #include "cpu/isa.h"
+#include "cpu/window/tile.h"
 
 enum {
     CVY_SLIDE_TAPS = 7,           /* of one run: their weights stay in registers */
@@ -35,15 +35,15 @@ typedef struct cvy_phases {
 
 /* Packed weights are f32 [vector of output channels][slot][tap][lane], with one lane where the
  * kernel's own lanes are pixels. */
-typedef struct cvy_packing {
+typedef struct cvy_depthwise_packing {
     int64_t lanes, slots, taps;
     /* Lanes that the sums move round, in groups whose size is a power of two; otherwise 1. */
     int64_t rotation;
-} cvy_packing;
+} cvy_depthwise_packing;
 
 /* Where tap 0 from input c of its group to output channel k lies. A slot is an input channel,
  * except that with a rotation a lane keeps its input, and the slot says where its sum ends up. */
-static inline int64_t cvy_packed_offset(const cvy_packing *packing, int64_t k, int64_t c)
+static inline int64_t cvy_packed_offset(const cvy_depthwise_packing *packing, int64_t k, int64_t c)
 {
     const int64_t turns = packing->rotation - 1, lane = k & (packing->lanes - 1);
     const int64_t slot = (c & ~turns) + turns - ((c - k) & turns);
@@ -58,18 +58,18 @@ typedef enum cvy_depthwise_variant {
     CVY_DEPTHWISE_STAGED_CHANNELS,
     CVY_DEPTHWISE_PIXELS,
     CVY_DEPTHWISE_STAGED_PIXELS,
-    CVY_DEPTHWISE_DOUBLING, /* with either kind of lane, and the weights of channels */
-    CVY_DEPTHWISE_SQUARE,   /* in vectors of pixels */
-    CVY_DEPTHWISE_QUAD,     /* in vectors of channels */
+    CVY_DEPTHWISE_DOUBLING,   /* with either kind of lane, and the weights of channels */
+    CVY_DEPTHWISE_SQUARE,     /* in vectors of pixels */
+    CVY_DEPTHWISE_QUAD, /* in vectors of channels */
     CVY_DEPTHWISE_VARIANTS
 } cvy_depthwise_variant;
 
 /* The choices that an estimate rests on. */
 typedef struct cvy_depthwise_layout {
     cvy_depthwise_variant variant;
-    cvy_tiling tiling;
-    cvy_extent unit; /* the multiples that a tile's sizes must or should be */
-    cvy_packing packing;
+    cvy_tile_walk tiling;
+    cvy_tile_size unit; /* the multiples that a tile's sizes must or should be */
+    cvy_depthwise_packing packing;
     int vector;  /* lanes */
     int outputs; /* of the microkernel */
     cvy_lanes lanes;

@@ -95,7 +95,7 @@ CVY_INLINE int64_t double_inner_square(const image *im, cvy_span channels, const
 }
 
 /* The channels from k on. */
-static __attribute__((noinline)) void double_any_square(const image *im, const cvy_box *tile,
+static __attribute__((noinline)) void double_any_square(const image *im, const cvy_image_box *tile,
                                                         int64_t k, int64_t m, int64_t n)
 {
     const cvy_problem *p = im->p;
@@ -129,13 +129,13 @@ static __attribute__((noinline)) void double_any_square(const image *im, const c
 }
 
 /* Whether both inputs of pair m are in x, and both its outputs in the tile. */
-static bool is_inner(const cvy_problem *p, const cvy_box *tile, int a, int64_t m)
+static bool is_inner(const cvy_problem *p, const cvy_image_box *tile, int a, int64_t m)
 {
     const cvy_span starts = {tile->axis[a].first, tile->axis[a].count - 1};
     return m > 0 && m < p->in[a] && holds(starts, 2 * m - p->pad[a]);
 }
 
-static void double_channels(const image *given, const cvy_box *tile)
+static void double_channels(const image *given, const cvy_image_box *tile)
 {
     const image im = *given;
     const cvy_problem *p = im.p;
@@ -214,7 +214,7 @@ CVY_INLINE void double_column(const image *im, const column *c, cvy_span rows)
     }
 }
 
-static void double_pixels(const image *given, const cvy_box *tile)
+static void double_pixels(const image *given, const cvy_image_box *tile)
 {
     const image im = *given;
     const int64_t pad = im.p->pad[CVY_W], end = cvy_span_end(tile->axis[CVY_W]);
@@ -237,7 +237,7 @@ static void double_pixels(const image *given, const cvy_box *tile)
     }
 }
 
-static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_box *tile,
+static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_image_box *tile,
                           float *scratch)
 {
     (void)scratch;

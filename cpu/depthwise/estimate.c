@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "cpu/depthwise/depthwise.h"
-#include "cpu/depthwise/square.h"
+#include "cpu/window/square.h"
 
 /* The part of the first-level cache that a kernel can count on. */
 enum { WAYS = 6, WAY_FLOATS = 1024 };
@@ -110,7 +110,7 @@ static double count_blocks(const cvy_problem *p, const cvy_depthwise_layout *lay
 static double channel_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout *layout)
 {
     const double block_overhead = 25, partial_column = layout->spreads ? 15 : 30;
-    const cvy_extent *tile = &layout->tiling.tile;
+    const cvy_tile_size *tile = &layout->tiling.tile;
     const double row_overhead = p->op == CONVOY_OP_TRANSPOSED ? 200 : 50;
     const double columns = cvy_real_parts(tile->channels, layout->vector);
     const double block = block_overhead + columns * column_cycles(p, layout) +
@@ -128,7 +128,7 @@ static double channel_tile_cycles(const cvy_problem *p, const cvy_depthwise_layo
 static double ring_cycles(const cvy_problem *p, const cvy_depthwise_layout *layout)
 {
     const double plane_overhead = 120, row_overhead = 5, gather_overhead = 60;
-    const cvy_extent *tile = &layout->tiling.tile;
+    const cvy_tile_size *tile = &layout->tiling.tile;
     const bool gathers = p->x.axis[CVY_W] != 1 || p->stride[CVY_W] > 2;
     const double copy = cvy_transfer_cycles(p, &p->x, layout->lanes, layout->vector) / 2;
     const double row =
@@ -142,7 +142,7 @@ static double ring_cycles(const cvy_problem *p, const cvy_depthwise_layout *layo
 
 static double pixel_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout *layout)
 {
-    const cvy_extent *tile = &layout->tiling.tile;
+    const cvy_tile_size *tile = &layout->tiling.tile;
     const double block_overhead = layout->along_row                    ? 60
                                   : tile->axis[CVY_W] < layout->vector ? 18
                                                                        : 12;
@@ -156,7 +156,7 @@ static double pixel_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout
 
 static double row_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout *layout)
 {
-    const cvy_extent *tile = &layout->tiling.tile;
+    const cvy_tile_size *tile = &layout->tiling.tile;
     const int64_t taps = p->kernel[CVY_W], size = tile->axis[CVY_W];
     const double vectors = cvy_real_parts(size, layout->vector);
     const double ends = 1 + cvy_real_parts(p->pad[CVY_W], layout->vector) +
@@ -171,7 +171,7 @@ static double row_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout *
 static double short_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout *layout)
 {
     const double pixel_overhead = 40;
-    const cvy_extent *tile = &layout->tiling.tile;
+    const cvy_tile_size *tile = &layout->tiling.tile;
     const double vector = 0.8 + 0.55 * taps_along(p, CVY_W) + 0.8 * epilogue_cycles(p);
     return (double)tile->axis[CVY_W] *
            (pixel_overhead + cvy_real_parts(tile->channels, layout->vector) * vector);
@@ -180,7 +180,7 @@ static double short_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout
 static double doubling_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout *layout)
 {
     const double pixel_overhead = 20, plane_overhead = 40, column_overhead = 40, call = 8;
-    const cvy_extent *tile = &layout->tiling.tile;
+    const cvy_tile_size *tile = &layout->tiling.tile;
     const double rows = cvy_real_parts(tile->axis[CVY_H] + 1, 2), epilogue = epilogue_cycles(p);
     const double four_vectors = 13 + 4 * (epilogue + (epilogue > 1 ? call : 0));
     if (layout->lanes == CVY_LANES_CHANNELS)
@@ -194,7 +194,7 @@ static double doubling_tile_cycles(const cvy_problem *p, const cvy_depthwise_lay
 
 static double quad_tile_cycles(const cvy_problem *p, const cvy_depthwise_layout *layout)
 {
-    const cvy_extent *tile = &layout->tiling.tile;
+    const cvy_tile_size *tile = &layout->tiling.tile;
     const double quad_overhead = 12, side = (double)(p->stride[CVY_W] + p->kernel[CVY_W]);
     const double inputs = side * side, weights = (double)cvy_volume(p->kernel);
     /* Wide pixels leave the first-level cache between quads, and may all fall in one of its sets.
@@ -233,10 +233,10 @@ double cvy_depthwise_seconds(const cvy_problem *p, const cvy_cpu *cpu,
                              const cvy_depthwise_layout *layout)
 {
     const double tile_overhead = 300, distant_staging = 1.8;
-    const cvy_extent *tile = &layout->tiling.tile;
+    const cvy_tile_size *tile = &layout->tiling.tile;
     double cycles = tile_overhead + tile_cycles(p, layout);
     /* Staging adds a store to L2 for each line, which costs more than loading whole lines again. */
-    if (cpu->distant_caches && layout->variant == CVY_DEPTHWISE_STAGED_CHANNELS &&
+    if (cpu->intel_server && layout->variant == CVY_DEPTHWISE_STAGED_CHANNELS &&
         p->x.channel == 1 && layout->vector == CVY_LINE_FLOATS)
         cycles *= distant_staging;
     if (layout->stage_y)

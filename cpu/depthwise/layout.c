@@ -1,6 +1,6 @@
 /* Chooses the tiles, runs and scratch of a depthwise or narrow grouped convolution. */
 #include "cpu/depthwise/depthwise.h"
-#include "cpu/depthwise/square.h"
+#include "cpu/window/square.h"
 
 enum { LEAST_ROWS = 16 }; /* of a tile that is not staged */
 
@@ -24,10 +24,10 @@ static bool lanes_line_up(const cvy_problem *p)
     return p->in_channels == p->out_channels && (p->in_channels & (p->in_channels - 1)) == 0;
 }
 
-static cvy_packing choose_packing(const cvy_problem *p, int64_t lanes)
+static cvy_depthwise_packing choose_packing(const cvy_problem *p, int64_t lanes)
 {
-    return (cvy_packing){lanes, p->in_channels, cvy_volume(p->kernel),
-                         lanes_line_up(p) ? cvy_min(p->in_channels, lanes) : 1};
+    return (cvy_depthwise_packing){lanes, p->in_channels, cvy_volume(p->kernel),
+                                   lanes_line_up(p) ? cvy_min(p->in_channels, lanes) : 1};
 }
 
 /* Whether all taps along an axis make one run, which moves two inputs from output to output. */
@@ -60,7 +60,7 @@ static void choose_runs(const cvy_problem *p, cvy_depthwise_layout *layout)
     }
 }
 
-static double ring_floats(const cvy_problem *p, const cvy_extent *tile,
+static double ring_floats(const cvy_problem *p, const cvy_tile_size *tile,
                           cvy_depthwise_layout *layout)
 {
     const int64_t lanes = layout->vector, stride = p->stride[CVY_W];
@@ -74,10 +74,10 @@ static double ring_floats(const cvy_problem *p, const cvy_extent *tile,
 }
 
 /* Returns the floats of scratch, which may be beyond all limits. */
-static double lay_out_scratch(const cvy_problem *p, const cvy_extent *tile,
+static double lay_out_scratch(const cvy_problem *p, const cvy_tile_size *tile,
                               cvy_depthwise_layout *layout)
 {
-    const cvy_packing *packing = &layout->packing;
+    const cvy_depthwise_packing *packing = &layout->packing;
     const bool by_channel = layout->lanes == CVY_LANES_CHANNELS;
     const int64_t width =
         by_channel ? cvy_round_up(tile->channels, packing->lanes) : tile->channels;
@@ -101,19 +101,19 @@ static double lay_out_scratch(const cvy_problem *p, const cvy_extent *tile,
     return floats;
 }
 
-static double scratch_bytes(const draft *d, const cvy_extent *tile)
+static double scratch_bytes(const draft *d, const cvy_tile_size *tile)
 {
     cvy_depthwise_layout parts = *d->layout;
     return sizeof(float) * lay_out_scratch(d->p, tile, &parts);
 }
 
-static double limit_pressure(const void *context, const cvy_extent *tile)
+static double limit_pressure(const void *context, const cvy_tile_size *tile)
 {
     const draft *d = context;
     return scratch_bytes(d, tile) / (double)(d->scratch_limit + 1);
 }
 
-static double cache_pressure(const void *context, const cvy_extent *tile)
+static double cache_pressure(const void *context, const cvy_tile_size *tile)
 {
     const draft *d = context;
     const cvy_problem *p = d->p;
@@ -138,8 +138,8 @@ static double cache_pressure(const void *context, const cvy_extent *tile)
 static void choose_unit(const cvy_problem *p, cvy_depthwise_layout *layout)
 {
     const int64_t lanes = layout->vector;
-    cvy_extent *unit = &layout->unit;
-    *unit = (cvy_extent){p->out_channels, {1, 1, cvy_phase_count(p, CVY_W)}};
+    cvy_tile_size *unit = &layout->unit;
+    *unit = (cvy_tile_size){p->out_channels, {1, 1, cvy_phase_count(p, CVY_W)}};
     if (layout->lanes == CVY_LANES_PIXELS)
         unit->axis[CVY_W] = lanes;
     else if (p->x.channel == 1 || p->y.channel == 1)
@@ -153,8 +153,8 @@ static void choose_tile(const draft *d, cvy_depthwise_layout *layout)
     const cvy_problem *p = d->p;
     const int64_t channels = p->groups * p->out_channels;
     const bool by_channel = layout->lanes == CVY_LANES_CHANNELS;
-    cvy_extent *tile = &layout->tiling.tile, unit = layout->unit;
-    *tile = (cvy_extent){channels, {p->out[CVY_D], p->out[CVY_H], p->out[CVY_W]}};
+    cvy_tile_size *tile = &layout->tiling.tile, unit = layout->unit;
+    *tile = (cvy_tile_size){channels, {p->out[CVY_D], p->out[CVY_H], p->out[CVY_W]}};
     unit.axis[cvy_sliding_axis(layout)] *= layout->outputs * layout->spacing;
     if (!by_channel) {
         unit.axis[CVY_W] *= layout->along_row ? 1 : 16;
@@ -167,7 +167,7 @@ static void choose_tile(const draft *d, cvy_depthwise_layout *layout)
         unit.channels *= 4;
         if (!is_light(p)) /* so that a block's inputs and weights stay in the first-level cache */
             tile->channels = cvy_even_part(channels, unit.channels, CVY_LINE_FLOATS);
-        else if (d->cpu->distant_caches && !cvy_outgrows_l2(p, d->cpu) &&
+        else if (d->cpu->intel_server && !cvy_outgrows_l2(p, d->cpu) &&
                  p->out[CVY_H] > LEAST_ROWS / 2) /* or the rows that it reuses */
             tile->channels = cvy_even_part(channels, 2 * unit.channels, CVY_LINE_FLOATS);
     } else if (p->x.channel == 1 && p->dtype != CONVOY_F32) {
@@ -287,7 +287,7 @@ static bool lay_out_doubling(const cvy_problem *p, const cvy_cpu *cpu, cvy_depth
     /* The first-level cache holds the weights of channels, or the rows that columns of pixels go
      * down. */
     const int64_t room = (int64_t)(cpu->l1_bytes / sizeof(float));
-    cvy_extent *tile = &layout->tiling.tile;
+    cvy_tile_size *tile = &layout->tiling.tile;
     if (by_channel)
         tile->channels =
             cvy_even_part(p->groups, room / 2 / cvy_volume(p->kernel), CVY_LINE_FLOATS);
@@ -310,14 +310,14 @@ static bool suits_quads(const cvy_problem *p)
 }
 
 /* Vectors of a whole line have registers enough to slide, and never come back to a line. They need
- * quads only for distant caches, which serve lines fastest in order. They also have masks for the
+ * quads only on Intel servers, whose caches serve lines fastest in order. They also have masks for the
  * last channels, but a smooth activation takes whole vectors. */
 static bool lay_out_quads(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwise_layout *layout)
 {
     const cvy_depthwise_kernel *kernel = CVY_ISA_PICK(cvy_depthwise_quad, cpu->isa);
     const bool wide = kernel->lanes == CVY_LINE_FLOATS;
     const bool may_be_ragged = wide && cvy_act_is_piecewise(p->epilogue.act);
-    if (!suits_quads(p) || (wide && !cpu->distant_caches) ||
+    if (!suits_quads(p) || (wide && !cpu->intel_server) ||
         (p->groups % kernel->lanes != 0 && !may_be_ragged))
         return false;
     *layout = unstaged_layout(p, CVY_DEPTHWISE_QUAD, kernel, CVY_LANES_CHANNELS);
@@ -333,7 +333,7 @@ static bool prefetches(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwise_v
     if (variant == CVY_DEPTHWISE_CHANNELS && is_one_row(p))
         return false;
     return cvy_outgrows_l3(p, cpu) ||
-           (cpu->distant_caches && cvy_volume(p->kernel) * p->in_channels <= MOST_TAPS &&
+           (cpu->intel_server && cvy_volume(p->kernel) * p->in_channels <= MOST_TAPS &&
             cvy_traffic_bytes(p) > 1.5 * (double)cpu->l2_bytes);
 }
 

@@ -4,14 +4,14 @@
  * [plane][channel][row][stride phase][pixel]. Each row of a phase starts on a vector and ends in
  * zeros, which also pad the start of the next. */
 #include "cpu/depthwise/slide.h"
-#include "cpu/depthwise/transfer.h"
 #include "cpu/rows/rows.h"
+#include "cpu/window/transfer.h"
 
 typedef struct {
     const cvy_problem *p;
     const cvy_depthwise_plan *plan;
     const cvy_args *args;
-    cvy_box in, out;
+    cvy_image_box in, out;
     cvy_patch y, residual;
     float *ring;
     int64_t guard; /* zeros before the first row of a channel */
@@ -321,7 +321,7 @@ static int64_t channels_together(const tile_state *t)
     return floats / (plane + 1) + 1;
 }
 
-static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_box *tile,
+static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_image_box *tile,
                           float *scratch)
 {
     const cvy_problem *p = &whole->problem;

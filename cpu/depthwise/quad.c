@@ -114,7 +114,7 @@ CVY_INLINE void convolve_quad(form f, const quads *q, const float *x, float *y, 
 }
 
 /* The outputs of a quad lie a dilation apart. `at` counts from the tile's first. */
-CVY_INLINE side side_at(form f, const cvy_problem *p, const cvy_box *tile, int a, int64_t at)
+CVY_INLINE side side_at(form f, const cvy_problem *p, const cvy_image_box *tile, int a, int64_t at)
 {
     const int64_t output = tile->axis[a].first + at, first = output * f.stride - p->pad[a];
     const cvy_span inputs = cvy_inside(first, p->dilation[a], inputs_along(f), p->in[a]);
@@ -143,7 +143,7 @@ CVY_INLINE pairing next_pair(pairing now, int64_t spacing)
                         : (pairing){now.at + 1 + spacing, spacing};
 }
 
-CVY_INLINE void convolve_quads(form f, const cvy_problem *p, const cvy_box *tile, quads q,
+CVY_INLINE void convolve_quads(form f, const cvy_problem *p, const cvy_image_box *tile, quads q,
                                const float *x, float *y)
 {
     const unsigned all = (1U << inputs_along(f)) - 1;
@@ -163,7 +163,7 @@ CVY_INLINE void convolve_quads(form f, const cvy_problem *p, const cvy_box *tile
     }
 }
 
-CVY_INLINE void convolve_as(int taps, int stride, const cvy_problem *p, const cvy_box *tile,
+CVY_INLINE void convolve_as(int taps, int stride, const cvy_problem *p, const cvy_image_box *tile,
                             quads q, const float *x, float *y)
 {
     if (q.scale)
@@ -174,7 +174,7 @@ CVY_INLINE void convolve_as(int taps, int stride, const cvy_problem *p, const cv
         convolve_quads((form){taps, stride, ADDS, false}, p, tile, q, x, y);
 }
 
-static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_box *tile,
+static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_image_box *tile,
                           float *scratch)
 {
     (void)scratch;
@@ -202,4 +202,5 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
         convolve_as(3, 2, p, tile, q, x, y);
 }
 
-const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_quad) = {VEC_LANES, SIDE, convolve_tile};
+const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_quad) = {VEC_LANES, SIDE,
+                                                                     convolve_tile};

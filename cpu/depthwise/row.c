@@ -1,8 +1,8 @@
 /* Depthwise tiles of a single row of stride 1, read where it lies, in vectors of pixels. */
 #include "cpu/depthwise/depthwise.h"
-#include "cpu/depthwise/transfer.h"
 #include "cpu/simd/activation.h"
 #include "cpu/simd/lanes.h"
+#include "cpu/window/transfer.h"
 
 enum {
     VECTORS = 8, /* sums in flight: enough to hide the latency of an FMA */
@@ -175,7 +175,7 @@ static void convolve_rows(const row_set *s, convoy_act act, int64_t outputs)
         convolve_as(*s, act, outputs);
 }
 
-static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_box *tile,
+static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_image_box *tile,
                           float *scratch)
 {
     const cvy_problem *p = &whole->problem;

@@ -127,7 +127,7 @@ static void convolve_pixels(const pixels *s, bool pair, convoy_act act)
         convolve_with(s, CVY_SHORT_TAPS, PAIR, act);
 }
 
-static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_box *tile,
+static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_image_box *tile,
                           float *scratch)
 {
     (void)scratch;

@@ -94,9 +94,9 @@ void cvy_slide_finish(const cvy_slide *s, const cvy_slide_column *column, const 
 void cvy_slide_over(cvy_slide *s, const cvy_slide_range *range);
 
 /* The inputs that a tile's outputs reach. Padding of zeros is left out, and then never read. */
-static inline cvy_box cvy_slide_inputs(const cvy_problem *p, const cvy_box *tile)
+static inline cvy_image_box cvy_slide_inputs(const cvy_problem *p, const cvy_image_box *tile)
 {
-    cvy_box in = *tile;
+    cvy_image_box in = *tile;
     for (int a = 0; a < CVY_AXES; a++) {
         const cvy_span outputs = tile->axis[a];
         if (p->op == CONVOY_OP_TRANSPOSED) {

@@ -1,158 +1,34 @@
-/* Tiles of small square windows, of pooling and of strided depthwise convolution. Bands of rows
- * follow the order of memory. */
-#include <math.h>
-
+/* Depthwise 3x3 tiles with a stride of 2, in vectors of pixels. */
 #include "cpu/depthwise/depthwise.h"
-#include "cpu/depthwise/pool_patches.h"
-#include "cpu/depthwise/square_kernel.h"
+#include "cpu/window/square_kernel.h"
+#include "cpu/window/transfer.h"
 
-typedef struct {
-    const cvy_problem *p;
-    cvy_box in, out;
-    cvy_patch x, y;
-    bool prefetch;
-    const float *w, *scale, *bias; /* of a convolution, from the tile's first channel */
-    cvy_square_run run;
-    int band; /* rows of outputs */
-} tile_state;
-
-/* Where the window of one of the tile's outputs starts, from the tile's first input. */
-static int64_t window_start(const tile_state *t, int a, int64_t output)
-{
-    return (t->out.axis[a].first + output) * t->p->stride[a] - t->p->pad[a] - t->in.axis[a].first;
-}
-
-static cvy_pool_taps taps_of(const tile_state *t, int a, int64_t output)
-{
-    cvy_pool_taps taps = cvy_pool_taps_of(t->p, a, t->out.axis[a].first + output);
-    taps.first_input -= t->in.axis[a].first;
-    return taps;
-}
-
-/* Aims at the band that starts with a row of outputs. */
-static void aim_band(const tile_state *t, int64_t first, int64_t divisor, cvy_square *s)
-{
-    const cvy_problem *p = t->p;
-    s->rows = (int)cvy_min(t->band, t->out.axis[CVY_H].count - first);
-    const int64_t inputs = (s->rows - 1) * p->stride[CVY_H] + p->kernel[CVY_H];
-    const cvy_span inside =
-        cvy_inside(window_start(t, CVY_H, first), 1, inputs, t->in.axis[CVY_H].count);
-    s->present = ((UINT32_C(1) << inside.count) - 1) << inside.first;
-    if (p->op != CONVOY_OP_AVGPOOL)
-        return;
-    const float usual = cvy_pool_factor(divisor * p->kernel[CVY_H]);
-    for (int o = 0; o < s->rows; o++)
-        s->factors[o] = inside.count == inputs
-                            ? usual
-                            : cvy_pool_factor(divisor * taps_of(t, CVY_H, first + o).divisor);
-}
-
-/* Columns of pixels from output `first` on. Returns the output after theirs. */
-static int64_t list_columns(const tile_state *t, int64_t first, cvy_square *s)
-{
-    const int lanes =
-        cvy_square_lanes((int)t->p->kernel[CVY_W], (int)t->p->stride[CVY_W], VEC_LANES);
-    const int64_t end = cvy_min(first + CVY_SQUARE_COLUMNS * lanes, t->out.axis[CVY_W].count);
-    for (s->column_count = 0; first < end; first += lanes) {
-        cvy_square_column *c = &s->columns[s->column_count++];
-        const int64_t start = window_start(t, CVY_W, first);
-        for (int v = 0; v < 2; v++)
-            c->masks[v] = vec_lanes_inside(start + v * VEC_LANES, t->in.axis[CVY_W].count);
-        c->lanes = vec_count(end - first);
-        c->factors = vec_splat(cvy_pool_factor(t->p->kernel[CVY_W]));
-        if (t->p->op == CONVOY_OP_AVGPOOL &&
-            (start < 0 || start + t->p->stride[CVY_W] * VEC_LANES >= t->in.axis[CVY_W].count))
-            for (int i = 0; i < c->lanes; i++)
-                c->factors[i] = cvy_pool_factor(taps_of(t, CVY_W, first + i).divisor);
-    }
-    return end;
-}
-
-static void sweep_plane(const tile_state *t, int64_t k, int64_t depth, int64_t pixel, cvy_square *s)
-{
-    const cvy_pool_taps d = taps_of(t, CVY_D, depth);
-    const float *x =
-        t->x.data + k * s->x_channel + d.first_input * s->x_plane + window_start(t, CVY_W, pixel);
-    float *y = t->y.data + k * s->y_channel + depth * t->y.axis[CVY_D] + pixel;
-    s->planes = d.count;
-    if (t->prefetch && s->channels == 1) {
-        const int64_t rows = 4 * t->band;
-        s->x_ahead = (d.count - 1) * s->x_plane + rows * t->p->stride[CVY_H] * s->x_step;
-        s->y_ahead = rows * s->y_step;
-    }
-    for (int64_t h = 0; h < t->out.axis[CVY_H].count; h += t->band) {
-        aim_band(t, h, d.divisor, s);
-        s->x = x + window_start(t, CVY_H, h) * s->x_step;
-        s->y = y + h * s->y_step;
-        t->run(s);
-    }
-}
-
-/* Small planes share a call of the kernel. */
-static void sweep_tile(tile_state *t, cvy_square *s)
-{
-    const int64_t floats = 4096, plane = t->in.axis[CVY_H].count * t->in.axis[CVY_W].count;
-    const int64_t together =
-        t->out.axis[CVY_D].count > 1 ? 1 : cvy_max(floats / cvy_max(plane, 1), 1);
-    t->run = cvy_square_kernel(t->p);
-    t->band = cvy_square_rows((int)t->p->stride[CVY_H]);
-    s->x_channel = t->x.channel;
-    s->y_channel = t->y.channel;
-    s->x_plane = t->x.axis[CVY_D];
-    s->x_step = t->x.axis[CVY_H];
-    s->y_step = t->y.axis[CVY_H];
-    s->x_ahead = s->y_ahead = 0;
-    for (int64_t pixel = 0, end; pixel < t->out.axis[CVY_W].count; pixel = end) {
-        end = list_columns(t, pixel, s);
-        for (int64_t k = 0; k < t->out.channels.count; k += together) {
-            s->channels = cvy_min(together, t->out.channels.count - k);
-            s->w = t->w ? t->w + k * cvy_volume(t->p->kernel) : NULL;
-            s->scale = t->scale ? t->scale + k : NULL;
-            s->bias = t->bias ? t->bias + k : NULL;
-            for (int64_t depth = 0; depth < t->out.axis[CVY_D].count; depth++)
-                sweep_plane(t, k, depth, pixel, s);
-        }
-    }
-}
-
-static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_box *tile,
-                      float *scratch)
-{
-    const cvy_pool_plan *plan = whole->state;
-    const cvy_problem *p = &plan->problem;
-    const cvy_pool_patches t = cvy_pool_begin(plan, args, tile, scratch);
-    cvy_square s;
-    sweep_tile(&(tile_state){p, t.in, *tile, t.x, t.y, .prefetch = plan->prefetch}, &s);
-    if (plan->stage_y)
-        cvy_finish_box(p, args, tile, &t.y);
-}
-
-static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_box *tile,
+static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_image_box *tile,
                           float *scratch)
 {
     const cvy_problem *p = &whole->problem;
     const cvy_depthwise_layout *layout = &((const cvy_depthwise_plan *)whole->state)->layout;
     const int64_t k = tile->channels.first;
     const convoy_act act = layout->finishes ? p->epilogue.act : CONVOY_ACT_NONE;
-    tile_state t = {.p = p,
-                    .in = cvy_window_box(p, tile),
-                    .out = *tile,
-                    .y = layout->stage_y ? cvy_packed_patch(scratch + layout->y_at, tile,
-                                                            layout->lanes, tile->channels.count)
-                                         : cvy_patch_within(args->y, &p->y, tile),
-                    .prefetch = layout->prefetch,
-                    .w = (const float *)args->packed + k * layout->packing.taps,
-                    .scale = layout->finishes && args->scale ? args->scale + k : NULL,
-                    .bias = layout->finishes && args->bias ? args->bias + k : NULL};
+    cvy_square_tile t = {.p = p,
+                         .in = cvy_window_box(p, tile),
+                         .out = *tile,
+                         .y = layout->stage_y
+                                  ? cvy_packed_patch(scratch + layout->y_at, tile, layout->lanes,
+                                                     tile->channels.count)
+                                  : cvy_patch_within(args->y, &p->y, tile),
+                         .prefetch = layout->prefetch,
+                         .w = (const float *)args->packed + k * layout->packing.taps,
+                         .scale = layout->finishes && args->scale ? args->scale + k : NULL,
+                         .bias = layout->finishes && args->bias ? args->bias + k : NULL};
     cvy_square s;
     s.low = cvy_act_low(act);
     s.high = cvy_act_high(act);
     t.x = cvy_patch_within(args->x, &p->x, &t.in);
     cvy_enter(args, CVY_MULTIPLYING);
-    sweep_tile(&t, &s);
+    cvy_sweep_squares(&t, &s);
     if (!layout->finishes)
         cvy_finish_box(p, args, tile, &t.y);
 }
 
-const cvy_pool_kernel CVY_ISA_NAME(cvy_pool_square) = {VEC_LANES, pool_tile};
 const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_square) = {VEC_LANES, 1, convolve_tile};

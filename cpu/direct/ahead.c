@@ -6,7 +6,8 @@
 
 enum { BOX_CHANNEL = CVY_BOX_AXES };
 
-void cvy_list_inputs(cvy_line_list *list, const cvy_scheme *s, const cvy_walk *walk, const void *x)
+void cvy_list_inputs(cvy_line_list *list, const cvy_scheme *s, const cvy_chunk_walk *walk,
+                     const void *x)
 {
     const cvy_problem *p = &s->problem;
     const int64_t bytes = cvy_element_bytes(p->dtype);
@@ -28,7 +29,7 @@ void cvy_list_inputs(cvy_line_list *list, const cvy_scheme *s, const cvy_walk *w
     cvy_list_box(list, (const char *)x + origin * bytes, axes, bytes);
 }
 
-void cvy_list_outputs(cvy_line_list *list, const cvy_scheme *s, const cvy_block *block,
+void cvy_list_outputs(cvy_line_list *list, const cvy_scheme *s, const cvy_output_block *block,
                       const cvy_strides *strides, const void *tensor)
 {
     const cvy_problem *p = &s->problem;

@@ -6,10 +6,11 @@
 #include "cpu/lines.h"
 
 /* Adds the lines of x that a walk's chunk reads. */
-void cvy_list_inputs(cvy_line_list *list, const cvy_scheme *s, const cvy_walk *walk, const void *x);
+void cvy_list_inputs(cvy_line_list *list, const cvy_scheme *s, const cvy_chunk_walk *walk,
+                     const void *x);
 
 /* Adds a block's lines of y or the residual. */
-void cvy_list_outputs(cvy_line_list *list, const cvy_scheme *s, const cvy_block *block,
+void cvy_list_outputs(cvy_line_list *list, const cvy_scheme *s, const cvy_output_block *block,
                       const cvy_strides *strides, const void *tensor);
 
 #endif

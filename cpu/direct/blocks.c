@@ -9,7 +9,7 @@ enum {
     FIRST_CHANNELS = 128, /* of a block that keeps sums, before it grows */
     X_AHEAD_FLOATS = 2048,
     LONG_SUM = 48,
-    BRIEF_SUM = 64,
+    SMALL_K = 64,
     LONG_ROW = 256,
     SQUARE_ROW = 32, /* dot products do little with each input, so their halo matters more */
     ROW_COST = 24    /* starting a row costs about as much as copying this many floats */
@@ -266,7 +266,7 @@ static int64_t band_sites(const cvy_scheme *s, const cvy_cpu *cpu)
     /* A short sum along pixels is bound by its stores, which want long runs in few planes. */
     if (!weights_stay || (s->method.along_pixels && steps < 24))
         return 0;
-    if (s->brief && !s->method.along_pixels) /* each of its tiles takes all panels */
+    if (s->small_k && !s->method.along_pixels) /* each of its tiles takes all panels */
         return MOST_SITES;
     const int64_t tile_bytes = (s->map.sums - s->map.window) * s->tile_sites / block_sites(s) + 1;
     int64_t tiles = cpu->l1_bytes / 2 / tile_bytes;
@@ -301,7 +301,7 @@ static void weigh_tensors(cvy_scheme *s, const cvy_cpu *cpu)
     const bool streamed =
         s->method.in_place &&
         (p->x.channel == 1 || p->out_channels < 2 * CVY_LINE_FLOATS || narrow_points);
-    s->x_is_far = cpu->distant_caches && s->tiles->lanes == CVY_LINE_FLOATS
+    s->x_is_far = cpu->intel_server && s->tiles->lanes == CVY_LINE_FLOATS
                       ? x > cpu->l2_bytes
                       : x > cvy_max(2 * cpu->l2_bytes, streamed ? share / 2 : 0);
     s->x_ahead = 0;
@@ -322,12 +322,12 @@ static void weigh_tensors(cvy_scheme *s, const cvy_cpu *cpu)
     s->streams = y > cpu->l3_bytes / 2 && !p->epilogue.residual && keeps_up && fills_lines(s);
 }
 
-static bool is_brief(const cvy_scheme *s)
+static bool has_small_k(const cvy_scheme *s)
 {
     const cvy_problem *p = &s->problem;
     /* Longer sums gain less than they would lose by not fetching x. */
     const bool wide_or_far = s->tiles->lanes == CVY_LINE_FLOATS || s->x_is_far;
-    return !keeps_sums(s) && cvy_chunk_steps(&s->chunk) <= (wide_or_far ? 1 : 4) * BRIEF_SUM &&
+    return !keeps_sums(s) && cvy_chunk_steps(&s->chunk) <= (wide_or_far ? 1 : 4) * SMALL_K &&
            !s->streams && !s->weights_are_far && p->dtype == CONVOY_F32 && !p->epilogue.residual &&
            cvy_act_clamps(p->epilogue.act);
 }
@@ -348,7 +348,7 @@ void cvy_scheme_block(cvy_scheme *s, const cvy_cpu *cpu, int workers)
     grow_channels(s);
     share_among(s, workers);
     fits(s);
-    s->brief = is_brief(s);
-    s->x_is_far &= !s->brief;
+    s->small_k = has_small_k(s);
+    s->x_is_far &= !s->small_k;
     s->band = band_sites(s, cpu);
 }

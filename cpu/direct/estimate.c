@@ -105,8 +105,8 @@ static double panel_cycles(const model *m, int64_t columns)
     }
     const bool ragged =
         !along_pixels && columns % m->s->tiles->lanes != 0 && !m->s->tiles->fast_masks;
-    const double leaving = ragged ? 5 : m->chunks > 1 ? 1.5 : 0.6;
-    return tiles * (m->steps * step + m->chunks * (TILE_CYCLES + sums * leaving));
+    const double storing = ragged ? 5 : m->chunks > 1 ? 1.5 : 0.6;
+    return tiles * (m->steps * step + m->chunks * (TILE_CYCLES + sums * storing));
 }
 
 static bool mostly_in_place(const model *m)
@@ -141,7 +141,7 @@ static double input_factor(const model *m)
     /* Vectors of a 1x1 layer use whole lines, which the second cache serves unless it is crowded.
      * Narrow ones also wait for a distant third. */
     const bool waits =
-        m->cpu->distant_caches && cvy_dense_bytes(p, p->in_channels, p->in) > m->cpu->l2_bytes;
+        m->cpu->intel_server && cvy_dense_bytes(p, p->in_channels, p->in) > m->cpu->l2_bytes;
     if (m->method->along_pixels && cvy_volume(m->chunk.taps) == 1)
         return m->lanes < CVY_LINE_FLOATS
                    ? (!near && (waits || p->x.channel % 1024 == 0) ? 1.35 : 1.08)

@@ -5,13 +5,13 @@
 enum { STEPS_TO_FETCH_Y = 48 }; /* a shorter tile would be slowed by it */
 
 /* Returns how many of the sites a kernel for short sums took. It leaves no lone small tile. */
-static int64_t multiply_briefly(const cvy_direct_worker *w, cvy_tile_job *job,
+static int64_t multiply_small_k(const cvy_direct_worker *w, cvy_tile_job *job,
                                 const cvy_site *sites, int64_t count, int64_t units)
 {
     const cvy_scheme *s = w->s;
     const bool whole =
         s->method.along_pixels ? !w->ragged : job->columns == units * s->tiles->lanes;
-    const cvy_tile_kernel kernel = s->briefs->kernels[s->method.along_pixels][units - 1];
+    const cvy_tile_kernel kernel = s->small_k_tiles->kernels[s->method.along_pixels][units - 1];
     if (!whole || !kernel || job->steps < s->tiles->round)
         return 0;
     const int64_t size = s->tiles->most_sites[units], rest = count % size;
@@ -29,7 +29,7 @@ static void multiply_panels(const cvy_direct_worker *w, cvy_tile_job *job, const
     const cvy_scheme *s = w->s;
     const bool along_pixels = s->method.along_pixels;
     const int64_t units = cvy_units(s, job->columns);
-    const int64_t done = s->brief ? multiply_briefly(w, job, sites, count, units) : 0;
+    const int64_t done = s->small_k ? multiply_small_k(w, job, sites, count, units) : 0;
     sites += done;
     count -= done;
     if (count == 0)
@@ -81,20 +81,20 @@ static void fetch_next_band(const cvy_scheme *s, cvy_tile_job *job, const cvy_si
                       pixels * cvy_output_step(p, &p->residual, CVY_W));
 }
 
-static int64_t column_count(const cvy_walk *walk)
+static int64_t column_count(const cvy_chunk_walk *walk)
 {
     return walk->part.phases * walk->block.out_channels;
 }
 
 /* The place of a chunk's panel among the packed weights. */
-static int64_t panel_weights(const cvy_scheme *s, const cvy_walk *walk, int64_t column)
+static int64_t panel_weights(const cvy_scheme *s, const cvy_chunk_walk *walk, int64_t column)
 {
     const int64_t columns = cvy_min(s->method.packing.panel, column_count(walk) - column);
     return walk->block.group * cvy_group_weights(&s->problem) + walk->part.weights +
            (walk->block.first_channel + column) * walk->steps_in_all + walk->steps_done * columns;
 }
 
-static float *first_sums(const cvy_direct_worker *w, const cvy_walk *walk)
+static float *first_sums(const cvy_direct_worker *w, const cvy_chunk_walk *walk)
 {
     const cvy_sums_layout *layout = &w->s->sums;
     int64_t first = (walk->part.phase[CVY_W] - walk->block.phase[CVY_W]) * layout->phase;
@@ -104,7 +104,7 @@ static float *first_sums(const cvy_direct_worker *w, const cvy_walk *walk)
 }
 
 /* Columns [first, end) are whole panels, or the narrow last one. */
-static void choose_panels(const cvy_direct_worker *w, const cvy_walk *walk, cvy_tile_job *job,
+static void choose_panels(const cvy_direct_worker *w, const cvy_chunk_walk *walk, cvy_tile_job *job,
                           int64_t first, int64_t end)
 {
     job->first_column = first;
@@ -115,7 +115,8 @@ static void choose_panels(const cvy_direct_worker *w, const cvy_walk *walk, cvy_
 }
 
 /* Every panel passes over a few sites, whose inputs stay in the first cache. */
-static void multiply_by_bands(const cvy_direct_worker *w, const cvy_walk *walk, cvy_tile_job *job)
+static void multiply_by_bands(const cvy_direct_worker *w, const cvy_chunk_walk *walk,
+                              cvy_tile_job *job)
 {
     const cvy_scheme *s = w->s;
     const int64_t columns = column_count(walk), whole = columns - columns % s->method.packing.panel;
@@ -135,8 +136,8 @@ static void multiply_by_bands(const cvy_direct_worker *w, const cvy_walk *walk, 
 }
 
 /* Each panel passes over all the sites, and fetches the next. */
-static void multiply_by_panels(const cvy_direct_worker *w, const cvy_walk *walk,
-                               const cvy_walk *next, cvy_tile_job *job)
+static void multiply_by_panels(const cvy_direct_worker *w, const cvy_chunk_walk *walk,
+                               const cvy_chunk_walk *next, cvy_tile_job *job)
 {
     const cvy_scheme *s = w->s;
     const int64_t columns = column_count(walk);
@@ -157,8 +158,8 @@ static void multiply_by_panels(const cvy_direct_worker *w, const cvy_walk *walk,
     }
 }
 
-void cvy_direct_multiply(const cvy_direct_worker *w, const cvy_walk *walk, const cvy_walk *next,
-                         const float *x)
+void cvy_direct_multiply(const cvy_direct_worker *w, const cvy_chunk_walk *walk,
+                         const cvy_chunk_walk *next, const float *x)
 {
     const cvy_scheme *s = w->s;
     const int64_t steps = cvy_chunk_steps(&walk->chunk);

@@ -9,7 +9,7 @@
 
 enum { BLOCK_COLUMNS = 64 };
 
-typedef struct packer {
+typedef struct {
     const cvy_problem *problem;
     const cvy_packing *packing;
     const cvy_row_ops *rows;
@@ -20,7 +20,7 @@ typedef struct packer {
 } packer;
 
 /* A staged block, and one part of the filter that takes some of its taps. */
-typedef struct source {
+typedef struct {
     const packer *packer;
     cvy_weight_block block;
     cvy_staged_weights weights;

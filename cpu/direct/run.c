@@ -57,7 +57,8 @@ static void list_sites(cvy_direct_worker *w)
     w->ragged = width != vectors * lanes;
 }
 
-static void update_tables(cvy_direct_worker *w, const cvy_walk *walk, const cvy_window *layout)
+static void update_tables(cvy_direct_worker *w, const cvy_chunk_walk *walk,
+                          const cvy_window *layout)
 {
     const bool moved = memcmp(layout, &w->layout, sizeof *layout) != 0;
     if (moved) {
@@ -74,7 +75,7 @@ static void update_tables(cvy_direct_worker *w, const cvy_walk *walk, const cvy_
     }
 }
 
-static bool reads_in_place(const cvy_scheme *s, const cvy_walk *walk)
+static bool reads_in_place(const cvy_scheme *s, const cvy_chunk_walk *walk)
 {
     const cvy_problem *p = &s->problem;
     if (!s->method.in_place || (s->method.along_pixels && walk->outputs[CVY_W] % s->tiles->lanes))
@@ -94,7 +95,7 @@ static bool same_source(const cvy_window_source *a, const cvy_window_source *b)
 }
 
 /* Readies the tables for a chunk, and returns its window. */
-static const float *open_window(cvy_direct_worker *w, const cvy_walk *walk)
+static const float *open_window(cvy_direct_worker *w, const cvy_chunk_walk *walk)
 {
     const cvy_scheme *s = w->s;
     const cvy_problem *p = &s->problem;
@@ -122,7 +123,7 @@ static const float *open_window(cvy_direct_worker *w, const cvy_walk *walk)
     return w->window;
 }
 
-cvy_finishing cvy_block_epilogue(const cvy_direct_worker *w, const cvy_block *block)
+cvy_finishing cvy_block_epilogue(const cvy_direct_worker *w, const cvy_output_block *block)
 {
     const cvy_scheme *s = w->s;
     const cvy_problem *p = &s->problem;
@@ -147,7 +148,7 @@ cvy_finishing cvy_block_epilogue(const cvy_direct_worker *w, const cvy_block *bl
     };
 }
 
-static void finish_block(const cvy_direct_worker *w, const cvy_block *block)
+static void finish_block(const cvy_direct_worker *w, const cvy_output_block *block)
 {
     const cvy_finishing first = cvy_block_epilogue(w, block);
     const int64_t bytes = cvy_element_bytes(first.dtype), width = cvy_block_width(w->s, block);
@@ -176,12 +177,12 @@ static void finish_block(const cvy_direct_worker *w, const cvy_block *block)
         }
 }
 
-static bool ends_block(const cvy_walk *next)
+static bool ends_block(const cvy_chunk_walk *next)
 {
     return !next || cvy_walk_begins_block(next);
 }
 
-static void look_ahead(cvy_direct_worker *w, const cvy_walk *walk, const cvy_walk *next)
+static void look_ahead(cvy_direct_worker *w, const cvy_chunk_walk *walk, const cvy_chunk_walk *next)
 {
     const cvy_scheme *s = w->s;
     const cvy_args *args = w->args;
@@ -209,7 +210,8 @@ static bool has_idle_sums(const cvy_scheme *s)
            (m->packing.lanes || m->packing.stacked || s->problem.out_channels % s->tiles->lanes);
 }
 
-static void compute_chunk(cvy_direct_worker *w, const cvy_walk *walk, const cvy_walk *next)
+static void compute_chunk(cvy_direct_worker *w, const cvy_chunk_walk *walk,
+                          const cvy_chunk_walk *next)
 {
     const cvy_scheme *s = w->s;
     cvy_enter(w->args, CVY_STAGING);
@@ -243,9 +245,9 @@ void cvy_direct_run_blocks(const cvy_scheme *s, const cvy_args *args, char *scra
                   .capacity = (map->end - map->ahead) / (int64_t)sizeof(char *)}};
     if (has_idle_sums(s))
         clear_sums(&w);
-    cvy_walk next;
+    cvy_chunk_walk next;
     for (bool more = cvy_walk_begin(&next, s, first, count); more;) {
-        const cvy_walk walk = next;
+        const cvy_chunk_walk walk = next;
         more = cvy_walk_advance(&next, s);
         compute_chunk(&w, &walk, more ? &next : NULL);
     }

@@ -14,7 +14,7 @@ void cvy_scheme_begin(cvy_scheme *s, const cvy_problem *p, const cvy_cpu *cpu)
     s->channels = p->out_channels;
     s->largest = cvy_largest_part(&s->problem);
     s->tiles = CVY_ISA_PICK(cvy_tiles, cpu->isa);
-    s->briefs = CVY_ISA_PICK(cvy_briefs, cpu->isa);
+    s->small_k_tiles = CVY_ISA_PICK(cvy_small_k_tiles, cpu->isa);
     s->dots = CVY_ISA_PICK(cvy_dots, cpu->isa);
     s->rows = CVY_ISA_PICK(cvy_rows, cpu->isa);
 }

@@ -51,14 +51,14 @@ typedef struct cvy_scheme {
     int64_t first_channel, channels; /* the outputs to compute, from the start of a panel */
     cvy_part largest;
     const cvy_tile_set *tiles;
-    const cvy_brief_set *briefs;
+    const cvy_small_k_set *small_k_tiles;
     const cvy_dot_set *dots;
     const cvy_row_ops *rows;
     cvy_method method;
     int64_t tile_sites;
     int64_t band; /* sites that all panels pass over before the next such; 0: a panel takes all */
     bool fused;   /* tiles are finished straight into y */
-    bool brief;   /* and mostly by the kernels for short sums */
+    bool small_k; /* and mostly by the kernels for short sums */
     /* Beyond the core's own caches, and so worth fetching ahead. */
     bool x_is_far, y_is_far, weights_are_far;
     int64_t x_ahead; /* for dot products that use up x faster than a list of lines could bring it */

@@ -2,7 +2,7 @@
 #ifndef CVY_CPU_DIRECT_SUM_H
 #define CVY_CPU_DIRECT_SUM_H
 
-#include "cpu/direct/leave.h"
+#include "cpu/direct/epilogue.h"
 
 /* Steps for each line that is fetched ahead: about the pace of one core's memory. */
 enum { ROUND = VEC_LANES == 16 ? 2 : 4 };

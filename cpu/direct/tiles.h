@@ -81,11 +81,11 @@ CVY_ISA_DECLARE(cvy_tile_set, cvy_tiles);
 /* Tiles with the most sites, by along_pixels and units - 1, or NULL. They take a whole sum of at
  * least a round, in whole vectors, into an f32 y. Their epilogue has no residual and at most
  * clamps. They fetch nothing that the job asks for, and give the bits of the general tiles. */
-typedef struct cvy_brief_set {
+typedef struct cvy_small_k_set {
     cvy_tile_kernel kernels[2][CVY_TILE_UNITS];
-} cvy_brief_set;
+} cvy_small_k_set;
 
-CVY_ISA_DECLARE(cvy_brief_set, cvy_briefs);
+CVY_ISA_DECLARE(cvy_small_k_set, cvy_small_k_tiles);
 
 /* These take a cache line of steps at once, and keep a vector for each sum. Their sizes
  * are those along channels. */

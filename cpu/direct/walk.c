@@ -3,7 +3,8 @@
 
 #include "core/arith.h"
 
-int64_t cvy_block_origin(const cvy_problem *p, const cvy_strides *tensor, const cvy_block *block)
+int64_t cvy_block_origin(const cvy_problem *p, const cvy_strides *tensor,
+                         const cvy_output_block *block)
 {
     int64_t origin = (block->group * p->out_channels + block->first_channel) * tensor->channel;
     for (int a = 0; a < CVY_BOX_AXES; a++)
@@ -13,14 +14,14 @@ int64_t cvy_block_origin(const cvy_problem *p, const cvy_strides *tensor, const 
     return origin;
 }
 
-int64_t cvy_block_width(const cvy_scheme *s, const cvy_block *block)
+int64_t cvy_block_width(const cvy_scheme *s, const cvy_output_block *block)
 {
     return cvy_min(block->outputs[CVY_W] * s->phases,
                    s->problem.out[CVY_W] - block->first[CVY_W] * s->phases);
 }
 
 /* Leaves out the outputs for which all the chunk's taps on one axis fall on zeros. */
-static void clip_axis(cvy_walk *walk, const cvy_problem *p, int a)
+static void clip_axis(cvy_chunk_walk *walk, const cvy_problem *p, int a)
 {
     const int64_t stride = walk->part.stride[a], first = walk->source.first[a];
     const int64_t last_tap = first + (walk->chunk.taps[a] - 1) * walk->part.axis[a].dilation;
@@ -30,10 +31,10 @@ static void clip_axis(cvy_walk *walk, const cvy_problem *p, int a)
     walk->source.first[a] += walk->skipped[a] * stride;
 }
 
-static void enter_chunk(cvy_walk *walk, const cvy_scheme *s)
+static void enter_chunk(cvy_chunk_walk *walk, const cvy_scheme *s)
 {
     const cvy_problem *p = &s->problem;
-    const cvy_block *block = &walk->block;
+    const cvy_output_block *block = &walk->block;
     const cvy_chunk *start = &walk->start;
     walk->chunk.channels = cvy_min(s->chunk.channels, p->in_channels - start->channels);
     walk->outputs[CVY_N] = block->outputs[CVY_N];
@@ -52,9 +53,9 @@ static void enter_chunk(cvy_walk *walk, const cvy_scheme *s)
 }
 
 /* Returns whether the part has outputs in the block. */
-static bool enter_part(cvy_walk *walk, const cvy_scheme *s, int64_t phase_of_w)
+static bool enter_part(cvy_chunk_walk *walk, const cvy_scheme *s, int64_t phase_of_w)
 {
-    const cvy_block *block = &walk->block;
+    const cvy_output_block *block = &walk->block;
     const int64_t phase[CVY_AXES] = {block->phase[CVY_D], block->phase[CVY_H], phase_of_w};
     walk->part = cvy_part_at(&s->problem, &s->method.packing, phase);
     for (int a = 0; a < CVY_AXES; a++)
@@ -67,9 +68,9 @@ static bool enter_part(cvy_walk *walk, const cvy_scheme *s, int64_t phase_of_w)
     return true;
 }
 
-static bool enter_block(cvy_walk *walk, const cvy_scheme *s)
+static bool enter_block(cvy_chunk_walk *walk, const cvy_scheme *s)
 {
-    cvy_block *block = &walk->block;
+    cvy_output_block *block = &walk->block;
     block->group = walk->at[CVY_AT_GROUP];
     const int64_t channels_done = walk->at[CVY_AT_CHANNEL] * s->out_channels;
     block->first_channel = s->first_channel + channels_done;
@@ -87,7 +88,7 @@ static bool enter_block(cvy_walk *walk, const cvy_scheme *s)
     return true;
 }
 
-static bool next_block(cvy_walk *walk, const cvy_scheme *s)
+static bool next_block(cvy_chunk_walk *walk, const cvy_scheme *s)
 {
     while (--walk->blocks_left > 0) {
         for (int i = CVY_AT_CHANNEL; i >= 0 && ++walk->at[i] == s->blocks[i]; i--)
@@ -98,9 +99,9 @@ static bool next_block(cvy_walk *walk, const cvy_scheme *s)
     return false;
 }
 
-bool cvy_walk_begin(cvy_walk *walk, const cvy_scheme *s, int64_t first_block, int64_t blocks)
+bool cvy_walk_begin(cvy_chunk_walk *walk, const cvy_scheme *s, int64_t first_block, int64_t blocks)
 {
-    *walk = (cvy_walk){.blocks_left = blocks};
+    *walk = (cvy_chunk_walk){.blocks_left = blocks};
     for (int i = CVY_AT_CHANNEL; first_block > 0; i--) {
         const int64_t limit = s->blocks[i];
         walk->at[i] = first_block % limit;
@@ -109,7 +110,7 @@ bool cvy_walk_begin(cvy_walk *walk, const cvy_scheme *s, int64_t first_block, in
     return enter_block(walk, s) || next_block(walk, s);
 }
 
-bool cvy_walk_advance(cvy_walk *walk, const cvy_scheme *s)
+bool cvy_walk_advance(cvy_chunk_walk *walk, const cvy_scheme *s)
 {
     walk->steps_done += cvy_chunk_steps(&walk->chunk);
     if (walk->steps_done == walk->steps_in_all) {

@@ -20,11 +20,11 @@ typedef struct cvy_direct_worker {
 } cvy_direct_worker;
 
 /* The epilogue of a block's first row, but for its count of pixels. */
-cvy_finishing cvy_block_epilogue(const cvy_direct_worker *w, const cvy_block *block);
+cvy_finishing cvy_block_epilogue(const cvy_direct_worker *w, const cvy_output_block *block);
 
 /* Adds a walk's chunk to its sums, from the window x and the worker's tables. A fused scheme's last
  * chunk finishes them too. `next` may be NULL. */
-void cvy_direct_multiply(const cvy_direct_worker *w, const cvy_walk *walk, const cvy_walk *next,
-                         const float *x);
+void cvy_direct_multiply(const cvy_direct_worker *w, const cvy_chunk_walk *walk,
+                         const cvy_chunk_walk *next, const float *x);
 
 #endif

@@ -6,7 +6,7 @@
 
 enum { MAX_TERMS = 4 };
 
-typedef struct builder {
+typedef struct {
     cvy_dnnl_pipeline *line;
     const cvy_problem *p;
     const cvy_dnnl_route *route;

@@ -28,7 +28,7 @@ static void list_strip(cvy_line_list *list, const strip *s, const cvy_columns *c
     cvy_list_box(list, (const char *)tensor + start * bytes, box, bytes);
 }
 
-cvy_line_list cvy_winograd_list_outputs(const cvy_tile_block *block, const cvy_columns *columns)
+cvy_line_list cvy_winograd_list_outputs(const cvy_cell_block *block, const cvy_columns *columns)
 {
     const cvy_args *args = block->args;
     cvy_line_list list = {(const char **)(block->staged + block->winograd->scratch.staged),

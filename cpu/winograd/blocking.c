@@ -9,7 +9,7 @@ enum { FEW_TILES = 24, USUAL_TILES = 48, MANY_TILES = 96 };
  * where L2 holds their sums. */
 enum { USUAL_LINES = 4 };
 
-static int64_t wanted_tiles(const cvy_tiling *t, const cvy_cpu *cpu)
+static int64_t wanted_tiles(const cvy_winograd_tiling *t, const cvy_cpu *cpu)
 {
     const int64_t lines = cvy_min(t->out_lines, USUAL_LINES);
     const int64_t weight_bytes = cvy_group_weight_lines(t) * CVY_LINE_BYTES;
@@ -21,11 +21,11 @@ static int64_t wanted_tiles(const cvy_tiling *t, const cvy_cpu *cpu)
     if (weight_bytes > cpu->l2_bytes / 2)
         return USUAL_TILES;
     /* Where L3 is distant, the tensors' lines must stay in L2 as well. */
-    return cvy_clamp(cpu->l2_bytes / (cpu->distant_caches ? 8 : 2) / tile_bytes, FEW_TILES,
+    return cvy_clamp(cpu->l2_bytes / (cpu->intel_server ? 8 : 2) / tile_bytes, FEW_TILES,
                      MANY_TILES);
 }
 
-static int64_t wanted_lines(const cvy_tiling *t, const cvy_cpu *cpu, int64_t tiles)
+static int64_t wanted_lines(const cvy_winograd_tiling *t, const cvy_cpu *cpu, int64_t tiles)
 {
     const int64_t line_bytes = tiles * t->positions * t->axis[CVY_W].phases * CVY_LINE_BYTES;
     const int64_t lines = cvy_max(cpu->l2_bytes / 2 / line_bytes, USUAL_LINES);
@@ -33,7 +33,7 @@ static int64_t wanted_lines(const cvy_tiling *t, const cvy_cpu *cpu, int64_t til
 }
 
 /* Long strips read and write the tensors in long runs, which matters more than staying in L1. */
-static int64_t longest_strip(const cvy_tiling *t, const cvy_cpu *cpu)
+static int64_t longest_strip(const cvy_winograd_tiling *t, const cvy_cpu *cpu)
 {
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     const int64_t rows = t->axis[CVY_D].points * t->axis[CVY_H].points;
@@ -44,7 +44,7 @@ static int64_t longest_strip(const cvy_tiling *t, const cvy_cpu *cpu)
 }
 
 /* Blocks of whole rows of tiles cut no strip in two. */
-static int64_t even_block(const cvy_tiling *t, int64_t cells, int64_t most)
+static int64_t even_block(const cvy_winograd_tiling *t, int64_t cells, int64_t most)
 {
     if (most < t->row_cells)
         return cvy_even_piece(cells, most, 1);
@@ -53,18 +53,18 @@ static int64_t even_block(const cvy_tiling *t, int64_t cells, int64_t most)
 
 /* A distant L3 cannot keep up with finishing, so y comes during the products. That needs room
  * beside the weights, and lattices that lie together. */
-static int64_t fetched_lines(const cvy_problem *p, const cvy_tiling *t, const cvy_cpu *cpu)
+static int64_t fetched_lines(const cvy_problem *p, const cvy_winograd_tiling *t, const cvy_cpu *cpu)
 {
     const int64_t written =
         p->batch * p->groups * t->out_lines * cvy_volume(p->out) * (1 + p->epilogue.residual);
     const int64_t l2_lines = cpu->l2_bytes / CVY_LINE_BYTES;
-    const bool fetches = cpu->distant_caches && !t->apart && written > l2_lines &&
+    const bool fetches = cpu->intel_server && !t->apart && written > l2_lines &&
                          cvy_group_weight_lines(t) <= l2_lines / 2;
     return fetches ? l2_lines / 4 : 0;
 }
 
-cvy_blocking cvy_choose_blocking(const cvy_problem *p, const cvy_tiling *t, const cvy_cpu *cpu,
-                                 size_t cap)
+cvy_blocking cvy_choose_blocking(const cvy_problem *p, const cvy_winograd_tiling *t,
+                                 const cvy_cpu *cpu, size_t cap)
 {
     const int64_t cells = p->batch * cvy_image_cells(t), strip = longest_strip(t, cpu);
     const int64_t wanted = wanted_tiles(t, cpu);

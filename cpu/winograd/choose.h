@@ -15,30 +15,30 @@ static inline size_t cvy_scratch_cap(const cvy_request *request)
 }
 
 /* The transform of each axis. */
-typedef struct cvy_tile_shape {
+typedef struct cvy_transform_shape {
     int outputs[CVY_AXES], taps[CVY_AXES];
-} cvy_tile_shape;
+} cvy_transform_shape;
 
 /* Writes the most promising shapes that are accurate enough, and returns how many. */
-int cvy_shortlist_shapes(const cvy_request *request, cvy_tile_shape shapes[CVY_MAX_SHORTLIST]);
+int cvy_shortlist_shapes(const cvy_request *request, cvy_transform_shape shapes[CVY_MAX_SHORTLIST]);
 
 /* False where that shape is no transform, or not accurate enough for this filter. */
-bool cvy_make_tiling(const cvy_problem *p, const cvy_tile_shape *shape, int widest_panel,
-                     cvy_tiling *t);
+bool cvy_make_tiling(const cvy_problem *p, const cvy_transform_shape *shape, int widest_panel,
+                     cvy_winograd_tiling *t);
 
 /* Asking for this weight format selects that shape, on the shortlist or not. */
-uint64_t cvy_winograd_format(const cvy_problem *p, const cvy_cpu *cpu, const cvy_tile_shape *shape,
-                             const cvy_packing *direct);
+uint64_t cvy_winograd_format(const cvy_problem *p, const cvy_cpu *cpu,
+                             const cvy_transform_shape *shape, const cvy_packing *direct);
 
-cvy_accuracy cvy_tiling_accuracy(const cvy_tiling *t);
+cvy_accuracy cvy_tiling_accuracy(const cvy_winograd_tiling *t);
 
 /* Keeps within `cap` bytes of scratch, or else gives the smallest blocking. */
-cvy_blocking cvy_choose_blocking(const cvy_problem *p, const cvy_tiling *t, const cvy_cpu *cpu,
-                                 size_t cap);
+cvy_blocking cvy_choose_blocking(const cvy_problem *p, const cvy_winograd_tiling *t,
+                                 const cvy_cpu *cpu, size_t cap);
 
 /* On one thread. */
-double cvy_winograd_seconds(const cvy_problem *p, const cvy_tiling *t, const cvy_blocking *b,
-                            const cvy_cpu *cpu);
+double cvy_winograd_seconds(const cvy_problem *p, const cvy_winograd_tiling *t,
+                            const cvy_blocking *b, const cvy_cpu *cpu);
 
 /* What it takes to stream one line, from the level of cache that holds so many bytes. */
 double cvy_line_fetch_seconds(const cvy_cpu *cpu, double working_bytes);

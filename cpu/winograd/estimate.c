@@ -39,7 +39,7 @@ static const struct {
 static const double CALL_CYCLES = 1400;
 
 /* For a line that streams from L2 or from L3, one of a strip that L1 cannot keep, and one of a
- * block that L2 cannot keep. By distant_caches. */
+ * block that L2 cannot keep. By intel_server. */
 static const struct {
     double l2, l3, staged, spilled;
 } line_cycles[2] = {{0, 6, 0, 4}, {1.6, 8, 5, 13}};
@@ -62,8 +62,7 @@ double cvy_line_fetch_seconds(const cvy_cpu *cpu, double working_bytes)
     const double beyond_l2 = share_beyond(working_bytes, cpu->l2_bytes);
     const double in_l2 = share_beyond(working_bytes, cpu->l1_bytes) * (1 - beyond_l2);
     const double in_l3 = beyond_l2 * (1 - beyond_l3);
-    return (in_l2 * line_cycles[cpu->distant_caches].l2 +
-            in_l3 * line_cycles[cpu->distant_caches].l3) /
+    return (in_l2 * line_cycles[cpu->intel_server].l2 + in_l3 * line_cycles[cpu->intel_server].l3) /
                cpu->hertz +
            beyond_l3 * CVY_LINE_BYTES / cpu->memory_bytes_per_second;
 }
@@ -81,7 +80,8 @@ static double converted_share(const cvy_problem *p, const cvy_strides *strides, 
     return channels % CVY_LINE ? cost / (double)cvy_ceil_div(channels, CVY_LINE) : 0;
 }
 
-static void count_input(const cvy_problem *p, const cvy_tiling *t, const amounts *n, double *count)
+static void count_input(const cvy_problem *p, const cvy_winograd_tiling *t, const amounts *n,
+                        double *count)
 {
     const cvy_axis_tiling *d = &t->axis[CVY_D], *h = &t->axis[CVY_H], *w = &t->axis[CVY_W];
     const double rows = (double)(t->in_lines * d->points * d->pieces * h->points * h->pieces);
@@ -100,7 +100,8 @@ static void count_input(const cvy_problem *p, const cvy_tiling *t, const amounts
     count[INPUT_ROW] = n->strips * rows * runs * folds * (p->x.channel != 1 ? 2 : 1);
 }
 
-static void count_output(const cvy_problem *p, const cvy_tiling *t, const amounts *n, double *count)
+static void count_output(const cvy_problem *p, const cvy_winograd_tiling *t, const amounts *n,
+                         double *count)
 {
     const cvy_axis_tiling *d = &t->axis[CVY_D], *h = &t->axis[CVY_H], *w = &t->axis[CVY_W];
     const double columns = (double)(t->out_lines * d->phases * h->phases);
@@ -114,7 +115,7 @@ static void count_output(const cvy_problem *p, const cvy_tiling *t, const amount
     count[OUTPUT_ROW] = n->strips * columns * d->outputs * h->outputs * (t->apart ? w->outputs : 1);
 }
 
-static void count_products(const cvy_tiling *t, const amounts *n, double *count)
+static void count_products(const cvy_winograd_tiling *t, const amounts *n, double *count)
 {
     const double lines = (double)cvy_group_weight_lines(t);
     const double runs =
@@ -125,8 +126,8 @@ static void count_products(const cvy_tiling *t, const amounts *n, double *count)
     count[PRODUCT] = n->blocks * runs * (double)t->out_lines / t->panel;
 }
 
-static amounts count_events(const cvy_problem *p, const cvy_tiling *t, const cvy_blocking *b,
-                            double count[EVENTS])
+static amounts count_events(const cvy_problem *p, const cvy_winograd_tiling *t,
+                            const cvy_blocking *b, double count[EVENTS])
 {
     const int64_t cells = p->batch * cvy_image_cells(t), blocks = cvy_ceil_div(cells, b->cells);
     const int64_t span = t->apart ? t->axis[CVY_W].lattices : t->row_cells;
@@ -149,8 +150,8 @@ static double count_tensor_lines(const cvy_problem *p)
     return elements * (double)(p->batch * p->groups * cvy_element_bytes(p->dtype)) / CVY_LINE_BYTES;
 }
 
-double cvy_winograd_seconds(const cvy_problem *p, const cvy_tiling *t, const cvy_blocking *b,
-                            const cvy_cpu *cpu)
+double cvy_winograd_seconds(const cvy_problem *p, const cvy_winograd_tiling *t,
+                            const cvy_blocking *b, const cvy_cpu *cpu)
 {
     double count[EVENTS], transforms = 0, products = 0;
     const amounts n = count_events(p, t, b, count);
@@ -164,11 +165,10 @@ double cvy_winograd_seconds(const cvy_problem *p, const cvy_tiling *t, const cvy
     const cvy_scratch_layout scratch = cvy_lay_out_scratch(t, b);
     const double beyond_l2 = share_beyond((double)cvy_scratch_bytes(&scratch, 0), cpu->l2_bytes);
     const double beyond_l1 = share_beyond((double)scratch.staged * sizeof(float), cpu->l1_bytes);
-    const double spilled =
-        (beyond_l1 * count[STAGED_LINE] * line_cycles[cpu->distant_caches].staged +
-         beyond_l2 * (count[INPUT_LINE] + count[SUM_LINE]) *
-             line_cycles[cpu->distant_caches].spilled) /
-        cpu->hertz;
+    const double spilled = (beyond_l1 * count[STAGED_LINE] * line_cycles[cpu->intel_server].staged +
+                            beyond_l2 * (count[INPUT_LINE] + count[SUM_LINE]) *
+                                line_cycles[cpu->intel_server].spilled) /
+                           cpu->hertz;
     const double fetch = n.blocks * weight_lines * cvy_line_fetch_seconds(cpu, weight_bytes);
     const double traffic =
         tensor_lines * cvy_line_fetch_seconds(cpu, tensor_lines * CVY_LINE_BYTES + weight_bytes);

@@ -6,7 +6,8 @@
 /* A lone cell's direct sums take about this many times their share of a whole layer's. */
 static const double LONE_CELL_COST = 2;
 
-double cvy_break_even_share(const cvy_problem *p, const cvy_tiling *t, const cvy_scheme *direct)
+double cvy_break_even_share(const cvy_problem *p, const cvy_winograd_tiling *t,
+                            const cvy_scheme *direct)
 {
     /* A small image waits for its weights, and would fetch both sets of them. */
     if (t->segment == cvy_image_cells(t))
@@ -36,7 +37,7 @@ typedef struct output_runs {
 
 static output_runs find_runs(const strip *s, int a)
 {
-    const cvy_tiling *t = &s->block->winograd->tiling;
+    const cvy_winograd_tiling *t = &s->block->winograd->tiling;
     const cvy_axis_tiling *axis = &t->axis[a];
     const int64_t first = cvy_tile_output(axis, s->tile[a]), cells = a == CVY_W ? s->cells : 1;
     if (a == CVY_W ? t->apart : axis->lattices > 1)
@@ -54,7 +55,7 @@ static bool place_run(cvy_region *region, const cvy_problem *p, const output_run
     return region->first[a] < region->end[a];
 }
 
-void cvy_winograd_queue_uneven(const cvy_tile_block *block, int64_t first_panel, int64_t end_panel,
+void cvy_winograd_queue_uneven(const cvy_cell_block *block, int64_t first_panel, int64_t end_panel,
                                cvy_region_queue *queue)
 {
     const cvy_problem *p = block->problem;

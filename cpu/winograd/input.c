@@ -4,7 +4,7 @@
 
 /* What a strip reads along W: one run of pixels, or with lattices apart one for each point of each
  * piece. */
-typedef struct source {
+typedef struct {
     int64_t origin[CVY_AXES]; /* of the first tile */
     int64_t lowest_offset;    /* among the pieces along W */
     int64_t runs, run_pixels;
@@ -13,7 +13,7 @@ typedef struct source {
 
 static source find_source(const strip *s)
 {
-    const cvy_tiling *t = &s->block->winograd->tiling;
+    const cvy_winograd_tiling *t = &s->block->winograd->tiling;
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     source from = {.lowest_offset = cvy_piece_offset(w, w->transposed ? w->pieces - 1 : 0),
                    .runs = t->apart ? w->pieces * w->points : 1,
@@ -26,7 +26,7 @@ static source find_source(const strip *s)
 static void stage_row(const strip *s, const source *from, cvy_staging *row, float *to)
 {
     const cvy_problem *p = s->block->problem;
-    const cvy_tiling *t = &s->block->winograd->tiling;
+    const cvy_winograd_tiling *t = &s->block->winograd->tiling;
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     for (int run = 0; run < from->runs; run++, to += from->run_pixels * CVY_LINE) {
         row->first = from->origin[CVY_W] +
@@ -46,7 +46,7 @@ static void stage_row(const strip *s, const source *from, cvy_staging *row, floa
 /* `first` gives the first row's position along D and H. */
 static void stage_strip(const strip *s, const source *from, const int64_t first[2], int64_t line)
 {
-    const cvy_tile_block *block = s->block;
+    const cvy_cell_block *block = s->block;
     const cvy_problem *p = block->problem;
     const cvy_axis_tiling *axis = block->winograd->tiling.axis;
     const grid g = {
@@ -97,7 +97,7 @@ static void stage_folded_strip(const strip *s, const source *from, const int64_t
                                int64_t line)
 {
     const cvy_winograd *winograd = s->block->winograd;
-    const cvy_tiling *t = &winograd->tiling;
+    const cvy_winograd_tiling *t = &winograd->tiling;
     for (int row = 0; row < t->axis[CVY_D].points * t->axis[CVY_H].points; row++)
         memset(s->block->staged + row * winograd->scratch.in_row_stride, 0,
                from->run_pixels * CVY_LINE_BYTES);
@@ -115,10 +115,10 @@ typedef struct pixels {
 static void transform_along(const strip *s, const source *from, const pixels *in, float *to)
 {
     const cvy_winograd *winograd = s->block->winograd;
-    const cvy_tiling *t = &winograd->tiling;
+    const cvy_winograd_tiling *t = &winograd->tiling;
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     const cvy_scratch_layout *scratch = &winograd->scratch;
-    cvy_sweep sweep = {
+    cvy_axis_sweep sweep = {
         .transform = &winograd->transform[CVY_W],
         .from_strides = {.point = (t->apart ? from->run_pixels : w->in_step) * in->pitch,
                          .item = (t->apart ? w->lattice_step : w->outputs * w->in_step) * in->pitch,
@@ -168,7 +168,7 @@ static in_place find_in_place(const strip *s, const source *from, const int64_t 
     return in;
 }
 
-static void transform_from_x(const cvy_tile_block *block, const source *from, const in_place *in,
+static void transform_from_x(const cvy_cell_block *block, const source *from, const in_place *in,
                              int axis)
 {
     const cvy_problem *p = block->problem;
@@ -177,7 +177,7 @@ static void transform_from_x(const cvy_tile_block *block, const source *from, co
     const int64_t begin = in->begin, end = in->end;
     const int other = CVY_H - axis;
     const int64_t row_stride = winograd->scratch.in_row_stride;
-    cvy_sweep sweep = sweep_across(block, axis, row_stride, tiling[other].points, end - begin);
+    cvy_axis_sweep sweep = sweep_across(block, axis, row_stride, tiling[other].points, end - begin);
     sweep.from = in->x;
     sweep.from_strides = (cvy_sweep_strides){.point = tiling[axis].in_step * p->x.axis[axis],
                                              .item = p->x.axis[CVY_W],
@@ -212,8 +212,9 @@ static pixels transform_across(const strip *s, const source *from, const int64_t
     else
         stage_strip(s, from, first, line);
     for (; a <= CVY_H; a++) {
-        const cvy_sweep sweep = sweep_across(s->block, a, winograd->scratch.in_row_stride,
-                                             axis[CVY_H - a].points, from->runs * from->run_pixels);
+        const cvy_axis_sweep sweep =
+            sweep_across(s->block, a, winograd->scratch.in_row_stride, axis[CVY_H - a].points,
+                         from->runs * from->run_pixels);
         if (axis[a].points > 1)
             winograd->sweeps->input[axis[a].points](&sweep);
     }
@@ -224,7 +225,7 @@ static pixels transform_across(const strip *s, const source *from, const int64_t
 static void input_strip(const strip *s, source *from, int piece_d, int piece_h, int64_t to_next)
 {
     const cvy_winograd *winograd = s->block->winograd;
-    const cvy_tiling *t = &winograd->tiling;
+    const cvy_winograd_tiling *t = &winograd->tiling;
     const int64_t first[] = {from->origin[CVY_D] + cvy_piece_offset(&t->axis[CVY_D], piece_d),
                              from->origin[CVY_H] + cvy_piece_offset(&t->axis[CVY_H], piece_h)};
     const int64_t piece = (piece_d * t->axis[CVY_H].pieces + piece_h) * t->axis[CVY_W].pieces;
@@ -238,7 +239,7 @@ static void input_strip(const strip *s, source *from, int piece_d, int piece_h, 
     }
 }
 
-void cvy_winograd_input(const cvy_tile_block *block)
+void cvy_winograd_input(const cvy_cell_block *block)
 {
     const cvy_axis_tiling *axis = block->winograd->tiling.axis;
     const cvy_strides *x = &block->problem->x;

@@ -17,16 +17,16 @@ typedef struct cvy_sweep_strides {
 } cvy_sweep_strides;
 
 /* One transform, applied to rows x items sets of lines. `to` may be `from`, with equal strides. */
-typedef struct cvy_sweep {
+typedef struct cvy_axis_sweep {
     const cvy_transform *transform;
     const float *from;
     float *to;
     cvy_sweep_strides from_strides, to_strides;
     int64_t rows, items;
     int64_t ahead; /* input side: prefetch what lies this far after each line, unless 0 */
-} cvy_sweep;
+} cvy_axis_sweep;
 
-typedef void (*cvy_sweep_kernel)(const cvy_sweep *sweep);
+typedef void (*cvy_sweep_kernel)(const cvy_axis_sweep *sweep);
 
 /* By number of points, and of outputs. */
 typedef struct cvy_sweep_kernels {
@@ -92,7 +92,7 @@ enum { CVY_FETCH_BURST = 8 };
 
 /* sums[line][tile] = inputs[piece][line of depth][tile] x weights[piece][depth][line], summed from
  * zero. Each piece starts a new line of the inputs. */
-typedef struct cvy_product {
+typedef struct cvy_line_product {
     const float *inputs, *weights;
     float *sums;
     int64_t line_stride; /* of the inputs and the sums */
@@ -104,11 +104,11 @@ typedef struct cvy_product {
     int next_weight_lines;
     /* And these lines of the tensors, as far as time allows. The last burst reads past the end. */
     const char *const *wanted, *const *wanted_end;
-} cvy_product;
+} cvy_line_product;
 
 typedef struct cvy_product_kernel {
     int widest; /* the most lines that a product may have */
-    void (*multiply)(const cvy_product *product);
+    void (*multiply)(const cvy_line_product *product);
 } cvy_product_kernel;
 
 CVY_ISA_DECLARE(cvy_product_kernel, cvy_winograd_product);

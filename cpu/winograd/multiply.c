@@ -7,7 +7,7 @@
 /* Each product is held back until the next is known, whose operands it then prefetches. */
 typedef struct queue {
     const cvy_product_kernel *kernel;
-    cvy_product held; /* none while .inputs is NULL */
+    cvy_line_product held; /* none while .inputs is NULL */
     /* The wanted lines are spread evenly over the lines of weights. */
     const cvy_line_list *wanted;
     double due, pace;
@@ -29,8 +29,8 @@ static void release(queue *q, const float *next_inputs, const float *next_weight
 }
 
 /* One phase of some columns, part of the way through its weights. */
-typedef struct walk {
-    const cvy_tile_block *block;
+typedef struct {
+    const cvy_cell_block *block;
     const cvy_columns *columns;
     queue *queue;
     const float *weights, *inputs; /* of the phase's first panel; of this position */
@@ -42,7 +42,7 @@ typedef struct walk {
 /* Multiplies a run of the inputs, from that line on, by every panel. */
 static void multiply_run(walk *w, int64_t in_line, int pieces, int depth)
 {
-    cvy_product *p = &w->queue->held;
+    cvy_line_product *p = &w->queue->held;
     const int64_t panel = w->block->winograd->tiling.panel;
     const float *inputs = w->inputs + in_line * p->line_stride;
     for (int64_t line = 0; line < w->columns->lines; line += panel) {
@@ -65,7 +65,7 @@ static void multiply_run(walk *w, int64_t in_line, int pieces, int depth)
 /* Cuts neighbouring pieces into runs. */
 static void multiply_pieces(walk *w, int first, int count)
 {
-    const cvy_tiling *t = &w->block->winograd->tiling;
+    const cvy_winograd_tiling *t = &w->block->winograd->tiling;
     for (int piece = first; piece < first + count; piece += t->run_pieces)
         for (int64_t c = 0; c < t->depth; c += t->run_depth)
             multiply_run(w, piece * t->in_lines + c / CVY_LINE,
@@ -89,9 +89,9 @@ static void multiply_position(walk *w, const int live[CVY_AXES])
         memset(w->sums, 0, w->columns->lines * winograd->scratch.line_stride * sizeof(float));
 }
 
-static void multiply_phase(const cvy_tile_block *block, const cvy_columns *columns, queue *q)
+static void multiply_phase(const cvy_cell_block *block, const cvy_columns *columns, queue *q)
 {
-    const cvy_tiling *t = &block->winograd->tiling;
+    const cvy_winograd_tiling *t = &block->winograd->tiling;
     const cvy_scratch_layout *scratch = &block->winograd->scratch;
     walk w = {.block = block,
               .columns = columns,
@@ -117,16 +117,16 @@ static void multiply_phase(const cvy_tile_block *block, const cvy_columns *colum
 }
 
 /* None where the columns' phase has no taps. */
-static int64_t count_weight_lines(const cvy_tiling *t, const cvy_columns *columns)
+static int64_t count_weight_lines(const cvy_winograd_tiling *t, const cvy_columns *columns)
 {
     return cvy_axis_products(&t->axis[CVY_D], columns->phase[CVY_D]) *
            cvy_axis_products(&t->axis[CVY_H], columns->phase[CVY_H]) *
            cvy_products_before(&t->axis[CVY_W], t->axis[CVY_W].phases) * t->depth * columns->lines;
 }
 
-void cvy_winograd_multiply(const cvy_tile_block *block, const cvy_columns *columns)
+void cvy_winograd_multiply(const cvy_cell_block *block, const cvy_columns *columns)
 {
-    const cvy_tiling *t = &block->winograd->tiling;
+    const cvy_winograd_tiling *t = &block->winograd->tiling;
     const cvy_line_list wanted = cvy_winograd_list_outputs(block, columns);
     queue q = {.kernel = block->winograd->product,
                .held = {.line_stride = block->winograd->scratch.line_stride,

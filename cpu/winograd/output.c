@@ -11,20 +11,21 @@ typedef struct target {
 /* `sums` is the strip's place among the sums of position 0 and phase 0. */
 static void transform_back(const strip *s, const target *to, const float *sums)
 {
-    const cvy_tile_block *block = s->block;
+    const cvy_cell_block *block = s->block;
     const cvy_winograd *winograd = block->winograd;
-    const cvy_tiling *t = &winograd->tiling;
+    const cvy_winograd_tiling *t = &winograd->tiling;
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     const cvy_scratch_layout *scratch = &winograd->scratch;
-    cvy_sweep sweep = {.transform = &winograd->transform[CVY_W],
-                       .from_strides = {.point = scratch->sum_stride,
-                                        .item = t->cell_tiles * CVY_LINE,
-                                        .row = w->points * scratch->sum_stride},
-                       .to_strides = {.point = (t->apart ? to->run_pixels : w->out_step) * CVY_LINE,
-                                      .item = (t->apart ? 1 : w->outputs * w->out_step) * CVY_LINE,
-                                      .row = scratch->out_row_stride},
-                       .rows = t->axis[CVY_D].points * t->axis[CVY_H].points,
-                       .items = s->cells};
+    cvy_axis_sweep sweep = {
+        .transform = &winograd->transform[CVY_W],
+        .from_strides = {.point = scratch->sum_stride,
+                         .item = t->cell_tiles * CVY_LINE,
+                         .row = w->points * scratch->sum_stride},
+        .to_strides = {.point = (t->apart ? to->run_pixels : w->out_step) * CVY_LINE,
+                       .item = (t->apart ? 1 : w->outputs * w->out_step) * CVY_LINE,
+                       .row = scratch->out_row_stride},
+        .rows = t->axis[CVY_D].points * t->axis[CVY_H].points,
+        .items = s->cells};
     for (int phase = 0; phase < w->phases; phase++)
         for (int64_t lattice = 0; lattice < t->cell_tiles; lattice++) {
             sweep.from = sums + phase * t->positions * scratch->sum_stride + lattice * CVY_LINE;
@@ -43,7 +44,7 @@ static void transform_back(const strip *s, const target *to, const float *sums)
 
 static void finish_strip(const strip *s, const target *to, int64_t line, int64_t ahead)
 {
-    const cvy_tile_block *block = s->block;
+    const cvy_cell_block *block = s->block;
     const cvy_problem *p = block->problem;
     const cvy_args *args = block->args;
     const cvy_axis_tiling *axis = block->winograd->tiling.axis;
@@ -81,7 +82,7 @@ static void finish_strip(const strip *s, const target *to, int64_t line, int64_t
 
 static target find_target(const strip *s, const cvy_columns *columns)
 {
-    const cvy_tiling *t = &s->block->winograd->tiling;
+    const cvy_winograd_tiling *t = &s->block->winograd->tiling;
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     target to = {.runs = t->apart ? w->outputs : 1,
                  .run_pixels = s->cells * (t->apart ? 1 : w->outputs * w->out_step)};
@@ -90,7 +91,7 @@ static target find_target(const strip *s, const cvy_columns *columns)
     return to;
 }
 
-void cvy_winograd_output(const cvy_tile_block *block, const cvy_columns *columns)
+void cvy_winograd_output(const cvy_cell_block *block, const cvy_columns *columns)
 {
     const cvy_winograd *winograd = block->winograd;
     const cvy_strides *y = &block->problem->y;

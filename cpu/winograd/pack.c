@@ -13,7 +13,7 @@
 enum { BATCH_DOUBLES = 8 << 10 };
 
 /* A task takes a block of input channels through every panel, and so learns their norms. */
-typedef struct packer {
+typedef struct {
     const cvy_problem *problem;
     const cvy_winograd *winograd;
     const cvy_weight_kernels *kernels;
@@ -103,7 +103,7 @@ static const double *transform_across(const panel *at, const batch *b)
 /* Writes each position at which the piece is live. The last channels are followed by zeros. */
 static void transform_along(const panel *at, const batch *b, const double *from)
 {
-    const cvy_tiling *t = &at->packer->winograd->tiling;
+    const cvy_winograd_tiling *t = &at->packer->winograd->tiling;
     const cvy_axis_tiling *axis = t->axis;
     const int *piece = b->piece;
     const int64_t all_h = at->before[CVY_H][axis[CVY_H].points];
@@ -132,7 +132,7 @@ static void transform_along(const panel *at, const batch *b, const double *from)
 
 static void enter_phase(panel *at, int64_t index)
 {
-    const cvy_tiling *t = &at->packer->winograd->tiling;
+    const cvy_winograd_tiling *t = &at->packer->winograd->tiling;
     int64_t rows = t->depth;
     for (int a = CVY_W; a >= CVY_D; a--) {
         const cvy_axis_tiling *axis = &t->axis[a];
@@ -151,7 +151,7 @@ static void enter_phase(panel *at, int64_t index)
 static void pack_phase(const panel *at)
 {
     const packer *k = at->packer;
-    const cvy_tiling *t = &k->winograd->tiling;
+    const cvy_winograd_tiling *t = &k->winograd->tiling;
     const int pieces_h = t->axis[CVY_H].pieces, pieces_w = t->axis[CVY_W].pieces;
     for (int i = 0; i < t->pieces; i++)
         for (int64_t fold = 0; fold < t->channels; fold += k->problem->in_channels) {
@@ -181,7 +181,7 @@ static void pack_block(void *argument, int64_t task, int worker)
 {
     const packer *k = argument;
     const cvy_problem *p = k->problem;
-    const cvy_tiling *t = &k->winograd->tiling;
+    const cvy_winograd_tiling *t = &k->winograd->tiling;
     const int phases = t->axis[CVY_D].phases * t->axis[CVY_H].phases * t->axis[CVY_W].phases;
     double *scratch = k->scratch + worker * k->worker_doubles;
     panel at = {k,

@@ -12,7 +12,7 @@ enum {
 
 /* Groups of equally many tiles, and where the prefetches of weights have got to. */
 typedef struct pass {
-    const cvy_product *product;
+    const cvy_line_product *product;
     int tile, lane, groups;
     const char *weights_ahead;
     int64_t weights_step;
@@ -81,7 +81,7 @@ CVY_INLINE void prefetch_rows(const float *lines, int rows)
         vec_prefetch(lines + r * CVY_LINE);
 }
 
-CVY_INLINE void prefetch_wanted(group *g, const cvy_product *p)
+CVY_INLINE void prefetch_wanted(group *g, const cvy_line_product *p)
 {
     if (g->wanted >= p->wanted_end)
         return;
@@ -91,8 +91,8 @@ CVY_INLINE void prefetch_wanted(group *g, const cvy_product *p)
     g->wanted += CVY_FETCH_BURST;
 }
 
-CVY_INLINE void multiply_piece(tile_sums sum, group *g, int rows, int vectors, const cvy_product *p,
-                               int64_t to_ahead)
+CVY_INLINE void multiply_piece(tile_sums sum, group *g, int rows, int vectors,
+                               const cvy_line_product *p, int64_t to_ahead)
 {
     const float *line = g->inputs;
     int left = p->depth;
@@ -115,7 +115,8 @@ CVY_INLINE float *sum_address(float *sums, int64_t line_stride, int r, int v)
     return sums + v / LINE_VECTORS * line_stride + r * CVY_LINE + v % LINE_VECTORS * VEC_LANES;
 }
 
-CVY_INLINE void store_sums(tile_sums sum, int rows, int vectors, float *sums, const cvy_product *p)
+CVY_INLINE void store_sums(tile_sums sum, int rows, int vectors, float *sums,
+                           const cvy_line_product *p)
 {
     const int64_t line_stride = p->line_stride;
     if (p->add) {
@@ -132,7 +133,7 @@ CVY_INLINE void store_sums(tile_sums sum, int rows, int vectors, float *sums, co
 
 CVY_INLINE void multiply_groups(pass *s, int rows, int vectors)
 {
-    const cvy_product *p = s->product;
+    const cvy_line_product *p = s->product;
     const float *inputs = p->inputs + s->tile * CVY_LINE;
     const float *const last = p->inputs + (p->tiles - rows) * CVY_LINE;
     const float *const weights = p->weights + s->lane;
@@ -188,7 +189,7 @@ EACH_SHAPE(DEFINE_SHAPE)
 static void (*const shapes[WIDEST_LINES + 1][MOST_ROWS + 1])(pass *) = {EACH_SHAPE(LIST_SHAPE)};
 
 /* Tiles are split evenly among groups, and the next panel's prefetches among all their steps. */
-static void multiply(const cvy_product *p)
+static void multiply(const cvy_line_product *p)
 {
     const unsigned vectors = pass_vectors(p->lines), tiles = p->tiles;
     const unsigned most = ACCUMULATORS / vectors < MOST_ROWS ? ACCUMULATORS / vectors : MOST_ROWS;

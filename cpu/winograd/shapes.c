@@ -83,7 +83,7 @@ static double best_gain(double promise, double terms)
     return largest_gain(promise, terms, run);
 }
 
-static double tiling_gain(const cvy_tiling *t)
+static double tiling_gain(const cvy_winograd_tiling *t)
 {
     double gain = 1;
     for (int a = 0; a < CVY_AXES; a++)
@@ -91,8 +91,8 @@ static double tiling_gain(const cvy_tiling *t)
     return gain;
 }
 
-bool cvy_make_tiling(const cvy_problem *p, const cvy_tile_shape *shape, int widest_panel,
-                     cvy_tiling *t)
+bool cvy_make_tiling(const cvy_problem *p, const cvy_transform_shape *shape, int widest_panel,
+                     cvy_winograd_tiling *t)
 {
     for (int a = 0; a < CVY_AXES; a++) {
         if (cvy_transform_gain(shape->outputs[a], shape->taps[a]) == 0)
@@ -114,7 +114,7 @@ bool cvy_make_tiling(const cvy_problem *p, const cvy_tile_shape *shape, int wide
     return t->positions > 1 && t->pieces <= CVY_MAX_PIECES && gain <= best_gain(promise, terms);
 }
 
-cvy_accuracy cvy_tiling_accuracy(const cvy_tiling *t)
+cvy_accuracy cvy_tiling_accuracy(const cvy_winograd_tiling *t)
 {
     return (cvy_accuracy){.gain = (float)tiling_gain(t)};
 }
@@ -169,13 +169,14 @@ static void list_options(const cvy_problem *p, int a, options *all)
     all->fewest_pieces = all->option[all->count > 1].pieces;
 }
 
-typedef struct ranking {
+typedef struct {
     int count, capacity;
     double score[CVY_MAX_SHORTLIST];
     double bar; /* the score to beat */
-    cvy_tile_shape *shapes;
+    cvy_transform_shape *shapes;
     const cvy_cpu *cpu;
     double images, channels, groups, in_lines, out_lines, promise;
+    double packing;         /* of a line of weights, in multiply-adds of a line */
     double most_tile_lines; /* that the scratch holds */
     double most_gain;       /* that even the shortest sum would admit */
 } ranking;
@@ -205,7 +206,8 @@ static double score_shape(const ranking *r, const option *all)
         return INFINITY;
     const double fetch = cvy_line_fetch_seconds(r->cpu, r->groups * weights * CVY_LINE_BYTES) *
                          r->cpu->flops / (2 * CVY_LINE);
-    return transforms + weights * cvy_overlapped(tiles, fetch * fmax(tiles / fitting, 1));
+    return transforms +
+           weights * (r->packing + cvy_overlapped(tiles, fetch * fmax(tiles / fitting, 1)));
 }
 
 static void enter_shape(ranking *r, double score, const option *d, const option *h, const option *w)
@@ -220,7 +222,7 @@ static void enter_shape(ranking *r, double score, const option *d, const option 
     }
     r->score[at] = score;
     r->shapes[at] =
-        (cvy_tile_shape){{d->outputs, h->outputs, w->outputs}, {d->taps, h->taps, w->taps}};
+        (cvy_transform_shape){{d->outputs, h->outputs, w->outputs}, {d->taps, h->taps, w->taps}};
     if (r->count == r->capacity)
         r->bar = r->score[r->count - 1];
 }
@@ -242,7 +244,7 @@ static void rank_along(ranking *r, const option *d, const option *h, const optio
     }
 }
 
-int cvy_shortlist_shapes(const cvy_request *request, cvy_tile_shape shapes[CVY_MAX_SHORTLIST])
+int cvy_shortlist_shapes(const cvy_request *request, cvy_transform_shape shapes[CVY_MAX_SHORTLIST])
 {
     static const int capacity[] = {
         [CVY_LIKELY] = 4, [CVY_CONTENDERS] = 8, [CVY_EVERY] = CVY_MAX_SHORTLIST};
@@ -258,6 +260,8 @@ int cvy_shortlist_shapes(const cvy_request *request, cvy_tile_shape shapes[CVY_M
                  .in_lines = (double)cvy_ceil_div(channels, CVY_LINE),
                  .out_lines = (double)cvy_ceil_div(p->out_channels, CVY_LINE),
                  .promise = promised_error(p) / padding_penalty(p),
+                 .packing = request->packing_seconds * CVY_LINE_BYTES *
+                            request->machine->cpu.flops / (2 * CVY_LINE),
                  .most_tile_lines = (double)cvy_scratch_cap(request) / CVY_LINE_BYTES};
     r.most_gain = largest_gain(r.promise, 1, SHORT_RUN);
     options axis[CVY_AXES];

@@ -7,7 +7,7 @@
 #include "cpu/winograd/tiling.h"
 
 typedef struct cvy_winograd {
-    cvy_tiling tiling;
+    cvy_winograd_tiling tiling;
     cvy_blocking blocking;
     cvy_scratch_layout scratch;
     cvy_packed_layout packed;
@@ -26,7 +26,7 @@ typedef struct cvy_winograd {
 } cvy_winograd;
 
 /* Consecutive cells of one group, counted through the batch, and the scratch that holds them. */
-typedef struct cvy_tile_block {
+typedef struct cvy_cell_block {
     const cvy_problem *problem;
     const cvy_winograd *winograd;
     const cvy_args *args;
@@ -36,7 +36,7 @@ typedef struct cvy_tile_block {
     bool *uneven;
     int64_t even_cells;
     float *inputs, *sums, *staged;
-} cvy_tile_block;
+} cvy_cell_block;
 
 /* The peaks that a worker measured last. The next row of tiles shares some of them. */
 typedef struct cvy_peak_rows {
@@ -45,12 +45,13 @@ typedef struct cvy_peak_rows {
 } cvy_peak_rows;
 
 /* Sets block->even_cells and the flags, which it moves within their room in the scratch. */
-void cvy_winograd_find_uneven(cvy_tile_block *block, cvy_peak_rows *rows);
+void cvy_winograd_find_uneven(cvy_cell_block *block, cvy_peak_rows *rows);
 /* The share of uneven cells at which direct sums for all cells are no slower. It depends on neither
  * the batch nor the blocking. */
-double cvy_break_even_share(const cvy_problem *p, const cvy_tiling *t, const cvy_scheme *direct);
+double cvy_break_even_share(const cvy_problem *p, const cvy_winograd_tiling *t,
+                            const cvy_scheme *direct);
 /* Queues those panels of the direct packing, for all outputs of the uneven cells. */
-void cvy_winograd_queue_uneven(const cvy_tile_block *block, int64_t first_panel, int64_t end_panel,
+void cvy_winograd_queue_uneven(const cvy_cell_block *block, int64_t first_panel, int64_t end_panel,
                                cvy_region_queue *queue);
 
 /* Lines of output channels, at one phase of D and H and at every phase of W. */
@@ -60,15 +61,15 @@ typedef struct cvy_columns {
 } cvy_columns;
 
 /* x to block->inputs. */
-void cvy_winograd_input(const cvy_tile_block *block);
+void cvy_winograd_input(const cvy_cell_block *block);
 /* block->inputs to block->sums. */
-void cvy_winograd_multiply(const cvy_tile_block *block, const cvy_columns *columns);
+void cvy_winograd_multiply(const cvy_cell_block *block, const cvy_columns *columns);
 /* block->sums to y, through the epilogue. */
-void cvy_winograd_output(const cvy_tile_block *block, const cvy_columns *columns);
+void cvy_winograd_output(const cvy_cell_block *block, const cvy_columns *columns);
 
 /* The lines of y and the residual that those columns touch, as far as the blocking fetches them.
  * The list lies in the scratch, and a burst of harmless lines follows it. */
-cvy_line_list cvy_winograd_list_outputs(const cvy_tile_block *block, const cvy_columns *columns);
+cvy_line_list cvy_winograd_list_outputs(const cvy_cell_block *block, const cvy_columns *columns);
 
 /* Sets blocks, shares and grain for the plan's workers, and shrinks the blocking to match. */
 void cvy_winograd_divide(const cvy_plan *plan, cvy_winograd *w);

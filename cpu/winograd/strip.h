@@ -8,7 +8,7 @@
 #include "cpu/winograd/state.h"
 
 typedef struct strip {
-    const cvy_tile_block *block;
+    const cvy_cell_block *block;
     bool uneven;         /* which of the block's cells to visit */
     int64_t first;       /* cell, within the block */
     int64_t done, cells; /* those visited before this strip, and in it */
@@ -18,8 +18,8 @@ typedef struct strip {
 /* Starts from a strip that has only its block and `uneven` set. False after the last. */
 static inline bool next_cells(strip *s, int64_t most)
 {
-    const cvy_tile_block *block = s->block;
-    const cvy_tiling *t = &block->winograd->tiling;
+    const cvy_cell_block *block = s->block;
+    const cvy_winograd_tiling *t = &block->winograd->tiling;
     s->done += s->cells;
     s->first += s->cells;
     if (s->done == (s->uneven ? block->cells - block->even_cells : block->even_cells))
@@ -91,26 +91,26 @@ static inline cvy_staging staging_of(const cvy_problem *p, int64_t channels)
                          .to_pitch = {1, CVY_LINE}};
 }
 
-static inline float *staged_row(const cvy_tile_block *block, int64_t row_stride, int d, int h)
+static inline float *staged_row(const cvy_cell_block *block, int64_t row_stride, int d, int h)
 {
     return block->staged + (d * block->winograd->tiling.axis[CVY_H].points + h) * row_stride;
 }
 
 /* In place, along D or H, over `rows` of the other of the two. */
-static inline cvy_sweep sweep_across(const cvy_tile_block *block, int axis, int64_t row_stride,
-                                     int rows, int64_t pixels)
+static inline cvy_axis_sweep sweep_across(const cvy_cell_block *block, int axis, int64_t row_stride,
+                                          int rows, int64_t pixels)
 {
     const int64_t plane_stride = block->winograd->tiling.axis[CVY_H].points * row_stride;
     const cvy_sweep_strides strides = {.point = axis == CVY_D ? plane_stride : row_stride,
                                        .item = CVY_LINE,
                                        .row = axis == CVY_D ? row_stride : plane_stride};
-    return (cvy_sweep){.transform = &block->winograd->transform[axis],
-                       .from = block->staged,
-                       .to = block->staged,
-                       .from_strides = strides,
-                       .to_strides = strides,
-                       .rows = rows,
-                       .items = pixels};
+    return (cvy_axis_sweep){.transform = &block->winograd->transform[axis],
+                            .from = block->staged,
+                            .to = block->staged,
+                            .from_strides = strides,
+                            .to_strides = strides,
+                            .rows = rows,
+                            .items = pixels};
 }
 
 #endif

@@ -47,9 +47,9 @@ CVY_INLINE void transform_input(const input_constants *k, int points, const floa
     vec_store(to + (points - 1) * to_point, monic_sum(k->all, pairs, d + 1));
 }
 
-CVY_INLINE void sweep_input(const cvy_sweep *sweep, int points)
+CVY_INLINE void sweep_input(const cvy_axis_sweep *sweep, int points)
 {
-    const cvy_sweep s = *sweep;
+    const cvy_axis_sweep s = *sweep;
     const int pairs = (points - 2) / 2;
     input_constants k;
     k.minus_lone = vec_splat(-s.transform->lone_power[1]);
@@ -114,9 +114,9 @@ CVY_INLINE void transform_output(const output_constants *k, int points, int outp
     }
 }
 
-CVY_INLINE void sweep_output(const cvy_sweep *sweep, int points, int outputs)
+CVY_INLINE void sweep_output(const cvy_axis_sweep *sweep, int points, int outputs)
 {
-    const cvy_sweep s = *sweep;
+    const cvy_axis_sweep s = *sweep;
     output_constants k;
     CVY_UNROLL
     for (int j = 1; j < outputs; j++) {
@@ -152,8 +152,8 @@ CVY_INLINE void sweep_output(const cvy_sweep *sweep, int points, int outputs)
     X(9, 3) X(9, 4) X(9, 5) X(9, 6) X(9, 7) X(9, 8) \
     X(10, 4) X(10, 5) X(10, 6) X(10, 7) X(10, 8) X(10, 9)
 
-#define DEFINE_INPUT(n) static void input_##n(const cvy_sweep *s) { sweep_input(s, n); }
-#define DEFINE_OUTPUT(n, m) static void output_##n##_##m(const cvy_sweep *s) { sweep_output(s, n, m); }
+#define DEFINE_INPUT(n) static void input_##n(const cvy_axis_sweep *s) { sweep_input(s, n); }
+#define DEFINE_OUTPUT(n, m) static void output_##n##_##m(const cvy_axis_sweep *s) { sweep_output(s, n, m); }
 #define LIST_INPUT(n) [n] = input_##n,
 #define LIST_OUTPUT(n, m) [n][m] = output_##n##_##m,
 

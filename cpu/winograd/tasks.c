@@ -6,7 +6,7 @@
 enum { RUNS_PER_WORKER = 4 };
 
 /* Shares are cut from the panels of every phase of D and H. */
-static int64_t count_panels(const cvy_tiling *t)
+static int64_t count_panels(const cvy_winograd_tiling *t)
 {
     return t->axis[CVY_D].phases * t->axis[CVY_H].phases * cvy_ceil_div(t->out_lines, t->panel);
 }
@@ -16,7 +16,7 @@ static int64_t count_panels(const cvy_tiling *t)
 static void count_tasks(const cvy_plan *plan, cvy_winograd *w)
 {
     const double per_input = 24, per_weight = 8;
-    const cvy_tiling *t = &w->tiling;
+    const cvy_winograd_tiling *t = &w->tiling;
     const int64_t cells = plan->problem.batch * cvy_image_cells(t), panels = count_panels(t);
     const int64_t fewest = cvy_ceil_div(cells, w->blocking.cells), groups = plan->problem.groups;
     const double inputs = per_input * (double)(t->positions * t->pieces);
@@ -59,10 +59,10 @@ static int64_t part_start(int64_t total, int64_t parts, int64_t index)
     return index * (total / parts) + cvy_min(index, total % parts);
 }
 
-static void run_share(const cvy_tile_block *block, int64_t share)
+static void run_share(const cvy_cell_block *block, int64_t share)
 {
     const cvy_winograd *w = block->winograd;
-    const cvy_tiling *t = &w->tiling;
+    const cvy_winograd_tiling *t = &w->tiling;
     const int64_t phase_panels = cvy_ceil_div(t->out_lines, t->panel);
     const int64_t end = part_start(count_panels(t), w->shares, share + 1);
     for (int64_t panel = part_start(count_panels(t), w->shares, share); panel < end;) {
@@ -80,7 +80,7 @@ static void run_share(const cvy_tile_block *block, int64_t share)
     }
 }
 
-typedef struct job {
+typedef struct {
     const cvy_plan *plan;
     const cvy_args *args;
     int64_t tasks, runs;
@@ -98,7 +98,7 @@ static void run_task(const job *j, int64_t task, worker_state *worker)
     const cvy_winograd *w = j->plan->state;
     const int64_t grains = p->batch * cvy_image_cells(&w->tiling) / w->grain;
     const int64_t index = task / w->shares % w->blocks, share = task % w->shares;
-    cvy_tile_block block = {.problem = p,
+    cvy_cell_block block = {.problem = p,
                             .winograd = w,
                             .args = j->args,
                             .group = task / w->shares / w->blocks,

@@ -143,7 +143,7 @@ static cvy_axis_span span_of_axis(const cvy_problem *p, const cvy_axis_tiling *a
                            .fed_phases = cvy_min(a->phases, a->kernel)};
 }
 
-void cvy_tiling_complete(const cvy_problem *p, int widest_panel, cvy_tiling *t)
+void cvy_tiling_complete(const cvy_problem *p, int widest_panel, cvy_winograd_tiling *t)
 {
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     t->positions = t->pieces = t->products = 1;
@@ -167,7 +167,7 @@ void cvy_tiling_complete(const cvy_problem *p, int widest_panel, cvy_tiling *t)
         small ? t->segment_period : cvy_even_piece(t->row_cells, SEGMENT_TILES / t->cell_tiles, 1);
 }
 
-int64_t cvy_run_pixels(const cvy_tiling *t, int64_t cells)
+int64_t cvy_run_pixels(const cvy_winograd_tiling *t, int64_t cells)
 {
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     if (t->apart)
@@ -177,7 +177,7 @@ int64_t cvy_run_pixels(const cvy_tiling *t, int64_t cells)
            spread + 1;
 }
 
-int64_t cvy_run_peaks(const cvy_tiling *t, int64_t cells)
+int64_t cvy_run_peaks(const cvy_winograd_tiling *t, int64_t cells)
 {
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     const cvy_axis_span *span = &t->span[CVY_W];
@@ -187,7 +187,7 @@ int64_t cvy_run_peaks(const cvy_tiling *t, int64_t cells)
            (w->lattices - 1) * w->lattice_step + 1;
 }
 
-int64_t cvy_phase_weights(const cvy_tiling *t, int64_t group, const int phase[CVY_AXES])
+int64_t cvy_phase_weights(const cvy_winograd_tiling *t, int64_t group, const int phase[CVY_AXES])
 {
     int64_t before = group, outer = 1;
     for (int a = 0; a < CVY_AXES; a++) {
@@ -205,7 +205,7 @@ static int64_t odd_lines(int64_t lines)
     return (lines | 1) * CVY_LINE;
 }
 
-cvy_scratch_layout cvy_lay_out_scratch(const cvy_tiling *t, const cvy_blocking *b)
+cvy_scratch_layout cvy_lay_out_scratch(const cvy_winograd_tiling *t, const cvy_blocking *b)
 {
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     const int64_t tiles = b->cells * t->cell_tiles;
@@ -228,7 +228,7 @@ cvy_scratch_layout cvy_lay_out_scratch(const cvy_tiling *t, const cvy_blocking *
     return s;
 }
 
-cvy_packed_layout cvy_lay_out_packed(const cvy_problem *p, const cvy_tiling *t)
+cvy_packed_layout cvy_lay_out_packed(const cvy_problem *p, const cvy_winograd_tiling *t)
 {
     cvy_packed_layout layout = {.norms = p->groups * cvy_group_weight_lines(t) * CVY_LINE};
     layout.direct_only = layout.norms + p->groups * p->in_channels;

@@ -85,7 +85,7 @@ typedef struct cvy_axis_span {
 enum { CVY_TRANSFORM_LINE_COST = 14 };
 
 /* What fixes the packed weights and the order of sums. */
-typedef struct cvy_tiling {
+typedef struct cvy_winograd_tiling {
     cvy_axis_tiling axis[CVY_AXES];
     cvy_axis_span span[CVY_AXES];
     int64_t positions, pieces;   /* over all axes; a position is a point on each */
@@ -104,26 +104,26 @@ typedef struct cvy_tiling {
     /* Cells may be left to direct sums a segment at a time. Segments divide each row of cells, or
      * are whole images where those are small. */
     int64_t segment, segment_period;
-} cvy_tiling;
+} cvy_winograd_tiling;
 
 /* Fills in all but the run and `accurate` from t->axis. */
-void cvy_tiling_complete(const cvy_problem *p, int widest_panel, cvy_tiling *t);
+void cvy_tiling_complete(const cvy_problem *p, int widest_panel, cvy_winograd_tiling *t);
 
-static inline int64_t cvy_image_cells(const cvy_tiling *t)
+static inline int64_t cvy_image_cells(const cvy_winograd_tiling *t)
 {
     return t->axis[CVY_D].tiles * t->axis[CVY_H].tiles * t->row_cells;
 }
 
-static inline int64_t cvy_group_weight_lines(const cvy_tiling *t)
+static inline int64_t cvy_group_weight_lines(const cvy_winograd_tiling *t)
 {
     return t->products * t->depth * t->out_lines;
 }
 
 /* The pixels of x that so many neighbouring cells span; with lattices apart, for one point. */
-int64_t cvy_run_pixels(const cvy_tiling *t, int64_t cells);
+int64_t cvy_run_pixels(const cvy_winograd_tiling *t, int64_t cells);
 
 /* The same in pixels of x itself, where a stride is folded. */
-int64_t cvy_run_peaks(const cvy_tiling *t, int64_t cells);
+int64_t cvy_run_peaks(const cvy_winograd_tiling *t, int64_t cells);
 
 /* Where each part of the packed weights starts, in floats. The transformed weights come first. */
 typedef struct cvy_packed_layout {
@@ -133,11 +133,11 @@ typedef struct cvy_packed_layout {
     size_t bytes;
 } cvy_packed_layout;
 
-cvy_packed_layout cvy_lay_out_packed(const cvy_problem *p, const cvy_tiling *t);
+cvy_packed_layout cvy_lay_out_packed(const cvy_problem *p, const cvy_winograd_tiling *t);
 
 /* Transformed weights lie as [group][phase][panel][position][live piece][depth][panel's channels].
  * This gives the floats before a phase. */
-int64_t cvy_phase_weights(const cvy_tiling *t, int64_t group, const int phase[CVY_AXES]);
+int64_t cvy_phase_weights(const cvy_winograd_tiling *t, int64_t group, const int phase[CVY_AXES]);
 
 /* How the work is cut to fit the caches, which changes no bit of the result. */
 typedef struct cvy_blocking {
@@ -160,7 +160,7 @@ typedef struct cvy_scratch_layout {
     int64_t peaks, uneven, inputs, sums, staged, list;
 } cvy_scratch_layout;
 
-cvy_scratch_layout cvy_lay_out_scratch(const cvy_tiling *t, const cvy_blocking *b);
+cvy_scratch_layout cvy_lay_out_scratch(const cvy_winograd_tiling *t, const cvy_blocking *b);
 
 static inline size_t cvy_scratch_bytes(const cvy_scratch_layout *s, int64_t direct_bytes)
 {

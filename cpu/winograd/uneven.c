@@ -13,7 +13,7 @@ static const float LEAST_PEAK = 0x1p-70f * CVY_PEAK_SCALE;
 /* A strip's rows of peaks, as [D input][H input][pixel], and the rows that are pooled from them. */
 typedef struct survey {
     const strip *strip;
-    const cvy_tiling *tiling;
+    const cvy_winograd_tiling *tiling;
     int64_t row_stride, runs, run_pixels;
     int64_t tap; /* from one input of a tile to the next, within a row */
     int32_t *inputs;
@@ -25,7 +25,7 @@ typedef struct survey {
 static survey begin_survey(const strip *s, int32_t *peaks)
 {
     const cvy_winograd *w = s->block->winograd;
-    const cvy_tiling *t = &w->tiling;
+    const cvy_winograd_tiling *t = &w->tiling;
     const int64_t stride = w->scratch.peak_row_stride, pixels = cvy_run_peaks(t, s->cells);
     int32_t *pooled = peaks + t->span[CVY_D].inputs * t->span[CVY_H].inputs * stride;
     return (survey){.strip = s,
@@ -107,7 +107,7 @@ static int shortest_window(const cvy_axis_span *span, int64_t position, int64_t 
     return end <= cvy_max(-position, 0) ? NO_WINDOW : end <= span->long_phases;
 }
 
-typedef struct window {
+typedef struct {
     int64_t first, taps;
 } window;
 
@@ -204,7 +204,7 @@ static bool is_uneven(const survey *v, int64_t pixel, int64_t position)
 /* Returns whether any of the strip's cells is uneven. */
 static bool judge_cells(const survey *v, bool *uneven)
 {
-    const cvy_tiling *t = v->tiling;
+    const cvy_winograd_tiling *t = v->tiling;
     const cvy_axis_tiling *w = &t->axis[CVY_W];
     const int64_t cell_pixels = t->apart ? w->lattice_step : w->outputs * w->in_step * w->folded;
     const int64_t cell_outputs = t->apart ? 1 : w->outputs * w->out_step;
@@ -220,18 +220,18 @@ static bool judge_cells(const survey *v, bool *uneven)
     return any;
 }
 
-static int64_t segment_start(const cvy_tiling *t, int64_t cell)
+static int64_t segment_start(const cvy_winograd_tiling *t, int64_t cell)
 {
     return cell - cell % t->segment_period % t->segment;
 }
 
-static int64_t segment_end(const cvy_tiling *t, int64_t cell)
+static int64_t segment_end(const cvy_winograd_tiling *t, int64_t cell)
 {
     return cvy_min(segment_start(t, cell) + t->segment, cvy_round_up(cell + 1, t->segment_period));
 }
 
 /* Scattered cells are slow to compute directly, so a segment that has many goes that way whole. */
-static void spread_over_segments(const cvy_tile_block *block)
+static void spread_over_segments(const cvy_cell_block *block)
 {
     const cvy_winograd *w = block->winograd;
     for (int64_t first = 0, end; first < block->cells; first = end) {
@@ -244,10 +244,10 @@ static void spread_over_segments(const cvy_tile_block *block)
     }
 }
 
-void cvy_winograd_find_uneven(cvy_tile_block *block, cvy_peak_rows *rows)
+void cvy_winograd_find_uneven(cvy_cell_block *block, cvy_peak_rows *rows)
 {
-    const cvy_tiling *t = &block->winograd->tiling;
-    cvy_tile_block segments = *block;
+    const cvy_winograd_tiling *t = &block->winograd->tiling;
+    cvy_cell_block segments = *block;
     segments.first_cell = segment_start(t, block->first_cell);
     segments.cells = segment_end(t, block->first_cell + block->cells - 1) - segments.first_cell;
     segments.even_cells = segments.cells;

@@ -49,7 +49,7 @@ static bool accepts(const cvy_problem *p, cvy_reason *why)
 /* A shape as four bits for each number. */
 enum { SHAPE_BITS = 8 * CVY_AXES };
 
-static int64_t encode_shape(const cvy_tile_shape *shape)
+static int64_t encode_shape(const cvy_transform_shape *shape)
 {
     int64_t code = 0;
     for (int a = 0; a < CVY_AXES; a++)
@@ -57,9 +57,9 @@ static int64_t encode_shape(const cvy_tile_shape *shape)
     return code;
 }
 
-static cvy_tile_shape decode_shape(int64_t code)
+static cvy_transform_shape decode_shape(int64_t code)
 {
-    cvy_tile_shape shape;
+    cvy_transform_shape shape;
     for (int a = 0; a < CVY_AXES; a++, code >>= 8) {
         shape.outputs[a] = (int)(code >> 4 & 15);
         shape.taps[a] = (int)(code & 15);
@@ -68,7 +68,7 @@ static cvy_tile_shape decode_shape(int64_t code)
 }
 
 /* "m4x4r3x3" is F(4x4, 3x3). Every number is one digit. */
-static void name_shape(const cvy_tile_shape *shape, int rank, char *name)
+static void name_shape(const cvy_transform_shape *shape, int rank, char *name)
 {
     for (int side = 0; side < 2; side++)
         for (int a = CVY_AXES - rank; a < CVY_AXES; a++) {
@@ -91,8 +91,8 @@ static uint64_t format_prefix(const cvy_problem *p, const cvy_cpu *cpu, const cv
     return cvy_weight_format(p, "cpu.winograd", words, CVY_COUNT(words)) << SHAPE_BITS;
 }
 
-uint64_t cvy_winograd_format(const cvy_problem *p, const cvy_cpu *cpu, const cvy_tile_shape *shape,
-                             const cvy_packing *direct)
+uint64_t cvy_winograd_format(const cvy_problem *p, const cvy_cpu *cpu,
+                             const cvy_transform_shape *shape, const cvy_packing *direct)
 {
     return format_prefix(p, cpu, direct) | (uint64_t)encode_shape(shape);
 }
@@ -138,7 +138,8 @@ static fallback choose_fallback(const cvy_request *request)
     return f;
 }
 
-static cvy_candidate candidate_of(const cvy_request *request, const cvy_tiling *t, const choice *c)
+static cvy_candidate candidate_of(const cvy_request *request, const cvy_winograd_tiling *t,
+                                  const choice *c)
 {
     const cvy_problem *p = request->problem;
     cvy_candidate candidate = {.packed_bytes = cvy_lay_out_packed(p, t).bytes,
@@ -149,12 +150,12 @@ static cvy_candidate candidate_of(const cvy_request *request, const cvy_tiling *
     return candidate;
 }
 
-static bool offer_transform(const cvy_request *request, const cvy_tiling *t, choice c,
+static bool offer_transform(const cvy_request *request, const cvy_winograd_tiling *t, choice c,
                             cvy_offers *offers)
 {
     const cvy_problem *p = request->problem;
     const cvy_cpu *cpu = &request->machine->cpu;
-    const cvy_tile_shape shape = decode_shape(c.shape);
+    const cvy_transform_shape shape = decode_shape(c.shape);
     c.blocking = cvy_choose_blocking(p, t, cpu, cvy_scratch_cap(request));
     const cvy_scratch_layout scratch = cvy_lay_out_scratch(t, &c.blocking);
     const int64_t room = (int64_t)cvy_scratch_cap(request) -
@@ -173,7 +174,7 @@ static bool offer_transform(const cvy_request *request, const cvy_tiling *t, cho
 
 /* Weights that were packed for another size may have a transform that is too slow, too large or
  * too inaccurate for this one. Their direct packing serves every size. */
-static void offer_direct_only(const cvy_request *request, const cvy_tiling *t, choice c,
+static void offer_direct_only(const cvy_request *request, const cvy_winograd_tiling *t, choice c,
                               double seconds, cvy_offers *offers)
 {
     c.direct_only = true;
@@ -189,8 +190,8 @@ static bool list_for_format(const cvy_request *request, cvy_offers *offers, cvy_
     const fallback f = choose_fallback(request);
     const choice c = {(int64_t)(request->weight_format & ((1 << SHAPE_BITS) - 1)),
                       .direct = f.method};
-    const cvy_tile_shape shape = decode_shape(c.shape);
-    cvy_tiling t;
+    const cvy_transform_shape shape = decode_shape(c.shape);
+    cvy_winograd_tiling t;
     if (f.seconds == 0 ||
         !cvy_make_tiling(request->problem, &shape, widest_panel(&request->machine->cpu), &t))
         return cvy_decline(why, "weight format %016" PRIx64 " is not Winograd's",
@@ -208,13 +209,13 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
         return false;
     if (request->weight_format)
         return list_for_format(request, offers, why);
-    cvy_tile_shape shapes[CVY_MAX_SHORTLIST];
+    cvy_transform_shape shapes[CVY_MAX_SHORTLIST];
     const int count = cvy_shortlist_shapes(request, shapes);
     const fallback f = choose_fallback(request);
     bool offered = false;
     for (int i = 0; i < count; i++) {
         const choice c = {encode_shape(&shapes[i]), .direct = f.method};
-        cvy_tiling t;
+        cvy_winograd_tiling t;
         if (cvy_make_tiling(p, &shapes[i], widest_panel(&request->machine->cpu), &t))
             offered |= offer_transform(request, &t, c, offers);
     }
@@ -231,7 +232,7 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
     const cvy_cpu *cpu = &plan->machine->cpu;
     choice c;
     memcpy(&c, plan->candidate.choice, sizeof c);
-    const cvy_tile_shape shape = decode_shape(c.shape);
+    const cvy_transform_shape shape = decode_shape(c.shape);
     cvy_winograd *w = malloc(sizeof *w);
     if (!w)
         return cvy_no_memory(why, "a Winograd plan");
@@ -261,7 +262,7 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
 static void describe(const cvy_plan *plan, cvy_description *description)
 {
     const cvy_winograd *w = plan->state;
-    const cvy_tiling *t = &w->tiling;
+    const cvy_winograd_tiling *t = &w->tiling;
     if (w->direct_only) {
         strcpy(description->tiles, "direct sums: the weights' transform does not suit this size");
         return;

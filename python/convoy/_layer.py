@@ -1,6 +1,6 @@
 """A layer: its weights, packed once, and a plan for each geometry that it has met."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from convoy import _graphs, _problem
 from convoy._arrays import (
@@ -168,7 +168,7 @@ class Layer:
         if prepared is None:
             if len(self._prepared) >= _MOST_PLANS:
                 self._prepared.clear()
-            prepared = self._prepare(framework, x, residual, out)
+            prepared = self._prepare(framework, key, x, residual, out)
             if prepared.lasts:
                 self._prepared[key] = prepared
         plan, packed, workspace_bytes, (shape, strides, _, device), weights, _, streams = prepared
@@ -206,8 +206,7 @@ class Layer:
 
     def explain(self, x: Array, residual: Array | None = None) -> str:
         """The solver for such a call, and why the others lost."""
-        problem, y = self._describe(x, residual, None)
-        plan = self._choose(context(y.device, framework_of(x).threads()), problem).handle
+        plan = self._plan_for(None, x, residual, None)[0].handle
         needed = ffi.new("size_t *")
         check(lib.convoy_plan_explain(plan, ffi.NULL, 0, needed))
         explanation = ffi.new("char[]", needed[0])
@@ -240,6 +239,7 @@ class Layer:
         """The best plan, unless one that reads weights already packed is nearly as good."""
         solver = ffi.new("char[]", self._solver)
         options = struct("convoy_plan_options", solver=solver, **self._options)
+        options.runs_per_packing = self._runs_once
         best = _plan(machine, problem, options, 0)
         if best.details.weight_format in self._weights.packed or self._options["batch_invariant"]:
             return best
@@ -252,20 +252,25 @@ class Layer:
                 return held
         return best
 
-    def _prepare(
-        self, framework: Framework, x: Array, residual: Array | None, out: Array | None
-    ) -> _Prepared:
+    def _plan_for(
+        self, key: object, x: Array, residual: Array | None, out: Array | None
+    ) -> tuple[_Plan, Geometry]:
         problem, y = self._describe(x, residual, out)
+        return self._choose(context(y.device, framework_of(x).threads()), problem), y
+
+    def _prepare(
+        self, framework: Framework, key: object, x: Array, residual: Array | None, out: Array | None
+    ) -> _Prepared:
+        (plan, details), y = self._plan_for(key, x, residual, out)
         weights, on_gpu = self._weights, y.device != CPU
         lasts = not (on_gpu and framework.is_capturing(y.device))
         if on_gpu and lasts:
             _graphs.release_for_dead_graphs()
-        plan, details = self._choose(context(y.device, framework.threads()), problem)
         packed = weights.packed.get(details.weight_format, _NONE)
         if details.packed_bytes and packed is _NONE:
             packed = framework.memory(x, details.packed_bytes)
             stream = framework.stream(y.device) if on_gpu else 0
-            check(lib.convoy_pack(plan, read(weights.w)[0], packed[1], ffi.cast(_VOID, stream)))
+            check(lib.convoy_pack(plan, weights.address, packed[1], ffi.cast(_VOID, stream)))
             if lasts and not self._runs_once:
                 if on_gpu:
                     framework.finish(y.device)  # a later call may come on another stream
@@ -277,3 +282,16 @@ class OneCall(Layer):
     """For a single call on the weights' own stream, which needs no copy of them and no waiting."""
 
     _runs_once = True
+    _plans: ClassVar[dict[object, tuple[_Plan, Geometry]]] = {}
+
+    def _plan_for(
+        self, key: object, x: Array, residual: Array | None, out: Array | None
+    ) -> tuple[_Plan, Geometry]:
+        """Checking and planning take longer than a small layer, so calls that are alike share it."""
+        key = (key, self._keys, self._weights.geometries)
+        known = self._plans.get(key)
+        if known is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            known = self._plans[key] = super()._plan_for(key, x, residual, out)
+        return known

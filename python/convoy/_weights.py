@@ -6,6 +6,8 @@ from convoy import _problem
 from convoy._arrays import Array, Geometry, device_of, framework_of, geometry_of, read
 from convoy._library import CPU, InvalidError, ffi
 
+_ABSENT = (ffi.NULL, None)
+
 
 def per_channel(name: str, values: Array | None) -> Array | None:
     """Scale and bias are float32 whatever the tensors are."""
@@ -52,7 +54,9 @@ class Weights:
         )
         self.w, self.scale, self.bias = map(copy_of, usable) if own else usable
         self.arrays = tuple(t for t in (self.w, self.scale, self.bias) if t is not None)
-        self.terms = [ffi.NULL if t is None else read(t)[0] for t in (self.scale, self.bias)]
+        readings = [_ABSENT if t is None else read(t) for t in (self.w, self.scale, self.bias)]
+        self.address, *self.terms = (address for address, _ in readings)
+        self.geometries = tuple(geometry for _, geometry in readings)
         self.packed: dict[int, tuple[object, Any]] = {}  # by weight format
 
     def finish(self) -> bool:

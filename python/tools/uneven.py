@@ -42,18 +42,24 @@ def bound(layer: convoy.Layer, x: torch.Tensor) -> Callable[[], Any]:
     return partial(layer, x, out=layer(x))
 
 
+def suite_layers(
+    suite: Path, channels_last: bool
+) -> Iterator[tuple[str, torch.Tensor, torch.Tensor, dict[str, Any]]]:
+    """Each layer's name, normal x and w, and its other keys, without bias and residual."""
+    for line in suite.read_text().splitlines():
+        if line.startswith("name="):
+            keys = dict(word.split("=") for word in line.split())
+            x, w = (torch.randn([int(n) for n in keys[k].split("x")]) for k in "xw")
+            if channels_last:
+                x = x.movedim(1, -1).contiguous().movedim(-1, 1)
+            skipped = ("name", "x", "w", "bias", "residual")
+            yield keys["name"], x, w, {k: v for k, v in keys.items() if k not in skipped}
+
+
 def time_layers(suite: Path, channels_last: bool) -> None:
     ratios = []
-    for line in suite.read_text().splitlines():
-        if not line.startswith("name="):
-            continue
-        keys: dict[str, Any] = dict(word.split("=") for word in line.split())
-        name = keys.pop("name")
-        x, w = (torch.randn([int(n) for n in keys.pop(k).split("x")]) for k in "xw")
-        x = x * 10 ** (20 * torch.rand_like(x[:, :1]))
-        if channels_last:
-            x = x.movedim(1, -1).contiguous().movedim(-1, 1)
-        keys = {k: v for k, v in keys.items() if k not in ("bias", "residual")}
+    for name, x, w, keys in suite_layers(suite, channels_last):
+        x *= 10 ** (20 * torch.rand_like(x[:, :1]))
         usual, direct = convoy.Layer(w, **keys), convoy.Layer(w, math="direct", **keys)
         if usual.explain(x).splitlines()[1].startswith("cpu.winograd"):
             ours, plain = best_seconds(bound(usual, x), bound(direct, x))

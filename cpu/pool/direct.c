@@ -1,9 +1,9 @@
 /* Pooling one window at a time, with no scratch: for global pooling, and for any window at all. */
 #include <math.h>
 
-#include "cpu/depthwise/pool.h"
-#include "cpu/depthwise/transfer.h"
+#include "cpu/pool/pool.h"
 #include "cpu/simd/lanes.h"
+#include "cpu/window/transfer.h"
 
 /* Sums are nested, so that their error stays small in a window of millions. */
 enum { GROUP_TAPS = 8, BLOCK_TERMS = 1024, SHORT_ROW_TAPS = 256 };
@@ -200,7 +200,8 @@ CVY_INLINE void pool_as(const window *w, cvy_lanes lanes, bool maximum, float *r
 }
 
 /* The channels of one output. */
-static void pool_output(const cvy_pool_plan *plan, const cvy_args *args, const cvy_box *output)
+static void pool_output(const cvy_pool_plan *plan, const cvy_args *args,
+                        const cvy_image_box *output)
 {
     const cvy_problem *p = &plan->problem;
     window w = {.x = args->x,
@@ -229,11 +230,11 @@ static void pool_output(const cvy_pool_plan *plan, const cvy_args *args, const c
     cvy_finish_box(p, args, output, &patch);
 }
 
-static void pool_tile(const cvy_plan *plan, const cvy_args *args, const cvy_box *tile,
+static void pool_tile(const cvy_plan *plan, const cvy_args *args, const cvy_image_box *tile,
                       float *scratch)
 {
     (void)scratch;
-    cvy_box output = *tile;
+    cvy_image_box output = *tile;
     for (int64_t d = 0; d < tile->axis[CVY_D].count; d++) {
         output.axis[CVY_D] = (cvy_span){tile->axis[CVY_D].first + d, 1};
         for (int64_t h = 0; h < tile->axis[CVY_H].count; h++) {

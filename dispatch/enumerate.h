@@ -1,6 +1,6 @@
 /* Asks each solver that a query admits for its candidates. */
-#ifndef CVY_DISPATCH_CANVASS_H
-#define CVY_DISPATCH_CANVASS_H
+#ifndef CVY_DISPATCH_ENUMERATE_H
+#define CVY_DISPATCH_ENUMERATE_H
 
 #include "dispatch/context.h"
 
@@ -21,7 +21,7 @@ typedef struct cvy_listener {
 } cvy_listener;
 
 /* Fails where options.solver names none of the solvers for the context's devices. */
-convoy_status cvy_canvass(const cvy_query *query, cvy_listener *listener, cvy_reason *why);
+convoy_status cvy_enumerate(const cvy_query *query, cvy_listener *listener, cvy_reason *why);
 
 /* solver:variant */
 void cvy_candidate_name(const cvy_candidate *candidate, char name[CONVOY_SOLVER_NAME_SIZE]);

@@ -1,9 +1,9 @@
 /* The one microkernel of pooling: the maximum or the sum of a few shifted copies of some rows. */
-#ifndef CVY_CPU_DEPTHWISE_REDUCE_H
-#define CVY_CPU_DEPTHWISE_REDUCE_H
+#ifndef CVY_CPU_POOL_REDUCE_H
+#define CVY_CPU_POOL_REDUCE_H
 
-#include "cpu/depthwise/tile.h"
 #include "cpu/isa.h"
+#include "cpu/window/tile.h"
 
 /* A loop over rows. Steps count floats. */
 typedef struct cvy_reduce_loop {

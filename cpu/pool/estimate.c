@@ -1,8 +1,8 @@
 /* What a pooling costs, in cycles. */
 #include <math.h>
 
-#include "cpu/depthwise/pool.h"
-#include "cpu/depthwise/square.h"
+#include "cpu/pool/pool.h"
+#include "cpu/window/square.h"
 
 static double tap_cycles(const cvy_problem *p)
 {
@@ -43,7 +43,7 @@ static double pass_cycles(const cvy_problem *p, int64_t taps)
 static double window_tile_cycles(const cvy_pool_plan *plan)
 {
     const cvy_problem *p = &plan->problem;
-    const cvy_extent *tile = &plan->tiling.tile;
+    const cvy_tile_size *tile = &plan->tiling.tile;
     return (double)cvy_volume(tile->axis) * (5 + cvy_real_parts(tile->channels, plan->vector) *
                                                      pass_cycles(p, cvy_volume(p->kernel)));
 }
@@ -52,7 +52,7 @@ static double separable_tile_cycles(const cvy_pool_plan *plan)
 {
     const double call_cycles = 90, run_cycles = 3;
     const cvy_problem *p = &plan->problem;
-    const cvy_extent *tile = &plan->tiling.tile;
+    const cvy_tile_size *tile = &plan->tiling.tile;
     const bool by_channel = plan->lanes == CVY_LANES_CHANNELS, deep = p->kernel[CVY_D] > 1;
     const int64_t in_pixels = cvy_inputs_along(p, tile, CVY_W), out_pixels = tile->axis[CVY_W];
     const double columns = cvy_real_parts(tile->channels, plan->vector);
@@ -78,7 +78,7 @@ static double separable_tile_cycles(const cvy_pool_plan *plan)
 static double cube_tile_cycles(const cvy_pool_plan *plan)
 {
     const double pixel_overhead = 14;
-    const cvy_extent *tile = &plan->tiling.tile;
+    const cvy_tile_size *tile = &plan->tiling.tile;
     const int64_t halo = CVY_POOL_CUBE_TAPS - 1;
     return (double)((tile->axis[CVY_D] + halo) * (tile->axis[CVY_H] + halo) * tile->axis[CVY_W]) *
            (pixel_overhead +
@@ -99,7 +99,7 @@ double cvy_pool_seconds(const cvy_pool_plan *plan, const cvy_cpu *cpu)
 {
     const double tile_overhead = 400;
     const cvy_problem *p = &plan->problem;
-    const cvy_extent *tile = &plan->tiling.tile;
+    const cvy_tile_size *tile = &plan->tiling.tile;
     if (plan->variant == CVY_POOL_DIRECT)
         return cvy_overlapped_seconds(p, cpu, direct_cycles(plan), plan->vector, 0.9);
     const bool one_pass = plan->variant == CVY_POOL_WINDOW || plan->variant == CVY_POOL_CUBE;

@@ -1,6 +1,6 @@
-/* How a tile's sums leave the registers: into scratch, or through the epilogue into y. */
-#ifndef CVY_CPU_DIRECT_LEAVE_H
-#define CVY_CPU_DIRECT_LEAVE_H
+/* Stores a tile's sums: in scratch, or through the epilogue in y. */
+#ifndef CVY_CPU_DIRECT_EPILOGUE_H
+#define CVY_CPU_DIRECT_EPILOGUE_H
 
 #include "cpu/direct/shapes.h"
 #include "cpu/simd/activation.h"
@@ -81,7 +81,7 @@ CVY_INLINE void finish_spilled_as(tile_shape t, const cvy_tile_job *job, tile_pl
         finish_spilled(t, job, at, sums, job->act, dtype);
 }
 
-static __attribute__((noinline)) void leave_slowly(tile_shape t, const cvy_tile_job *job,
+static __attribute__((noinline)) void store_slowly(tile_shape t, const cvy_tile_job *job,
                                                    tile_place at, const vec *sums)
 {
     if (!job->y) {
@@ -237,7 +237,7 @@ CVY_INLINE bool fills_its_vectors(tile_shape t, const cvy_tile_job *job, tile_pl
     return common != 0;
 }
 
-CVY_INLINE void leave_tile(tile_shape t, const cvy_tile_job *job, tile_place at, tile sums)
+CVY_INLINE void store_tile(tile_shape t, const cvy_tile_job *job, tile_place at, tile sums)
 {
     const bool whole = VEC_MASKS_ARE_FAST || fills_its_vectors(t, job, at);
     if (!job->y && (whole || t.along_pixels)) {
@@ -249,7 +249,7 @@ CVY_INLINE void leave_tile(tile_shape t, const cvy_tile_job *job, tile_place at,
         EACH (u, t.units)
             EACH (s, t.sites)
                 spilled[u * t.sites + s] = sums[s][u];
-        leave_slowly(t, job, at, spilled);
+        store_slowly(t, job, at, spilled);
     }
 }
 

@@ -1,21 +1,22 @@
 /* Cuts boxes into the longest rows that cpu/rows/rows.h can move. */
-#include "cpu/depthwise/transfer.h"
+#include "cpu/window/transfer.h"
 
 #include "core/element.h"
 #include "cpu/rows/rows.h"
 #include "cpu/simd/vector.h"
 
-static bool continues(const cvy_box *box, const int64_t stride[CVY_AXES], int axis, int64_t pixels)
+static bool continues(const cvy_image_box *box, const int64_t stride[CVY_AXES], int axis,
+                      int64_t pixels)
 {
     return box->axis[axis].count == 1 || stride[axis] == pixels * stride[CVY_W];
 }
 
 /* Merges H, and then D, into W where the rows follow one another in a patch and in two tensors. */
-static cvy_extent merge_rows(const cvy_box *box, const cvy_patch *patch, const cvy_strides *a,
-                             const cvy_strides *b)
+static cvy_tile_size merge_rows(const cvy_image_box *box, const cvy_patch *patch,
+                                const cvy_strides *a, const cvy_strides *b)
 {
-    cvy_extent rows = {box->channels.count,
-                       {box->axis[CVY_D].count, box->axis[CVY_H].count, box->axis[CVY_W].count}};
+    cvy_tile_size rows = {box->channels.count,
+                          {box->axis[CVY_D].count, box->axis[CVY_H].count, box->axis[CVY_W].count}};
     for (int axis = CVY_H; axis >= CVY_D; axis--) {
         const int64_t pixels = rows.axis[CVY_W];
         if (!continues(box, patch->axis, axis, pixels) || !continues(box, a->axis, axis, pixels) ||
@@ -55,12 +56,12 @@ CVY_INLINE void convert_runs(runs r, convoy_dtype dtype, bool narrows)
 
 /* Between a box of a 16-bit tensor and a patch. False where their contiguous axes differ. */
 CVY_INLINE bool convert_box(convoy_dtype dtype, const void *tensor, const cvy_strides *s,
-                            const cvy_box *box, const cvy_patch *patch, bool narrows)
+                            const cvy_image_box *box, const cvy_patch *patch, bool narrows)
 {
     const bool planar = s->axis[CVY_W] == 1 && patch->axis[CVY_W] == 1;
     if (dtype == CONVOY_F32 || !(planar || (s->channel == 1 && patch->channel == 1)))
         return false;
-    const cvy_extent rows = merge_rows(box, patch, s, s);
+    const cvy_tile_size rows = merge_rows(box, patch, s, s);
     runs r = {.count = planar ? rows.channels : rows.axis[CVY_W],
               .length = planar ? rows.axis[CVY_W] : rows.channels,
               .halves_step = planar ? s->channel : s->axis[CVY_W],
@@ -83,7 +84,7 @@ CVY_INLINE bool convert_box(convoy_dtype dtype, const void *tensor, const cvy_st
     return true;
 }
 
-static void stage_padded(const cvy_problem *p, const cvy_args *args, const cvy_box *box,
+static void stage_padded(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                          const cvy_patch *to, cvy_staging *row)
 {
     const int64_t start = box->image * p->x.image + box->channels.first * p->x.channel;
@@ -105,7 +106,7 @@ static void stage_padded(const cvy_problem *p, const cvy_args *args, const cvy_b
     }
 }
 
-void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_box *box,
+void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                    const cvy_patch *to)
 {
     cvy_staging row = {.x_pitch = {p->x.channel, p->x.axis[CVY_W]},
@@ -127,7 +128,7 @@ void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_box *bo
     }
     if (convert_box(p->dtype, args->x, &p->x, box, to, false))
         return;
-    const cvy_extent rows = merge_rows(box, to, &p->x, &p->x);
+    const cvy_tile_size rows = merge_rows(box, to, &p->x, &p->x);
     const int64_t start = cvy_box_offset(box, &p->x);
     row.size = row.pixels = rows.axis[CVY_W];
     for (int64_t d = 0; d < rows.axis[CVY_D]; d++) {
@@ -140,14 +141,14 @@ void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_box *bo
     }
 }
 
-static int64_t row_bytes(const cvy_problem *p, const cvy_box *box, const cvy_strides *s, int64_t d,
-                         int64_t h)
+static int64_t row_bytes(const cvy_problem *p, const cvy_image_box *box, const cvy_strides *s,
+                         int64_t d, int64_t h)
 {
     return (cvy_box_offset(box, s) + d * s->axis[CVY_D] + h * s->axis[CVY_H]) *
            cvy_element_bytes(p->dtype);
 }
 
-void cvy_finish_box(const cvy_problem *p, const cvy_args *args, const cvy_box *box,
+void cvy_finish_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                     const cvy_patch *sums)
 {
     cvy_enter(args, CVY_FINISHING);
@@ -155,7 +156,7 @@ void cvy_finish_box(const cvy_problem *p, const cvy_args *args, const cvy_box *b
         !args->scale && !args->bias && !args->residual && p->epilogue.act == CONVOY_ACT_NONE;
     if (plain && convert_box(p->dtype, args->y, &p->y, box, sums, true))
         return;
-    const cvy_extent rows = merge_rows(box, sums, &p->y, args->residual ? &p->residual : &p->y);
+    const cvy_tile_size rows = merge_rows(box, sums, &p->y, args->residual ? &p->residual : &p->y);
     cvy_finishing row = {.scale = args->scale ? args->scale + box->channels.first : NULL,
                          .bias = args->bias ? args->bias + box->channels.first : NULL,
                          .sums_pitch = {sums->channel, sums->axis[CVY_W]},
@@ -177,7 +178,7 @@ void cvy_finish_box(const cvy_problem *p, const cvy_args *args, const cvy_box *b
     }
 }
 
-void cvy_deliver_box(const cvy_problem *p, const cvy_args *args, const cvy_box *box,
+void cvy_deliver_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                      const cvy_patch *from, bool finished)
 {
     if (!finished) {
@@ -187,7 +188,7 @@ void cvy_deliver_box(const cvy_problem *p, const cvy_args *args, const cvy_box *
     cvy_enter(args, CVY_FINISHING);
     if (convert_box(p->dtype, args->y, &p->y, box, from, true))
         return;
-    const cvy_extent rows = merge_rows(box, from, &p->y, &p->y);
+    const cvy_tile_size rows = merge_rows(box, from, &p->y, &p->y);
     cvy_staging row = {.x_pitch = {from->channel, from->axis[CVY_W]},
                        .dtype = CONVOY_F32,
                        .size = rows.axis[CVY_W],

@@ -1,7 +1,7 @@
 /* Pooling one axis at a time: along D into a ring of rows, along H into padded lines, then along W.
  * A window of k x k x k costs 3 k loads, and all three passes are one kernel. */
-#include "cpu/depthwise/pool_patches.h"
-#include "cpu/depthwise/reduce.h"
+#include "cpu/pool/patches.h"
+#include "cpu/pool/reduce.h"
 #include "cpu/simd/lanes.h"
 
 /* One tile on its way through the passes. */
@@ -9,7 +9,7 @@ typedef struct {
     const cvy_pool_plan *plan;
     const cvy_problem *p;
     bool maximum, by_channel;
-    cvy_box in, out;
+    cvy_image_box in, out;
     cvy_patch x, y;
     int64_t planes;  /* of pixels, that pass together */
     int64_t width;   /* floats of a pixel in the ring and the lines */
@@ -267,7 +267,7 @@ static void prepare_lines(tile_state *t)
     }
 }
 
-static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_box *tile,
+static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_image_box *tile,
                       float *scratch)
 {
     const cvy_pool_plan *plan = whole->state;

@@ -1,4 +1,4 @@
-/* Tiles for short sums, where starting and leaving a general tile would take a fifth of the time.
+/* Tiles for short sums, where starting and storing a general tile would take a fifth of the time.
  * The epilogue is chosen once for all tiles. Compiled once for each instruction set. */
 #include "cpu/direct/sum.h"
 
@@ -12,9 +12,9 @@ typedef struct {
     int64_t bias_mask; /* of a column, so that one panel of absent biases serves for all */
     int64_t y_ahead;
     float low, high;
-} brief_job;
+} small_k_job;
 
-CVY_INLINE vec finish_sum(tile_shape t, ending e, const brief_job *b, int64_t column, int unit,
+CVY_INLINE vec finish_sum(tile_shape t, ending e, const small_k_job *b, int64_t column, int unit,
                           vec sum)
 {
     const vec bias = unit_operand(t, b->job.bias + (column & b->bias_mask), unit);
@@ -28,7 +28,7 @@ CVY_INLINE vec finish_sum(tile_shape t, ending e, const brief_job *b, int64_t co
                : vec_at_most(vec_at_least(v, vec_splat(b->low)), vec_splat(b->high));
 }
 
-CVY_INLINE void multiply_tile(tile_shape t, ending e, const brief_job *b, tile_place at)
+CVY_INLINE void multiply_tile(tile_shape t, ending e, const small_k_job *b, tile_place at)
 {
     const cvy_tile_job *job = &b->job;
     tile sums;
@@ -52,8 +52,8 @@ CVY_INLINE void multiply_tile(tile_shape t, ending e, const brief_job *b, tile_p
 }
 
 /* The inner loop follows y's contiguous axis. */
-CVY_INLINE void multiply_tiles_as(tile_shape t, ending e, const brief_job *b, const cvy_site *sites,
-                                  const cvy_site *end)
+CVY_INLINE void multiply_tiles_as(tile_shape t, ending e, const small_k_job *b,
+                                  const cvy_site *sites, const cvy_site *end)
 {
     const int64_t first_column = b->job.first_column, end_column = b->job.end_column;
     if (t.along_pixels)
@@ -70,8 +70,8 @@ CVY_INLINE void multiply_tiles(tile_shape t, const cvy_tile_job *job, const cvy_
                                int64_t tiles)
 {
     float absent[CVY_TILE_UNITS * VEC_LANES];
-    brief_job b = {*job, -1, t.sites * (sites[1].y - sites[0].y), cvy_act_low(job->act),
-                   cvy_act_high(job->act)};
+    small_k_job b = {*job, -1, t.sites * (sites[1].y - sites[0].y), cvy_act_low(job->act),
+                     cvy_act_high(job->act)};
     if (!job->bias) {
         for (int i = 0; i < full_columns(t); i++)
             absent[i] = no_bias();
@@ -92,16 +92,16 @@ CVY_INLINE void multiply_tiles(tile_shape t, const cvy_tile_job *job, const cvy_
 #define HAS_KERNEL(p, u)                                                                           \
     ((u) <= MOST_UNITS(p) && (!(p) || (u) == MOST_UNITS(p) || (u) == MOST_UNITS(p) - 2))
 #define DEFINE_KERNEL(p, u)                                                                        \
-    static void brief_##p##_##u(cvy_tile_job *job, const cvy_site *sites, int64_t n)               \
+    static void small_k_##p##_##u(cvy_tile_job *job, const cvy_site *sites, int64_t n)             \
     {                                                                                              \
         if (HAS_KERNEL(p, u))                                                                      \
             multiply_tiles((tile_shape){p, MOST_SITES(u), u}, job, sites, n);                      \
     }
-#define LIST_KERNEL(p, u) [p][(u)-1] = HAS_KERNEL(p, u) ? brief_##p##_##u : NULL,
+#define LIST_KERNEL(p, u) [p][(u)-1] = HAS_KERNEL(p, u) ? small_k_##p##_##u : NULL,
 /* clang-format off */
 #define FOR_PANELS(X) X(0, 1) X(0, 2) X(0, 3) X(0, 4) X(1, 4) X(1, 6) X(1, 8)
 /* clang-format on */
 
 FOR_PANELS(DEFINE_KERNEL)
 
-const cvy_brief_set CVY_ISA_NAME(cvy_briefs) = {{FOR_PANELS(LIST_KERNEL)}};
+const cvy_small_k_set CVY_ISA_NAME(cvy_small_k_tiles) = {{FOR_PANELS(LIST_KERNEL)}};

@@ -1,6 +1,6 @@
 /* Pooling small windows whole, in vectors of channels: one pass, where windows hardly overlap. */
-#include "cpu/depthwise/pool_patches.h"
-#include "cpu/depthwise/reduce.h"
+#include "cpu/pool/patches.h"
+#include "cpu/pool/reduce.h"
 #include "cpu/simd/vector.h"
 
 /* Outputs that have the same taps on every axis. */
@@ -38,7 +38,8 @@ static void pool_block(const cvy_problem *p, const cvy_pool_patches *t, const bl
 }
 
 /* Moves on to the next outputs along an axis that share their taps. False after the last. */
-static bool advance(const cvy_problem *p, const cvy_box *tile, int axis, int64_t most, block *b)
+static bool advance(const cvy_problem *p, const cvy_image_box *tile, int axis, int64_t most,
+                    block *b)
 {
     const int64_t first = cvy_span_end(b->outputs[axis]), left = tile->axis[axis].count - first;
     if (left == 0) {
@@ -51,7 +52,7 @@ static bool advance(const cvy_problem *p, const cvy_box *tile, int axis, int64_t
     return true;
 }
 
-static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_box *tile,
+static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_image_box *tile,
                       float *scratch)
 {
     const cvy_pool_plan *plan = whole->state;

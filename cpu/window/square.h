@@ -1,8 +1,8 @@
 /* Which windows the `square` variants take, the size of their blocks, and their cost. */
-#ifndef CVY_CPU_DEPTHWISE_SQUARE_H
-#define CVY_CPU_DEPTHWISE_SQUARE_H
+#ifndef CVY_CPU_WINDOW_SQUARE_H
+#define CVY_CPU_WINDOW_SQUARE_H
 
-#include "cpu/depthwise/tile.h"
+#include "cpu/window/tile.h"
 
 enum { CVY_SQUARE_TAPS = 5, CVY_SQUARE_ROWS = 7 }; /* at most */
 
@@ -39,7 +39,7 @@ static inline bool cvy_square_fits(const cvy_problem *p, int vector)
     return cvy_is_square(p) && p->kernel[CVY_W] <= vector && p->kernel[CVY_D] <= CVY_SQUARE_TAPS;
 }
 
-static inline double cvy_square_cycles(const cvy_problem *p, const cvy_extent *tile, int vector)
+static inline double cvy_square_cycles(const cvy_problem *p, const cvy_tile_size *tile, int vector)
 {
     const int taps = (int)p->kernel[CVY_W], stride = (int)p->stride[CVY_W];
     const double join = p->op == CONVOY_OP_MAXPOOL ? 1 : 0.7, column_overhead = 14;

@@ -1,7 +1,7 @@
 /* cpu.pool: max and average pooling. The direct variant takes every problem and needs no scratch.
  */
-#include "cpu/depthwise/pool.h"
-#include "cpu/depthwise/square.h"
+#include "cpu/pool/pool.h"
+#include "cpu/window/square.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -16,7 +16,7 @@ static const char *const variant_names[CVY_POOL_VARIANTS] = {"direct", "window",
 typedef struct {
     cvy_pool_plan plan;
     const cvy_cpu *cpu;
-    cvy_extent unit;
+    cvy_tile_size unit;
     int64_t scratch_floats, scratch_limit;
 } draft;
 
@@ -48,7 +48,7 @@ static void merge_covered_axes(cvy_problem *p)
 }
 
 /* Lays out the ring, the lines and the factors of a separable pooling. */
-static void lay_out_passes(const draft *d, const cvy_extent *tile, cvy_pool_plan *plan,
+static void lay_out_passes(const draft *d, const cvy_tile_size *tile, cvy_pool_plan *plan,
                            double *floats)
 {
     const cvy_problem *p = &d->plan.problem;
@@ -71,7 +71,7 @@ static void lay_out_passes(const draft *d, const cvy_extent *tile, cvy_pool_plan
     plan->factors_at = cvy_reserve_floats(floats, (double)tile->axis[CVY_W]);
 }
 
-static void lay_out_cube(const cvy_extent *tile, cvy_pool_plan *plan, double *floats)
+static void lay_out_cube(const cvy_tile_size *tile, cvy_pool_plan *plan, double *floats)
 {
     const double width = (double)cvy_round_up(tile->channels, CVY_LINE_FLOATS);
     const double lines = 2 * width * (double)tile->axis[CVY_W];
@@ -82,7 +82,7 @@ static void lay_out_cube(const cvy_extent *tile, cvy_pool_plan *plan, double *fl
 }
 
 /* Returns the floats of scratch, which may be beyond all limits. */
-static double lay_out_scratch(const draft *d, const cvy_extent *tile, cvy_pool_plan *plan)
+static double lay_out_scratch(const draft *d, const cvy_tile_size *tile, cvy_pool_plan *plan)
 {
     const double channels = (double)tile->channels;
     double floats = 0;
@@ -98,7 +98,7 @@ static double lay_out_scratch(const draft *d, const cvy_extent *tile, cvy_pool_p
 }
 
 /* Rows pass through the first-level cache, and the planes that D reuses stay in the others. */
-static double pressure(const void *context, const cvy_extent *tile)
+static double pressure(const void *context, const cvy_tile_size *tile)
 {
     const draft *d = context;
     const cvy_problem *p = &d->plan.problem;
@@ -116,7 +116,7 @@ static double pressure(const void *context, const cvy_extent *tile)
                 bytes / (p->kernel[CVY_D] > 1 ? l2 / 2 : l1 / 2));
 }
 
-static double limit_pressure(const void *context, const cvy_extent *tile)
+static double limit_pressure(const void *context, const cvy_tile_size *tile)
 {
     const draft *d = context;
     cvy_pool_plan parts;
@@ -162,9 +162,9 @@ static bool draft_passes(draft *d)
                     e->act != CONVOY_ACT_NONE;
     plan->prefetch = !plan->stage_x && !plan->stage_y && gains_by_prefetching(d);
     plan->bypasses = plan->prefetch && lanes == CVY_LANES_CHANNELS;
-    cvy_extent *tile = &plan->tiling.tile;
-    *tile = (cvy_extent){p->groups, {p->out[CVY_D], p->out[CVY_H], p->out[CVY_W]}};
-    d->unit = (cvy_extent){1, {1, 1, 1}};
+    cvy_tile_size *tile = &plan->tiling.tile;
+    *tile = (cvy_tile_size){p->groups, {p->out[CVY_D], p->out[CVY_H], p->out[CVY_W]}};
+    d->unit = (cvy_tile_size){1, {1, 1, 1}};
     if (lanes == CVY_LANES_CHANNELS) {
         const int64_t most = 256;
         if (plan->variant != CVY_POOL_WINDOW || plan->stage_x)
@@ -199,9 +199,9 @@ static void draft_direct(draft *d)
     const int64_t channels =
         by_channel || cvy_volume(p->out) == 1 ? CVY_POOL_MAX_CHANNELS : d->plan.vector;
     plan->lanes = by_channel ? CVY_LANES_CHANNELS : CVY_LANES_PIXELS;
-    plan->tiling.tile = (cvy_extent){cvy_even_part(p->groups, channels, d->plan.vector),
-                                     {p->out[CVY_D], p->out[CVY_H], p->out[CVY_W]}};
-    d->unit = (cvy_extent){by_channel ? CVY_LINE_FLOATS : 1, {1, 1, 1}};
+    plan->tiling.tile = (cvy_tile_size){cvy_even_part(p->groups, channels, d->plan.vector),
+                                        {p->out[CVY_D], p->out[CVY_H], p->out[CVY_W]}};
+    d->unit = (cvy_tile_size){by_channel ? CVY_LINE_FLOATS : 1, {1, 1, 1}};
 }
 
 static const cvy_pool_kernel *pick_kernel(const cvy_problem *p, const cvy_cpu *cpu,

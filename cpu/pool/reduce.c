@@ -1,5 +1,5 @@
 /* Reduces rows four vectors at a time: neighbours in a long row, or one from each of four rows. */
-#include "cpu/depthwise/reduce.h"
+#include "cpu/pool/reduce.h"
 
 #include <math.h>
 

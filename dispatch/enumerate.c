@@ -1,6 +1,7 @@
 /* Walks the solvers and the vendor modules, and applies the caller's restrictions. */
-#include "dispatch/canvass.h"
+#include "dispatch/enumerate.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -17,7 +18,7 @@ typedef struct {
     bool names_variant;
     const cvy_solver *solver; /* that is being asked */
     int taken;                /* of its candidates */
-} canvass;
+} enumeration;
 
 void cvy_candidate_name(const cvy_candidate *candidate, char name[CONVOY_SOLVER_NAME_SIZE])
 {
@@ -35,7 +36,7 @@ static bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-static bool is_wanted(const canvass *c, const char *name, convoy_device device)
+static bool is_wanted(const enumeration *c, const char *name, convoy_device device)
 {
     const convoy_device wanted = c->query->context->wanted;
     return (wanted == device || wanted == CONVOY_DEVICE_AUTO) &&
@@ -45,13 +46,15 @@ static bool is_wanted(const canvass *c, const char *name, convoy_device device)
 
 static void take(cvy_offers *offers, const cvy_candidate *offered)
 {
-    canvass *c = (canvass *)offers;
+    enumeration *c = (enumeration *)offers;
     const convoy_plan_options *options = &c->query->options;
     if (c->names_variant && !starts_with(offered->variant, strchr(c->prefix, ':') + 1))
         return;
     cvy_candidate candidate = *offered;
     candidate.solver = c->solver;
     candidate.accuracy.foreign = c->solver->vendor;
+    if (c->solver->device == CONVOY_DEVICE_CPU)
+        candidate.seconds += c->request.packing_seconds * (double)candidate.packed_bytes;
     c->taken++;
 
     cvy_reason barred;
@@ -65,14 +68,14 @@ static void take(cvy_offers *offers, const cvy_candidate *offered)
     c->listener->offered(c->listener, &candidate, admitted ? NULL : barred.text);
 }
 
-static bool device_is_there(const canvass *c, convoy_device device, cvy_reason *why)
+static bool device_is_there(const enumeration *c, convoy_device device, cvy_reason *why)
 {
     const convoy_context *context = c->query->context;
     return device == CONVOY_DEVICE_CPU || context->machine.gpu.capability > 0 ||
            cvy_decline(why, "no GPU: %s", context->no_gpu.text);
 }
 
-static void ask(canvass *c, const cvy_solver *solver)
+static void ask(enumeration *c, const cvy_solver *solver)
 {
     cvy_reason why;
     c->solver = solver;
@@ -90,7 +93,7 @@ static void ask(canvass *c, const cvy_solver *solver)
         c->listener->declined(c->listener, solver->name, solver, why.text);
 }
 
-static bool vendor_may_compete(const canvass *c, convoy_device device, cvy_reason *why)
+static bool vendor_may_compete(const enumeration *c, convoy_device device, cvy_reason *why)
 {
     if (!c->query->options.allow_vendors && !*c->prefix)
         return cvy_decline(why, "vendors compete only when allowed or named");
@@ -101,7 +104,7 @@ static bool vendor_may_compete(const canvass *c, convoy_device device, cvy_reaso
             cvy_decline(why, "cannot plan for a GPU that is only described"));
 }
 
-static convoy_status unknown_solver(canvass *c, cvy_reason *why)
+static convoy_status unknown_solver(enumeration *c, cvy_reason *why)
 {
     const char *asked = c->prefix;
     cvy_reason known = {""};
@@ -117,12 +120,15 @@ static convoy_status unknown_solver(canvass *c, cvy_reason *why)
                        known.text + 1);
 }
 
-convoy_status cvy_canvass(const cvy_query *query, cvy_listener *listener, cvy_reason *why)
+convoy_status cvy_enumerate(const cvy_query *query, cvy_listener *listener, cvy_reason *why)
 {
     const convoy_plan_options *options = &query->options;
+    if (options->runs_per_packing < 0)
+        return cvy_invalid(why, "runs_per_packing is %" PRId64 ", needs 0 or more",
+                           options->runs_per_packing);
     cvy_problem problem;
     cvy_lower(query->problem, &problem);
-    canvass c = {.offers = {take}, .query = query, .listener = listener};
+    enumeration c = {.offers = {take}, .query = query, .listener = listener};
     c.prefix = options->solver ? options->solver : "";
     c.names_variant = strchr(c.prefix, ':') != NULL;
     c.request = (cvy_request){
@@ -133,6 +139,7 @@ convoy_status cvy_canvass(const cvy_query *query, cvy_listener *listener, cvy_re
         .weight_format = cvy_is_pooling(problem.op) ? 0 : options->weight_format,
         .workspace_cap = cvy_solver_cap(options->workspace_cap),
         .batch_invariant = options->batch_invariant,
+        .packing_seconds = cvy_packing_seconds(&query->context->machine.cpu, options),
     };
 
     int wanted = 0;

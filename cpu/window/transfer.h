@@ -1,12 +1,12 @@
 /* Boxes on their way from x into scratch, and from scratch into y. For microkernel files. */
-#ifndef CVY_CPU_DEPTHWISE_TRANSFER_H
-#define CVY_CPU_DEPTHWISE_TRANSFER_H
+#ifndef CVY_CPU_WINDOW_TRANSFER_H
+#define CVY_CPU_WINDOW_TRANSFER_H
 
-#include "cpu/depthwise/tile.h"
 #include "cpu/isa.h"
+#include "cpu/window/tile.h"
 
 /* A box with no gaps between its rows, and `width` floats to a pixel where lanes are channels. */
-static inline cvy_patch cvy_packed_patch(float *data, const cvy_box *box, cvy_lanes lanes,
+static inline cvy_patch cvy_packed_patch(float *data, const cvy_image_box *box, cvy_lanes lanes,
                                          int64_t width)
 {
     const int64_t pixel = lanes == CVY_LANES_CHANNELS ? width : 1;
@@ -18,7 +18,7 @@ static inline cvy_patch cvy_packed_patch(float *data, const cvy_box *box, cvy_la
 
 /* All zero for a tensor that is NULL. */
 static inline cvy_patch cvy_patch_or_none(const void *tensor, const cvy_strides *s,
-                                          const cvy_box *box)
+                                          const cvy_image_box *box)
 {
     return tensor ? cvy_patch_within(tensor, s, box) : (cvy_patch){0};
 }
@@ -28,16 +28,16 @@ static inline cvy_patch cvy_patch_or_none(const void *tensor, const cvy_strides 
 #define cvy_deliver_box CVY_ISA_NAME(cvy_deliver_box)
 
 /* What lies outside x is padded as the problem says. */
-void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_box *box,
+void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                    const cvy_patch *to);
 
 /* Applies the epilogue. */
-void cvy_finish_box(const cvy_problem *p, const cvy_args *args, const cvy_box *box,
+void cvy_finish_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                     const cvy_patch *sums);
 
 /* As cvy_finish_box(), except that finished values are only moved: into the contiguous rows of an
  * f32 y, and otherwise along the contiguous axis of both. */
-void cvy_deliver_box(const cvy_problem *p, const cvy_args *args, const cvy_box *box,
+void cvy_deliver_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                      const cvy_patch *from, bool finished);
 
 #endif

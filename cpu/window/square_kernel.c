@@ -1,5 +1,5 @@
 /* The instances of the microkernel that square_kernel.h explains. */
-#include "cpu/depthwise/square_kernel.h"
+#include "cpu/window/square_kernel.h"
 
 #include <math.h>
 

@@ -2,12 +2,12 @@
  *
  * It goes down a band of a few rows and loads each of them once. Pixels meet their neighbours in a
  * row by moving across the lanes, so the last lanes of a vector give no output. */
-#ifndef CVY_CPU_DEPTHWISE_SQUARE_KERNEL_H
-#define CVY_CPU_DEPTHWISE_SQUARE_KERNEL_H
+#ifndef CVY_CPU_WINDOW_SQUARE_KERNEL_H
+#define CVY_CPU_WINDOW_SQUARE_KERNEL_H
 
-#include "cpu/depthwise/square.h"
 #include "cpu/isa.h"
 #include "cpu/simd/lanes.h"
+#include "cpu/window/square.h"
 
 enum { CVY_SQUARE_COLUMNS = 40 };
 
@@ -43,5 +43,21 @@ typedef void (*cvy_square_run)(const cvy_square *s);
 #define cvy_square_kernel CVY_ISA_NAME(cvy_square_kernel)
 
 cvy_square_run cvy_square_kernel(const cvy_problem *p);
+
+/* A tile of a pooling or of a depthwise convolution. The sweep sets the last two fields. */
+typedef struct cvy_square_tile {
+    const cvy_problem *p;
+    cvy_image_box in, out;
+    cvy_patch x, y;
+    bool prefetch;
+    const float *w, *scale, *bias; /* of a convolution, from the tile's first channel */
+    cvy_square_run run;
+    int band; /* rows of outputs */
+} cvy_square_tile;
+
+#define cvy_sweep_squares CVY_ISA_NAME(cvy_sweep_squares)
+
+/* For a convolution, s holds the limits of the activation. */
+void cvy_sweep_squares(cvy_square_tile *t, cvy_square *s);
 
 #endif

@@ -1,18 +1,18 @@
 /* Where the inputs and outputs of a pooled tile lie. For microkernel files. */
-#ifndef CVY_CPU_DEPTHWISE_POOL_PATCHES_H
-#define CVY_CPU_DEPTHWISE_POOL_PATCHES_H
+#ifndef CVY_CPU_POOL_PATCHES_H
+#define CVY_CPU_POOL_PATCHES_H
 
-#include "cpu/depthwise/pool.h"
-#include "cpu/depthwise/transfer.h"
+#include "cpu/pool/pool.h"
+#include "cpu/window/transfer.h"
 
 typedef struct cvy_pool_patches {
-    cvy_box in;
+    cvy_image_box in;
     cvy_patch x, y;
 } cvy_pool_patches;
 
 /* Stages the inputs if the plan says so. */
 static inline cvy_pool_patches cvy_pool_begin(const cvy_pool_plan *plan, const cvy_args *args,
-                                              const cvy_box *tile, float *scratch)
+                                              const cvy_image_box *tile, float *scratch)
 {
     const cvy_problem *p = &plan->problem;
     const int64_t width = tile->channels.count;

@@ -1,5 +1,5 @@
 /* Divides y into tiles, and the tiles among threads. */
-#include "cpu/depthwise/tile.h"
+#include "cpu/window/tile.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -30,7 +30,7 @@ int64_t cvy_reach(const cvy_problem *p, int axis, int64_t outputs)
     return (outputs - 1) * p->stride[axis] + window + 1;
 }
 
-double cvy_input_pixels(const cvy_problem *p, const cvy_extent *tile)
+double cvy_input_pixels(const cvy_problem *p, const cvy_tile_size *tile)
 {
     double pixels = 1;
     for (int a = 0; a < CVY_AXES; a++)
@@ -38,9 +38,9 @@ double cvy_input_pixels(const cvy_problem *p, const cvy_extent *tile)
     return pixels;
 }
 
-double cvy_reused_pixels(const cvy_problem *p, const cvy_extent *tile)
+double cvy_reused_pixels(const cvy_problem *p, const cvy_tile_size *tile)
 {
-    cvy_extent window = *tile;
+    cvy_tile_size window = *tile;
     window.axis[CVY_D] = 1;
     if (p->kernel[CVY_D] == 1)
         window.axis[CVY_H] = 1;
@@ -71,7 +71,7 @@ double cvy_transfer_cycles(const cvy_problem *p, const cvy_strides *s, cvy_lanes
     return scalar + converts;
 }
 
-double cvy_tile_share(const cvy_problem *p, const cvy_extent *tile)
+double cvy_tile_share(const cvy_problem *p, const cvy_tile_size *tile)
 {
     double tiles = (double)(p->batch * p->groups * p->out_channels) / (double)tile->channels;
     for (int a = 0; a < CVY_AXES; a++)
@@ -84,14 +84,15 @@ static double moved_channels(int64_t channels, cvy_lanes lanes, int vector)
     return (double)(lanes == CVY_LANES_CHANNELS ? cvy_round_up(channels, vector) : channels);
 }
 
-double cvy_staging_cycles(const cvy_problem *p, const cvy_extent *tile, cvy_lanes lanes, int vector)
+double cvy_staging_cycles(const cvy_problem *p, const cvy_tile_size *tile, cvy_lanes lanes,
+                          int vector)
 {
     const int64_t channels = cvy_steps(tile->channels, p->out_channels) * p->in_channels;
     return cvy_input_pixels(p, tile) * moved_channels(channels, lanes, vector) *
            cvy_transfer_cycles(p, &p->x, lanes, vector);
 }
 
-double cvy_finishing_cycles(const cvy_problem *p, const cvy_extent *tile, cvy_lanes lanes,
+double cvy_finishing_cycles(const cvy_problem *p, const cvy_tile_size *tile, cvy_lanes lanes,
                             int vector)
 {
     /* Planes that go to channels last pass through a buffer, and leave it in short pieces. */
@@ -118,7 +119,7 @@ static int64_t output_channels(const cvy_problem *p)
     return p->groups * p->out_channels;
 }
 
-static int64_t count_tiles(const cvy_problem *p, const cvy_extent *tile)
+static int64_t count_tiles(const cvy_problem *p, const cvy_tile_size *tile)
 {
     int64_t tiles = p->batch * cvy_ceil_div(output_channels(p), tile->channels);
     for (int a = 0; a < CVY_AXES; a++)
@@ -136,7 +137,7 @@ static bool halve(int64_t *part, int64_t size, int64_t unit)
 
 /* How many times an axis of the tile holds the outputs' worth of inputs that it shares. Short rows
  * cost more than their halo, so W counts a little extra. */
-static double halo_ratio(const cvy_problem *p, const cvy_extent *tile, int axis)
+static double halo_ratio(const cvy_problem *p, const cvy_tile_size *tile, int axis)
 {
     const double window = (double)((p->kernel[axis] - 1) * p->dilation[axis]);
     const double halo = p->op == CONVOY_OP_TRANSPOSED ? window : window / (double)p->stride[axis];
@@ -144,14 +145,14 @@ static double halo_ratio(const cvy_problem *p, const cvy_extent *tile, int axis)
 }
 
 /* Halves the axis with the best ratio among those that bring the pressure under `limit`. */
-static bool halve_an_axis(const cvy_problem *p, const cvy_extent *unit, double least_ratio,
+static bool halve_an_axis(const cvy_problem *p, const cvy_tile_size *unit, double least_ratio,
                           cvy_pressure pressure, const void *context, double limit,
-                          cvy_extent *tile)
+                          cvy_tile_size *tile)
 {
-    cvy_extent best = *tile;
+    cvy_tile_size best = *tile;
     double best_ratio = least_ratio;
     for (int a = 0; a < CVY_AXES; a++) {
-        cvy_extent smaller = *tile;
+        cvy_tile_size smaller = *tile;
         const double ratio = halo_ratio(p, tile, a);
         if (ratio > best_ratio && halve(&smaller.axis[a], p->out[a], unit->axis[a]) &&
             pressure(context, &smaller) < limit) {
@@ -165,11 +166,11 @@ static bool halve_an_axis(const cvy_problem *p, const cvy_extent *unit, double l
 
 /* With wide padding, a halved tile may still reach the whole image, and only the next is lighter.
  */
-void cvy_fit_tile(const cvy_problem *p, const cvy_extent *unit, double least_ratio,
-                  cvy_pressure pressure, const void *context, cvy_extent *tile)
+void cvy_fit_tile(const cvy_problem *p, const cvy_tile_size *unit, double least_ratio,
+                  cvy_pressure pressure, const void *context, cvy_tile_size *tile)
 {
     double least = INFINITY;
-    for (cvy_extent next = *tile;;) {
+    for (cvy_tile_size next = *tile;;) {
         const double now = pressure(context, &next);
         if (now < least) {
             least = now;
@@ -177,7 +178,7 @@ void cvy_fit_tile(const cvy_problem *p, const cvy_extent *unit, double least_rat
         }
         if (now <= 1)
             return;
-        cvy_extent narrower = next;
+        cvy_tile_size narrower = next;
         if (halve(&narrower.channels, output_channels(p), unit->channels) &&
             pressure(context, &narrower) < now)
             next = narrower;
@@ -188,10 +189,10 @@ void cvy_fit_tile(const cvy_problem *p, const cvy_extent *unit, double least_rat
     }
 }
 
-void cvy_share_tiles(const cvy_plan *plan, const cvy_extent *unit, cvy_tiling *tiling)
+void cvy_share_tiles(const cvy_plan *plan, const cvy_tile_size *unit, cvy_tile_walk *tiling)
 {
     const cvy_problem *p = &plan->problem;
-    cvy_extent *tile = &tiling->tile;
+    cvy_tile_size *tile = &tiling->tile;
     while (plan->workers > 1 && count_tiles(p, tile) < TILES_PER_WORKER * plan->workers) {
         bool smaller =
             !tiling->channels_inside && halve(&tile->channels, output_channels(p), unit->channels);
@@ -213,15 +214,15 @@ enum { TILE_LOOPS = CVY_AXES + 1 };
 typedef struct {
     const cvy_plan *plan;
     const cvy_args *args;
-    const cvy_tiling *tiling;
+    const cvy_tile_walk *tiling;
     int64_t tiles, tiles_per_task;
 } tile_walk;
 
 /* From the innermost. */
-static void list_loops(const tile_walk *walk, cvy_box *box, tile_loop loops[TILE_LOOPS])
+static void list_loops(const tile_walk *walk, cvy_image_box *box, tile_loop loops[TILE_LOOPS])
 {
     const cvy_problem *p = &walk->plan->problem;
-    const cvy_tiling *t = walk->tiling;
+    const cvy_tile_walk *t = walk->tiling;
     loops[t->channels_inside ? 0 : CVY_AXES] =
         (tile_loop){&box->channels, t->tile.channels, output_channels(p)};
     for (int a = 0; a < CVY_AXES; a++)
@@ -234,7 +235,7 @@ static void move_to(const tile_loop *loop, int64_t first)
     *loop->span = (cvy_span){first, cvy_min(loop->part, loop->size - first)};
 }
 
-static void seek(const tile_loop loops[TILE_LOOPS], int64_t index, cvy_box *box)
+static void seek(const tile_loop loops[TILE_LOOPS], int64_t index, cvy_image_box *box)
 {
     for (int i = 0; i < TILE_LOOPS; i++) {
         const int64_t parts = cvy_ceil_div(loops[i].size, loops[i].part);
@@ -244,7 +245,7 @@ static void seek(const tile_loop loops[TILE_LOOPS], int64_t index, cvy_box *box)
     box->image = index;
 }
 
-static void advance(const tile_loop loops[TILE_LOOPS], cvy_box *box)
+static void advance(const tile_loop loops[TILE_LOOPS], cvy_image_box *box)
 {
     for (int i = 0; i < TILE_LOOPS; i++) {
         const int64_t end = cvy_span_end(*loops[i].span);
@@ -266,7 +267,7 @@ static void run_task(void *argument, int64_t task, int worker)
     const cvy_span cleared = walk->tiling->cleared;
     if (scratch)
         memset(scratch + cleared.first, 0, (size_t)cleared.count * sizeof(float));
-    cvy_box tile;
+    cvy_image_box tile;
     tile_loop loops[TILE_LOOPS];
     list_loops(walk, &tile, loops);
     seek(loops, first, &tile);
@@ -276,7 +277,7 @@ static void run_task(void *argument, int64_t task, int worker)
     }
 }
 
-void cvy_walk_tiles(const cvy_plan *plan, const cvy_args *args, const cvy_tiling *tiling)
+void cvy_walk_tiles(const cvy_plan *plan, const cvy_args *args, const cvy_tile_walk *tiling)
 {
     const int64_t tiles = count_tiles(&plan->problem, &tiling->tile);
     const int64_t most_tasks = plan->workers > 1 ? TASKS_PER_WORKER * plan->workers : 1;
@@ -285,9 +286,9 @@ void cvy_walk_tiles(const cvy_plan *plan, const cvy_args *args, const cvy_tiling
                      run_task, &walk);
 }
 
-void cvy_describe_tiling(const cvy_tiling *tiling, cvy_lanes lanes, cvy_description *description)
+void cvy_describe_tiling(const cvy_tile_walk *tiling, cvy_lanes lanes, cvy_description *description)
 {
-    const cvy_extent *tile = &tiling->tile;
+    const cvy_tile_size *tile = &tiling->tile;
     snprintf(description->tiles, sizeof description->tiles,
              "%" PRId64 " channels of %" PRId64 "x%" PRId64 "x%" PRId64
              " outputs, in vectors of %s",

@@ -4,8 +4,8 @@
  * before, then with the two planes before, and each time replaces the older of those two. */
 #include <math.h>
 
-#include "cpu/depthwise/pool_patches.h"
-#include "cpu/depthwise/reduce.h"
+#include "cpu/pool/patches.h"
+#include "cpu/pool/reduce.h"
 #include "cpu/simd/lanes.h"
 
 enum { TAPS = CVY_POOL_CUBE_TAPS };
@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
     const cvy_pool_plan *plan;
-    const cvy_box *out;
+    const cvy_image_box *out;
     cvy_pool_patches patches;
     int64_t width; /* floats of a pixel in scratch */
     float *nothing, *rows, *planes, *factors;
@@ -127,7 +127,7 @@ static void pool_row(const tile_state *t, bool maximum, int64_t d, int64_t h)
         pool_row_as(t, false, TO_Y, d, h);
 }
 
-static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_box *tile,
+static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_image_box *tile,
                       float *scratch)
 {
     const cvy_pool_plan *plan = whole->state;

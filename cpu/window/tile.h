@@ -1,6 +1,6 @@
 /* Tiles of the output, and the walk over them that pooling and depthwise convolution share. */
-#ifndef CVY_CPU_DEPTHWISE_TILE_H
-#define CVY_CPU_DEPTHWISE_TILE_H
+#ifndef CVY_CPU_WINDOW_TILE_H
+#define CVY_CPU_WINDOW_TILE_H
 
 #include "core/arith.h"
 #include "core/solver.h"
@@ -16,10 +16,10 @@ typedef struct cvy_span {
 } cvy_span;
 
 /* A part of one image of a tensor. */
-typedef struct cvy_box {
+typedef struct cvy_image_box {
     int64_t image;
     cvy_span channels, axis[CVY_AXES];
-} cvy_box;
+} cvy_image_box;
 
 /* A box of f32, in a tensor or in scratch. data is its first element. */
 typedef struct cvy_patch {
@@ -28,9 +28,9 @@ typedef struct cvy_patch {
 } cvy_patch;
 
 /* The size of the largest tile. */
-typedef struct cvy_extent {
+typedef struct cvy_tile_size {
     int64_t channels, axis[CVY_AXES];
-} cvy_extent;
+} cvy_tile_size;
 
 static inline int64_t cvy_span_end(cvy_span span)
 {
@@ -72,15 +72,15 @@ static inline cvy_span cvy_window_span(const cvy_problem *p, int axis, cvy_span 
 }
 
 /* The inputs of x itself that a tile's windows reach. Not for a transposed problem. */
-static inline cvy_box cvy_window_box(const cvy_problem *p, const cvy_box *tile)
+static inline cvy_image_box cvy_window_box(const cvy_problem *p, const cvy_image_box *tile)
 {
-    cvy_box in = *tile;
+    cvy_image_box in = *tile;
     for (int a = 0; a < CVY_AXES; a++)
         in.axis[a] = cvy_span_clip(cvy_window_span(p, a, tile->axis[a]), p->in[a]);
     return in;
 }
 
-static inline int64_t cvy_box_offset(const cvy_box *box, const cvy_strides *s)
+static inline int64_t cvy_box_offset(const cvy_image_box *box, const cvy_strides *s)
 {
     int64_t offset = box->image * s->image + box->channels.first * s->channel;
     for (int a = 0; a < CVY_AXES; a++)
@@ -90,7 +90,7 @@ static inline int64_t cvy_box_offset(const cvy_box *box, const cvy_strides *s)
 
 /* A box of an f32 tensor where it lies. */
 static inline cvy_patch cvy_patch_within(const void *tensor, const cvy_strides *s,
-                                         const cvy_box *box)
+                                         const cvy_image_box *box)
 {
     return (cvy_patch){(float *)tensor + cvy_box_offset(box, s),
                        s->channel,
@@ -116,13 +116,13 @@ int64_t cvy_even_part(int64_t size, int64_t most, int64_t unit);
 int64_t cvy_reach(const cvy_problem *p, int axis, int64_t outputs);
 
 /* What a tile asks of the caches, over what they should be asked for. */
-typedef double (*cvy_pressure)(const void *context, const cvy_extent *tile);
+typedef double (*cvy_pressure)(const void *context, const cvy_tile_size *tile);
 
 /* Halves a tile until its pressure is at most 1: first its channels, then the axis that loses least
  * to inputs shared between tiles. Sizes stay multiples of `unit`. An axis is left alone once it is
  * no more than least_ratio times that shared halo. */
-void cvy_fit_tile(const cvy_problem *p, const cvy_extent *unit, double least_ratio,
-                  cvy_pressure pressure, const void *context, cvy_extent *tile);
+void cvy_fit_tile(const cvy_problem *p, const cvy_tile_size *unit, double least_ratio,
+                  cvy_pressure pressure, const void *context, cvy_tile_size *tile);
 
 /* The bytes of scratch that a worker may have. */
 static inline int64_t cvy_scratch_limit(const cvy_request *request)
@@ -137,16 +137,16 @@ int64_t cvy_reserve_floats(double *total, double floats);
 
 /* The most inputs of x itself that a tile reaches along an axis, with any padding that is staged.
  */
-static inline int64_t cvy_inputs_along(const cvy_problem *p, const cvy_extent *tile, int axis)
+static inline int64_t cvy_inputs_along(const cvy_problem *p, const cvy_tile_size *tile, int axis)
 {
     const int64_t reach = cvy_reach(p, axis, tile->axis[axis]);
     return p->pad_mode == CONVOY_PAD_ZEROS ? cvy_min(reach, p->in[axis]) : reach;
 }
 
-double cvy_input_pixels(const cvy_problem *p, const cvy_extent *tile);
+double cvy_input_pixels(const cvy_problem *p, const cvy_tile_size *tile);
 
 /* The inputs of one channel that stay in use from one row or plane of outputs to the next. */
-double cvy_reused_pixels(const cvy_problem *p, const cvy_extent *tile);
+double cvy_reused_pixels(const cvy_problem *p, const cvy_tile_size *tile);
 
 /* How many tiles cover `size`, for estimates. */
 static inline double cvy_real_parts(int64_t size, int64_t part)
@@ -155,12 +155,12 @@ static inline double cvy_real_parts(int64_t size, int64_t part)
 }
 
 /* How many times the work of one tile makes up the whole. */
-double cvy_tile_share(const cvy_problem *p, const cvy_extent *tile);
+double cvy_tile_share(const cvy_problem *p, const cvy_tile_size *tile);
 
 /* The cycles to stage a tile's inputs, and to finish its staged sums. */
-double cvy_staging_cycles(const cvy_problem *p, const cvy_extent *tile, cvy_lanes lanes,
+double cvy_staging_cycles(const cvy_problem *p, const cvy_tile_size *tile, cvy_lanes lanes,
                           int vector);
-double cvy_finishing_cycles(const cvy_problem *p, const cvy_extent *tile, cvy_lanes lanes,
+double cvy_finishing_cycles(const cvy_problem *p, const cvy_tile_size *tile, cvy_lanes lanes,
                             int vector);
 
 /* The cycles that each element costs on its way between a tensor and scratch. */
@@ -184,24 +184,25 @@ double cvy_overlapped_seconds(const cvy_problem *p, const cvy_cpu *cpu, double c
                               double overlap);
 
 /* Computes one tile. */
-typedef void (*cvy_tile_work)(const cvy_plan *plan, const cvy_args *args, const cvy_box *tile,
+typedef void (*cvy_tile_work)(const cvy_plan *plan, const cvy_args *args, const cvy_image_box *tile,
                               float *scratch);
 
-typedef struct cvy_tiling {
-    cvy_extent tile;
+typedef struct cvy_tile_walk {
+    cvy_tile_size tile;
     bool channels_inside; /* the walk steps through channels first, rather than last */
     cvy_tile_work work;
     /* Floats of scratch to zero first: they enter idle lanes, where stale denormals would be slow.
      */
     cvy_span cleared;
-} cvy_tiling;
+} cvy_tile_walk;
 
 /* Shrinks the tile until every worker has a few. Sizes stay multiples of `unit`. */
-void cvy_share_tiles(const cvy_plan *plan, const cvy_extent *unit, cvy_tiling *tiling);
+void cvy_share_tiles(const cvy_plan *plan, const cvy_tile_size *unit, cvy_tile_walk *tiling);
 
 /* Works on all tiles of y, in parallel. Each worker takes runs of neighbouring tiles. */
-void cvy_walk_tiles(const cvy_plan *plan, const cvy_args *args, const cvy_tiling *tiling);
+void cvy_walk_tiles(const cvy_plan *plan, const cvy_args *args, const cvy_tile_walk *tiling);
 
-void cvy_describe_tiling(const cvy_tiling *tiling, cvy_lanes lanes, cvy_description *description);
+void cvy_describe_tiling(const cvy_tile_walk *tiling, cvy_lanes lanes,
+                         cvy_description *description);
 
 #endif
