@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/shape.h"
+#include "core/capabilities.h"
 
 static const char *const ops[] = {"conv", "transposed", "maxpool", "avgpool", NULL};
 static const char *const flags[] = {"0", "1", NULL};
@@ -23,8 +23,8 @@ enum {
     CONV = 1 << CONVOY_OP_CONV,
     TRANSPOSED = 1 << CONVOY_OP_TRANSPOSED,
     AVGPOOL = 1 << CONVOY_OP_AVGPOOL,
-    POOLINGS = 1 << CONVOY_OP_MAXPOOL | AVGPOOL,
-    FILTERS = CONV | TRANSPOSED,
+    POOLINGS = CVY_POOLINGS,
+    FILTERS = CVY_CONVOLUTIONS,
     ALL = FILTERS | POOLINGS
 };
 

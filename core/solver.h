@@ -2,6 +2,7 @@
 #ifndef CVY_CORE_SOLVER_H
 #define CVY_CORE_SOLVER_H
 
+#include "core/capabilities.h"
 #include "core/device.h"
 #include "core/machine.h"
 
@@ -146,6 +147,7 @@ struct cvy_solver {
     const char *name;
     convoy_device device;
     bool vendor;
+    cvy_capabilities capabilities; /* list() sees no problem beyond them */
     /* Offers at least one candidate, or declines with a reason that quotes the offending value.
      * Our own solvers allocate nothing here. */
     bool (*list)(const cvy_request *request, cvy_offers *offers, cvy_reason *why);

@@ -83,10 +83,8 @@ static void ask(enumeration *c, const cvy_solver *solver)
     c->request.device = cvy_context_device(c->query->context, solver->device);
     if (!*c->prefix && strcmp(solver->name, "ref") == 0)
         cvy_explain(&why, "runs only when named");
-    else if (solver->device == CONVOY_DEVICE_CUDA &&
-             c->request.problem->pad_mode == CONVOY_PAD_SYMMETRIC)
-        cvy_explain(&why, "pad_mode=symmetric runs only on the CPU");
-    else if (device_is_there(c, solver->device, &why) &&
+    else if (cvy_is_capable(&solver->capabilities, c->request.problem, &why) &&
+             device_is_there(c, solver->device, &why) &&
              solver->list(&c->request, &c->offers, &why) && c->taken == 0)
         cvy_explain(&why, "has no candidate named %s for this problem", c->prefix);
     if (c->taken == 0)

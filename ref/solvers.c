@@ -43,7 +43,13 @@ static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason 
     return CONVOY_OK;
 }
 
-static const cvy_solver reference = {
-    .name = "ref", .device = CONVOY_DEVICE_CPU, .list = list, .pack = pack, .run = run};
+static const cvy_solver reference = {.name = "ref",
+                                     .device = CONVOY_DEVICE_CPU,
+                                     .capabilities = {CVY_CONVOLUTIONS | CVY_POOLINGS,
+                                                      CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
+                                                      CVY_BASIC_ACTS},
+                                     .list = list,
+                                     .pack = pack,
+                                     .run = run};
 
 const cvy_solver *const cvy_ref_solvers[] = {&reference, NULL};

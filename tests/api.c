@@ -175,6 +175,27 @@ static void tuning_text_round_trips_and_a_bad_one_adds_nothing(void **state)
     convoy_context_destroy(context);
 }
 
+static void a_solver_is_refused_what_it_has_not_stated(void **state)
+{
+    const cvy_capabilities narrow = {CVY_CONVOLUTIONS, 1 << CONVOY_F32, CVY_ZERO_PADDING,
+                                     1 << CONVOY_ACT_NONE | 1 << CONVOY_ACT_RELU};
+    static const char *const cases[][2] = {
+        {"x=1x2x9 w=2x2x3 act=relu", ""},
+        {"op=maxpool x=1x2x9 kernel=2", "op is maxpool, needs conv or transposed"},
+        {"x=1x2x9 w=2x2x3 dtype=bf16", "dtype is bf16, needs f32"},
+        {"x=1x2x9 w=2x2x3 pad=1 pad_mode=circular", "pad_mode is circular, needs zeros"},
+        {"x=1x2x9 w=2x2x3 act=gelu", "act is gelu, needs none or relu"}};
+    (void)state;
+    for (int i = 0; i < CVY_COUNT(cases); i++) {
+        const convoy_problem normal = problem_of(cases[i][0]);
+        cvy_problem p;
+        cvy_reason why = {""};
+        cvy_lower(&normal, &p);
+        assert_int_equal(cvy_is_capable(&narrow, &p, &why), i == 0);
+        assert_string_equal(why.text, cases[i][1]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -185,6 +206,7 @@ int main(void)
         cmocka_unit_test(an_explanation_is_cut_to_fit),
         cmocka_unit_test(unknown_solvers_and_bad_options_are_refused),
         cmocka_unit_test(tuning_text_round_trips_and_a_bad_one_adds_nothing),
+        cmocka_unit_test(a_solver_is_refused_what_it_has_not_stated),
     };
     return cmocka_run_group_tests(tests, open_context, close_context);
 }

@@ -67,8 +67,14 @@ static convoy_status open_module(char *version, size_t capacity, cvy_reason *why
     return CONVOY_OK;
 }
 
-static const cvy_solver solver = {"onednn", CONVOY_DEVICE_CPU, true,
-                                  list,     .pack = pack,      .run = run};
+static const cvy_solver solver = {"onednn",
+                                  CONVOY_DEVICE_CPU,
+                                  true,
+                                  .capabilities = {CVY_CONVOLUTIONS | CVY_POOLINGS, CVY_FLOAT_TYPES,
+                                                   CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},
+                                  .list = list,
+                                  .pack = pack,
+                                  .run = run};
 
 CONVOY_API const cvy_module convoy_module = {CVY_MODULE_ABI, PACKAGE_VERSION, open_module,
                                              .solver = &solver};

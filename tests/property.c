@@ -74,8 +74,6 @@ static void random_problems(void **state)
     sweep s = {context, .data.budget = REFERENCE_PRODUCTS, .check = is_right_and_repeats};
     for (int64_t i = 0; i < sweep_setting("CONVOY_TEST_PROBLEMS", USUAL_PROBLEMS); i++) {
         convoy_problem p = cvy_random_problem(seed, i, 0);
-        if (target->device == CONVOY_DEVICE_CUDA && p.pad_mode == CONVOY_PAD_SYMMETRIC)
-            p.pad_mode = CONVOY_PAD_REPLICATE;
         s.data.kind = (cvy_data_kind)(i % CVY_DATA_KINDS);
         s.data.seed = seed + (uint64_t)i;
         s.place = (fence_place)((i + i / CVY_DATA_KINDS) % FENCE_PLACES);

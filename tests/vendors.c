@@ -104,7 +104,7 @@ static void random_problems_are_right_or_declined(void **state)
 static void declines_with_the_reason(void **state)
 {
     static const char *const cases[][2] = {
-        {"x=1x4x8 w=4x4x3 pad=1 pad_mode=reflect", "pads only with zeros"},
+        {"x=1x4x8 w=4x4x3 pad=1 pad_mode=reflect", "pad_mode is reflect, needs zeros"},
         {"op=maxpool x=1x4x8 kernel=2 pad=2", "nothing but padding"},
         {"op=avgpool x=1x4x8 kernel=3 stride=2 ceil_mode=1 count_pad=1", "count_pad=1"}};
     vendor *v = open_vendor(state);

@@ -66,8 +66,6 @@ static bool list_variants(const cvy_request *request, cvy_offers *offers, cvy_re
 static bool list_depthwise(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
     const cvy_problem *p = request->problem;
-    if (cvy_is_pooling(p->op))
-        return cvy_decline(why, "op is a pooling");
     if (p->in_channels != 1)
         return cvy_decline(why, "a group has %" PRId64 " input channels, needs 1", p->in_channels);
     return list_variants(request, offers, why);
@@ -76,8 +74,6 @@ static bool list_depthwise(const cvy_request *request, cvy_offers *offers, cvy_r
 static bool list_grouped(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
     const cvy_problem *p = request->problem;
-    if (cvy_is_pooling(p->op))
-        return cvy_decline(why, "op is a pooling");
     if (p->in_channels < 2 || p->in_channels > MAX_GROUP_CHANNELS)
         return cvy_decline(why, "a group has %" PRId64 " input channels, needs 2 to %d",
                            p->in_channels, MAX_GROUP_CHANNELS);
@@ -186,18 +182,22 @@ static void describe(const cvy_plan *plan, cvy_description *description)
     cvy_describe_tiling(&state->layout.tiling, state->layout.lanes, description);
 }
 
-const cvy_solver cvy_cpu_depthwise = {.name = "cpu.depthwise",
-                                      .device = CONVOY_DEVICE_CPU,
-                                      .list = list_depthwise,
-                                      .prepare = prepare,
-                                      .pack = pack,
-                                      .run = run,
-                                      .describe = describe};
+const cvy_solver cvy_cpu_depthwise = {
+    .name = "cpu.depthwise",
+    .device = CONVOY_DEVICE_CPU,
+    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},
+    .list = list_depthwise,
+    .prepare = prepare,
+    .pack = pack,
+    .run = run,
+    .describe = describe};
 
-const cvy_solver cvy_cpu_grouped = {.name = "cpu.grouped",
-                                    .device = CONVOY_DEVICE_CPU,
-                                    .list = list_grouped,
-                                    .prepare = prepare,
-                                    .pack = pack,
-                                    .run = run,
-                                    .describe = describe};
+const cvy_solver cvy_cpu_grouped = {
+    .name = "cpu.grouped",
+    .device = CONVOY_DEVICE_CPU,
+    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},
+    .list = list_grouped,
+    .prepare = prepare,
+    .pack = pack,
+    .run = run,
+    .describe = describe};

@@ -69,9 +69,6 @@ static void take(cvy_method_listener *listener, const cvy_method *method, double
 
 static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
-    const cvy_problem *p = request->problem;
-    if (cvy_is_pooling(p->op))
-        return cvy_decline(why, "op is a pooling, needs conv or transposed");
     listing l = {{admits, take}, .request = request, .offers = offers};
     cvy_list_methods(request, &l.listener);
     if (request->breadth != CVY_LIKELY)
@@ -122,12 +119,14 @@ static void describe(const cvy_plan *plan, cvy_description *description)
         s->chunk.channels, cvy_volume(s->chunk.taps), s->fused ? "in registers" : "by rows");
 }
 
-static const cvy_solver direct = {.name = "cpu.direct",
-                                  .device = CONVOY_DEVICE_CPU,
-                                  .list = list,
-                                  .prepare = prepare,
-                                  .pack = pack,
-                                  .run = run,
-                                  .describe = describe};
+static const cvy_solver direct = {
+    .name = "cpu.direct",
+    .device = CONVOY_DEVICE_CPU,
+    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},
+    .list = list,
+    .prepare = prepare,
+    .pack = pack,
+    .run = run,
+    .describe = describe};
 
 const cvy_solver *const cvy_cpu_direct_solvers[] = {&direct, NULL};

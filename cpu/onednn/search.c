@@ -50,8 +50,6 @@ static bool accepts_window(const cvy_problem *p, int a, cvy_reason *why)
 
 static bool accepts(const cvy_problem *p, cvy_reason *why)
 {
-    if (p->pad_mode != CONVOY_PAD_ZEROS)
-        return cvy_decline(why, "oneDNN pads only with zeros, and pad_mode asks for more");
     if (repeats(&p->x, p->batch, p->groups * p->in_channels, p->in) ||
         (p->epilogue.residual &&
          repeats(&p->residual, p->batch, p->groups * p->out_channels, p->out)))

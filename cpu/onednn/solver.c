@@ -120,6 +120,8 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 static const cvy_solver solver = {.name = "onednn",
                                   .device = CONVOY_DEVICE_CPU,
                                   .vendor = true,
+                                  .capabilities = {CVY_CONVOLUTIONS | CVY_POOLINGS, CVY_FLOAT_TYPES,
+                                                   CVY_ZERO_PADDING, CVY_BASIC_ACTS},
                                   .list = cvy_dnnl_list,
                                   .prepare = prepare,
                                   .pack = pack,

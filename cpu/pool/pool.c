@@ -236,8 +236,6 @@ static bool make_draft(const cvy_problem *p, const cvy_cpu *cpu, cvy_pool_varian
 static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
     const cvy_problem *p = request->problem;
-    if (!cvy_is_pooling(p->op))
-        return cvy_decline(why, "op is not a pooling");
     for (cvy_pool_variant v = 0; v < CVY_POOL_VARIANTS; v++) {
         draft d;
         if (!make_draft(p, &request->machine->cpu, v, cvy_scratch_limit(request), &d))
@@ -279,9 +277,11 @@ static void describe(const cvy_plan *plan, cvy_description *description)
     cvy_describe_tiling(&state->tiling, state->lanes, description);
 }
 
-const cvy_solver cvy_cpu_pool = {.name = "cpu.pool",
-                                 .device = CONVOY_DEVICE_CPU,
-                                 .list = list,
-                                 .prepare = prepare,
-                                 .run = run,
-                                 .describe = describe};
+const cvy_solver cvy_cpu_pool = {
+    .name = "cpu.pool",
+    .device = CONVOY_DEVICE_CPU,
+    .capabilities = {CVY_POOLINGS, CVY_FLOAT_TYPES, CVY_ZERO_PADDING, CVY_BASIC_ACTS},
+    .list = list,
+    .prepare = prepare,
+    .run = run,
+    .describe = describe};

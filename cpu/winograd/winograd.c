@@ -21,8 +21,6 @@ _Static_assert(sizeof(choice) <= sizeof(int64_t[CVY_CHOICE_WORDS]), "a candidate
 
 static bool accepts(const cvy_problem *p, cvy_reason *why)
 {
-    if (cvy_is_pooling(p->op))
-        return cvy_decline(why, "a pooling has no products to save");
     if (p->math == CONVOY_MATH_DIRECT)
         return cvy_decline(why, "math=direct rules out Winograd");
     if (p->in_channels < FEWEST_CHANNELS || p->out_channels < FEWEST_CHANNELS)
@@ -277,10 +275,12 @@ static void describe(const cvy_plan *plan, cvy_description *description)
              w->blocking.lines * CVY_LINE);
 }
 
-const cvy_solver cvy_cpu_winograd = {.name = "cpu.winograd",
-                                     .device = CONVOY_DEVICE_CPU,
-                                     .list = list,
-                                     .prepare = prepare,
-                                     .pack = cvy_winograd_pack,
-                                     .run = cvy_winograd_run,
-                                     .describe = describe};
+const cvy_solver cvy_cpu_winograd = {
+    .name = "cpu.winograd",
+    .device = CONVOY_DEVICE_CPU,
+    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},
+    .list = list,
+    .prepare = prepare,
+    .pack = cvy_winograd_pack,
+    .run = cvy_winograd_run,
+    .describe = describe};

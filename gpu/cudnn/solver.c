@@ -179,8 +179,6 @@ static bool accepts_window(const cvy_problem *p, int a, cvy_reason *why)
 
 static bool accepts(const cvy_problem *p, cvy_reason *why)
 {
-    if (p->pad_mode != CONVOY_PAD_ZEROS)
-        return cvy_decline(why, "cuDNN pads only with zeros, and pad_mode asks for more");
     for (int a = 0; a < CVY_AXES && cvy_is_pooling(p->op); a++)
         if (!accepts_window(p, a, why))
             return false;
@@ -239,6 +237,8 @@ static convoy_status open_module(char *version, size_t capacity, cvy_reason *why
 static const cvy_solver solver = {.name = "cudnn",
                                   .device = CONVOY_DEVICE_CUDA,
                                   .vendor = true,
+                                  .capabilities = {CVY_CONVOLUTIONS | CVY_POOLINGS, CVY_FLOAT_TYPES,
+                                                   CVY_ZERO_PADDING, CVY_BASIC_ACTS},
                                   .list = list,
                                   .prepare = prepare,
                                   .pack = cvy_cudnn_pack,

@@ -76,8 +76,6 @@ static double estimate(const cvy_problem *p, const cvy_gpu *gpu, const struct ti
 static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
     const cvy_problem *p = request->problem;
-    if (cvy_is_pooling(p->op))
-        return cvy_decline(why, "op is a pooling");
     for (int i = 0; i < CVY_COUNT(tiles); i++) {
         cvy_candidate c = {
             .seconds = estimate(p, &request->machine->gpu, &tiles[i]),
@@ -149,6 +147,7 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 const cvy_solver cvy_cuda_plain = {
     .name = "cuda.plain",
     .device = CONVOY_DEVICE_CUDA,
+    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},
     .list = list,
     .prepare = prepare,
     .pack = pack,

@@ -57,8 +57,6 @@ static int64_t packed_bytes(const cvy_problem *p, const cvy_product *product)
 
 static bool accepts(const cvy_problem *p, const cvy_gpu *gpu, cvy_engine engine, cvy_reason *why)
 {
-    if (cvy_is_pooling(p->op))
-        return cvy_decline(why, "op is a pooling");
     const bool hopper = engine >= CVY_WGMMA;
     if (hopper ? gpu->capability != 90 : gpu->capability < 80)
         return cvy_decline(why, "compute capability is %d.%d, needs %s", gpu->capability / 10,
@@ -305,8 +303,9 @@ static bool list_stem(const cvy_request *request, cvy_offers *offers, cvy_reason
 
 #define SOLVER(solver_name, lister)                                                                \
     {                                                                                              \
-        .name = (solver_name), .device = CONVOY_DEVICE_CUDA, .list = (lister), .prepare = prepare, \
-        .pack = pack, .run = run, .describe = describe                                             \
+        .name = (solver_name), .device = CONVOY_DEVICE_CUDA,                                       \
+        .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},  \
+        .list = (lister), .prepare = prepare, .pack = pack, .run = run, .describe = describe       \
     }
 
 const cvy_solver cvy_cuda_mma = SOLVER("cuda.mma", list_mma);

@@ -209,8 +209,6 @@ int cvy_halo_forms(const cvy_problem *p, cvy_halo_form forms[CVY_HALO_MAX_FORMS]
 bool cvy_halo_layer_of(const cvy_problem *p, cvy_halo_form form, cvy_halo_layer *layer,
                        cvy_reason *why)
 {
-    if (cvy_is_pooling(p->op))
-        return cvy_decline(why, "the op is a pooling");
     if (p->dtype == CONVOY_F32 && p->math == CONVOY_MATH_DIRECT)
         return cvy_decline(why, "math=direct rules out tensor cores for f32");
     if (p->groups > 1 && cvy_max(p->in_channels, p->out_channels) < FEWEST_CHANNELS)

@@ -33,23 +33,9 @@ static bool list_methods(const cvy_request *request, cvy_offers *offers, cvy_rea
     return offered;
 }
 
-static bool list_pool(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
-{
-    if (!cvy_is_pooling(request->problem->op))
-        return cvy_decline(why, "op is not a pooling");
-    return list_methods(request, offers, why);
-}
-
-static bool is_convolution(const cvy_problem *p, cvy_reason *why)
-{
-    return !cvy_is_pooling(p->op) || cvy_decline(why, "op is a pooling");
-}
-
 static bool list_depthwise(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
     const cvy_problem *p = request->problem;
-    if (!is_convolution(p, why))
-        return false;
     if (p->in_channels != 1)
         return cvy_decline(why, "a group has %" PRId64 " input channels, needs 1", p->in_channels);
     return list_methods(request, offers, why);
@@ -58,8 +44,6 @@ static bool list_depthwise(const cvy_request *request, cvy_offers *offers, cvy_r
 static bool list_grouped(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
     const cvy_problem *p = request->problem;
-    if (!is_convolution(p, why))
-        return false;
     if (p->in_channels < 2 || p->in_channels > MOST_GROUP_CHANNELS)
         return cvy_decline(why, "a group has %" PRId64 " input channels, needs 2 to %d",
                            p->in_channels, MOST_GROUP_CHANNELS);
@@ -72,8 +56,6 @@ static bool list_grouped(const cvy_request *request, cvy_offers *offers, cvy_rea
 static bool list_head(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
     const cvy_problem *p = request->problem;
-    if (!is_convolution(p, why))
-        return false;
     if (p->in_channels <= MOST_GROUP_CHANNELS)
         return cvy_decline(why, "a group has %" PRId64 " input channels, needs over %d",
                            p->in_channels, MOST_GROUP_CHANNELS);
@@ -106,16 +88,20 @@ static void describe(const cvy_plan *plan, cvy_description *description)
     method_of(plan)->describe(plan->state, description);
 }
 
-#define WINDOW_SOLVER(solver_name, list_kind, pack_weights)                                        \
+#define WINDOW_SOLVER(solver_name, ops, list_kind, pack_weights)                                   \
     {                                                                                              \
-        .name = (solver_name), .device = CONVOY_DEVICE_CUDA, .list = (list_kind),                  \
-        .prepare = prepare, .pack = (pack_weights), .run = run, .describe = describe               \
+        .name = (solver_name), .device = CONVOY_DEVICE_CUDA,                                       \
+        .capabilities = {(ops), CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},             \
+        .list = (list_kind), .prepare = prepare, .pack = (pack_weights), .run = run,               \
+        .describe = describe                                                                       \
     }
 
-static const cvy_solver pool = WINDOW_SOLVER("cuda.pool", list_pool, NULL);
+static const cvy_solver pool = WINDOW_SOLVER("cuda.pool", CVY_POOLINGS, list_methods, NULL);
 static const cvy_solver depthwise =
-    WINDOW_SOLVER("cuda.depthwise", list_depthwise, cvy_window_pack);
-static const cvy_solver grouped = WINDOW_SOLVER("cuda.grouped", list_grouped, cvy_window_pack);
-static const cvy_solver head = WINDOW_SOLVER("cuda.head", list_head, cvy_window_pack);
+    WINDOW_SOLVER("cuda.depthwise", CVY_CONVOLUTIONS, list_depthwise, cvy_window_pack);
+static const cvy_solver grouped =
+    WINDOW_SOLVER("cuda.grouped", CVY_CONVOLUTIONS, list_grouped, cvy_window_pack);
+static const cvy_solver head =
+    WINDOW_SOLVER("cuda.head", CVY_CONVOLUTIONS, list_head, cvy_window_pack);
 
 const cvy_solver *const cvy_gpu_window_solvers[] = {&pool, &depthwise, &grouped, &head, NULL};

@@ -1,0 +1,30 @@
+/* What a solver states that it can compute. The planner refuses everything else for it, so a new
+ * op, type, padding or activation reaches only the solvers that have been taught it. */
+#ifndef CVY_CORE_CAPABILITIES_H
+#define CVY_CORE_CAPABILITIES_H
+
+#include "core/problem.h"
+
+/* Each is a set, with bit 1 << value for each value of its enum. */
+typedef struct cvy_capabilities {
+    unsigned ops, dtypes, pad_modes, acts;
+} cvy_capabilities;
+
+/* Sets that several solvers share. Give a new value a set of its own. */
+enum {
+    CVY_CONVOLUTIONS = 1 << CONVOY_OP_CONV | 1 << CONVOY_OP_TRANSPOSED,
+    CVY_POOLINGS = 1 << CONVOY_OP_MAXPOOL | 1 << CONVOY_OP_AVGPOOL,
+    CVY_FLOAT_TYPES = 1 << CONVOY_F32 | 1 << CONVOY_F16 | 1 << CONVOY_BF16,
+    CVY_ZERO_PADDING = 1 << CONVOY_PAD_ZEROS,
+    /* Those that cvy_pad_source() maps. */
+    CVY_MAPPED_PADDINGS = CVY_ZERO_PADDING | 1 << CONVOY_PAD_REFLECT | 1 << CONVOY_PAD_SYMMETRIC |
+                          1 << CONVOY_PAD_REPLICATE | 1 << CONVOY_PAD_CIRCULAR,
+    CVY_BASIC_ACTS = 1 << CONVOY_ACT_NONE | 1 << CONVOY_ACT_RELU | 1 << CONVOY_ACT_RELU6 |
+                     1 << CONVOY_ACT_LEAKY_RELU | 1 << CONVOY_ACT_GELU | 1 << CONVOY_ACT_SILU |
+                     1 << CONVOY_ACT_SIGMOID | 1 << CONVOY_ACT_TANH
+};
+
+/* The reason names the problem's value, and those that would do. */
+bool cvy_is_capable(const cvy_capabilities *capabilities, const cvy_problem *p, cvy_reason *why);
+
+#endif
