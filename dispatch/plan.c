@@ -6,16 +6,14 @@
 
 #include "core/element.h"
 #include "dispatch/resources.h"
+#include "dispatch/solvers.h"
 #include "dispatch/tuned.h"
 
 void convoy_plan_destroy(convoy_plan *plan)
 {
     if (!plan)
         return;
-    if (plan->core.candidate.solver->release)
-        plan->core.candidate.solver->release(&plan->core);
-    else
-        free(plan->core.state);
+    cvy_release_state(&plan->core);
     free(plan);
 }
 

@@ -1,6 +1,8 @@
 /* The list of solvers. */
 #include "dispatch/solvers.h"
 
+#include <stdlib.h>
+
 #include "core/arith.h"
 
 /* Each folder's solvers.c lists its own, and ends with NULL. */
@@ -11,12 +13,13 @@ extern const cvy_solver *const cvy_cpu_depthwise_solvers[];
 extern const cvy_solver *const cvy_gpu_gemm_solvers[];
 extern const cvy_solver *const cvy_gpu_halo_solvers[];
 extern const cvy_solver *const cvy_gpu_window_solvers[];
+extern const cvy_solver *const cvy_rewriting_solvers[];
 extern const cvy_solver *const cvy_ref_solvers[];
 
 static const cvy_solver *const *const families[] = {
     cvy_cpu_direct_solvers,    cvy_cpu_winograd_solvers, cvy_cpu_pool_solvers,
     cvy_cpu_depthwise_solvers, cvy_gpu_gemm_solvers,     cvy_gpu_halo_solvers,
-    cvy_gpu_window_solvers,    cvy_ref_solvers};
+    cvy_gpu_window_solvers,    cvy_rewriting_solvers,    cvy_ref_solvers};
 
 const cvy_solver *cvy_solver_at(int index)
 {
@@ -25,4 +28,12 @@ const cvy_solver *cvy_solver_at(int index)
             if (index-- == 0)
                 return *solver;
     return NULL;
+}
+
+void cvy_release_state(cvy_plan *plan)
+{
+    if (plan->candidate.solver->release)
+        plan->candidate.solver->release(plan);
+    else
+        free(plan->state);
 }

@@ -7,4 +7,7 @@
 /* The solvers inside the library, in a fixed order; NULL past the last. */
 const cvy_solver *cvy_solver_at(int index);
 
+/* Frees what prepare() made. */
+void cvy_release_state(cvy_plan *plan);
+
 #endif

@@ -1,6 +1,7 @@
 /* The loop over variants that the tests of all solvers share. */
 #include "tests/sweep.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -72,6 +73,21 @@ bool sweep_reached(const sweep *s, const cvy_solver *solver)
     return s->reached[place_of(s, solver)] == solver;
 }
 
+static sweep_kind *kind_of(sweep *s, const cvy_entry *entry)
+{
+    char name[CONVOY_SOLVER_NAME_SIZE] = "", *end = name;
+    for (const char *c = entry->name; *c; c++)
+        if (!isdigit((unsigned char)*c))
+            *end++ = *c;
+        else if (!isdigit((unsigned char)c[1]))
+            *end++ = '#';
+    sweep_kind *kind = s->offered;
+    while (kind < s->offered + SWEEP_MOST_KINDS - 1 && *kind->name && strcmp(kind->name, name) != 0)
+        kind++;
+    memcpy(kind->name, name, sizeof name);
+    return kind;
+}
+
 static void check_entry(sweep *s, const cvy_query *query, const cvy_entry *entry, cvy_trial *trial,
                         fence *f)
 {
@@ -81,8 +97,10 @@ static void check_entry(sweep *s, const cvy_query *query, const cvy_entry *entry
     if (getenv("CONVOY_TEST_VERBOSE"))
         print_error("%s %s\n", entry->name, cvy_format(query->problem, true).text);
     const convoy_status status = cvy_plan_from_entry(query, entry, &plan, &why);
-    if (status == CONVOY_ERROR_DECLINED)
+    if (status == CONVOY_ERROR_DECLINED) {
+        kind_of(s, entry)->declined++;
         return;
+    }
     bool fine = status == CONVOY_OK && cvy_trial_bind(trial, plan, &binding, &why) == CONVOY_OK &&
                 (s->check ? s->check : sweep_judge)(s, trial, &binding, &why);
     cvy_trial_unbind(&binding);
@@ -90,6 +108,7 @@ static void check_entry(sweep *s, const cvy_query *query, const cvy_entry *entry
     fine = fine && (!f->breaches || cvy_decline(&why, "wrote around its workspace or weights"));
     f->breaches = 0;
     s->checked++;
+    kind_of(s, entry)->checked++;
     s->reached[place_of(s, entry->candidate.solver)] = entry->candidate.solver;
     if (!fine)
         report(s, query->problem, entry->name, &why);
@@ -120,6 +139,8 @@ static void check_entries(sweep *s, const cvy_query *query, const cvy_survey *su
     for (int i = 0; i < survey->viable; i++)
         if (is_drawn(s, survey, i))
             check_entry(s, query, &survey->entries[i], trial, &f);
+        else
+            kind_of(s, &survey->entries[i]);
     cvy_trial_destroy(trial);
     if (f.breaches)
         report(s, query->problem, "some solver", &(cvy_reason){"wrote around a tensor"});
@@ -143,6 +164,12 @@ void sweep_problem(sweep *s, const convoy_problem *normal)
 void sweep_conclude(const sweep *s)
 {
     print_message("%" PRId64 " results checked\n", s->checked);
+    for (const sweep_kind *k = s->offered; k < s->offered + SWEEP_MOST_KINDS && *k->name; k++)
+        if (k->declined > 0)
+            print_message("declined in prepare %" PRId64 " times of %" PRId64 ": %s\n", k->declined,
+                          k->declined + k->checked, k->name);
+        else if (k->checked == 0)
+            print_message("offered but never reached: %s\n", k->name);
     assert_int_equal(s->faults, 0);
     assert_true(s->checked > 0);
 }

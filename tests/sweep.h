@@ -27,7 +27,13 @@ convoy_context *sweep_open(const sweep_target *target);
 convoy_context *sweep_open_cpu(convoy_isa isa);
 convoy_context *sweep_open_gpu(void);
 
-enum { SWEEP_MOST_SOLVERS = 64 };
+enum { SWEEP_MOST_SOLVERS = 64, SWEEP_MOST_KINDS = 512 };
+
+/* The variants whose names differ only in their numbers, and what became of them. */
+typedef struct sweep_kind {
+    char name[CONVOY_SOLVER_NAME_SIZE];
+    int64_t checked, declined; /* the latter in prepare() */
+} sweep_kind;
 
 typedef struct sweep {
     const convoy_context *context;
@@ -39,6 +45,7 @@ typedef struct sweep {
     bool quiet;
     int64_t checked, faults;
     const cvy_solver *reached[SWEEP_MOST_SOLVERS];
+    sweep_kind offered[SWEEP_MOST_KINDS];
 } sweep;
 
 /* Runs the binding, and holds y against the reference. */
@@ -49,7 +56,8 @@ void sweep_problem(sweep *s, const convoy_problem *normal);
 
 bool sweep_reached(const sweep *s, const cvy_solver *solver);
 
-/* Fails the test after any fault, or where nothing was checked. */
+/* Lists the kinds of variant that were offered but never checked, or that declined in prepare().
+ * Fails the test after any fault, or where nothing was checked. */
 void sweep_conclude(const sweep *s);
 
 /* A whole test: each layer on the GPU, in `modes_each` of a cycle of types, layouts and maths. */

@@ -237,7 +237,7 @@ CVY_INLINE bool fills_its_vectors(tile_shape t, const cvy_tile_job *job, tile_pl
     return common != 0;
 }
 
-CVY_INLINE void store_tile(tile_shape t, const cvy_tile_job *job, tile_place at, tile sums)
+CVY_INLINE void end_tile(tile_shape t, const cvy_tile_job *job, tile_place at, tile sums)
 {
     const bool whole = VEC_MASKS_ARE_FAST || fills_its_vectors(t, job, at);
     if (!job->y && (whole || t.along_pixels)) {

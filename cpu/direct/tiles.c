@@ -83,7 +83,7 @@ CVY_INLINE void multiply_tile(tile_shape t, cvy_tile_job *job, tile_place at)
     tile sums;
     enter_tile(t, job, at, sums);
     sum_tile(t, job, at, sums);
-    store_tile(t, job, at, sums);
+    end_tile(t, job, at, sums);
 }
 
 CVY_INLINE void multiply_tiles(tile_shape t, cvy_tile_job *job, const cvy_site *sites,

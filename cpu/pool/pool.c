@@ -235,6 +235,7 @@ static bool make_draft(const cvy_problem *p, const cvy_cpu *cpu, cvy_pool_varian
 
 static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
+    (void)why;
     const cvy_problem *p = request->problem;
     for (cvy_pool_variant v = 0; v < CVY_POOL_VARIANTS; v++) {
         draft d;

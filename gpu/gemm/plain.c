@@ -75,6 +75,7 @@ static double estimate(const cvy_problem *p, const cvy_gpu *gpu, const struct ti
 
 static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
+    (void)why;
     const cvy_problem *p = request->problem;
     for (int i = 0; i < CVY_COUNT(tiles); i++) {
         cvy_candidate c = {

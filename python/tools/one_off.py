@@ -29,7 +29,9 @@ def main() -> None:
         theirs = getattr(torch, f"{ours.__name__}{x.dim() - 2}d")
         seconds = best_seconds(*(partial(f, x, w, bias, **given) for f in (ours, theirs)))
         speedups.append(seconds[1] / seconds[0])
-        print(f"{name:20} {seconds[0] * 1e6:8.0f} us {seconds[1] * 1e6:8.0f} us {speedups[-1]:6.2f}x")
+        print(
+            f"{name:20} {seconds[0] * 1e6:8.0f} us {seconds[1] * 1e6:8.0f} us {speedups[-1]:6.2f}x"
+        )
     print(f"mean {statistics.geometric_mean(speedups):.2f}x, worst {min(speedups):.2f}x")
 
 
