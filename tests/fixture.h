@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "check/trial.h"
+#include "core/arith.h"
 #include "core/text.h"
 #include "gpu/catalogue.h"
 #include "tests/test.h"

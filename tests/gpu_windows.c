@@ -39,7 +39,8 @@ static void list_for(listing *l, const convoy_problem *normal, const char *gpu, 
     request.given = normal;
     request.machine = &l->machine;
     for (int i = 0; cvy_gpu_window_solvers[i]; i++)
-        cvy_gpu_window_solvers[i]->list(&request, &l->offers, &why);
+        if (cvy_is_capable(&cvy_gpu_window_solvers[i]->capabilities, &l->problem, &why))
+            cvy_gpu_window_solvers[i]->list(&request, &l->offers, &why);
 }
 
 static const cvy_request every = {.breadth = CVY_EVERY, .workspace_cap = SIZE_MAX};

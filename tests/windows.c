@@ -365,7 +365,7 @@ static void wide_padding_does_not_stop_a_tile_from_shrinking(void **state)
 static void declines_with_the_offending_value(void **state)
 {
     static const char *const cases[][3] = {
-        {"cpu.pool", "x=1x4x9 w=4x1x3 groups=4", "not a pooling"},
+        {"cpu.pool", "x=1x4x9 w=4x1x3 groups=4", "op is conv, needs maxpool"},
         {"cpu.depthwise", "x=1x4x9 w=4x2x3 groups=2", "2 input channels"},
         {"cpu.depthwise", "x=1x4x900 w=4x1x513 groups=4", "513 long"},
         {"cpu.depthwise", "op=transposed x=1x4x9 w=4x1x64 groups=4 stride=33", "stride is 33"},
