@@ -150,6 +150,9 @@ class Framework:
         """It keeps the order of a dense array's axes in memory."""
         return array.copy(order="K")
 
+    def is_contiguous(self, array: Array) -> bool:
+        return bool(array.flags.c_contiguous)
+
     def dense(self, array: Array) -> Array:
         return np.ascontiguousarray(array)
 
@@ -256,6 +259,9 @@ class _Torch(_Streamed):
 
     def copy(self, array: Array) -> Array:
         return array.clone()
+
+    def is_contiguous(self, array: Array) -> bool:
+        return bool(array.is_contiguous())
 
     def dense(self, array: Array) -> Array:
         return array.contiguous()

@@ -30,7 +30,10 @@ def _is_loaded(name: str) -> bool:
 
 _share_pytorchs_openmp()
 ffi: Any = _ffi
-lib: Any = ffi.dlopen(str(Path(__file__).with_name("lib") / "libconvoy.so"))
+# Never unloaded, since plans are still destroyed while the interpreter shuts down.
+lib: Any = ffi.dlopen(
+    str(Path(__file__).with_name("lib") / "libconvoy.so"), ffi.RTLD_NOW | ffi.RTLD_NODELETE
+)
 
 CPU = -1  # in place of a CUDA device's index
 
@@ -105,6 +108,7 @@ def _context(device: int, threads: int, tuning: bytes) -> Any:
     made = created("context", options)
     if tuning:
         check(lib.convoy_tuning_import(made, tuning))
+    ffi.gc(made, None)  # at exit, a plan may be collected after its context
     return made
 
 

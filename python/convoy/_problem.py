@@ -23,6 +23,8 @@ _FUNCTION_NAMES = {
 
 
 def _spell(value: Any) -> str:
+    if type(value) is int or (type(value) is str and value.isalnum()):
+        return str(value)
     if hasattr(value, "tolist"):  # an array or a scalar of any framework
         value = value.tolist()
     if isinstance(value, Iterable) and not isinstance(value, str):

@@ -32,7 +32,10 @@ def channel_keys(y: Geometry, scale: Array | None, bias: Array | None) -> _probl
 
 def usable_weights(w: Array) -> Array:
     """The weights themselves, or a copy where their strides have no name."""
-    w = framework_of(w).native(w)
+    framework = framework_of(w)
+    w = framework.native(w)
+    if framework.is_contiguous(w):
+        return w
     backwards = any(step < 0 for step in getattr(w, "strides", ()))
     if backwards or not _problem.weight_layout(geometry_of("w", w)):
         return framework_of(w).dense(w)

@@ -113,6 +113,16 @@ def test_a_layer_packs_once_serves_threads_and_pickles():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_calls_that_share_a_plan_each_read_their_own_arrays():
+    x = torch.randn(1, 8, 9, 9)
+    for layout in (torch.contiguous_format, torch.channels_last) * 2:
+        w, bias = torch.randn(8, 8, 3, 3).to(memory_format=layout), torch.randn(8)
+        torch.testing.assert_close(convoy.conv(x, w, bias), torch.conv2d(x, w, bias))
+        torch.testing.assert_close(convoy.conv(x, w), torch.conv2d(x, w))
+    with pytest.raises(convoy.InvalidError, match="bias is"):
+        convoy.conv(x, w, bias[:7])
+
+
 def test_a_forked_child_does_not_wait_for_lost_threads():
     x, layer = normal(1, 32, 64, 64).numpy(), convoy.Layer(normal(32, 32, 3, 3).numpy())
     y = layer(x)
