@@ -11,16 +11,19 @@ library_sources += check/diagnosis/cause.c check/diagnosis/cause.h \
 	check/diagnosis/screen.c check/diagnosis/screen.h check/diagnosis/map.c \
 	check/diagnosis/map.h check/diagnosis/conclude.c check/diagnosis/conclude.h \
 	check/diagnosis/diagnose.c check/diagnosis/diagnose.h check/diagnosis/write.c \
-	check/diagnosis/computed.c check/diagnosis/computed.h
+	check/diagnosis/computed.c check/diagnosis/computed.h check/diagnosis/fit.c \
+	check/diagnosis/fit.h check/diagnosis/permutation.c check/diagnosis/depart.c \
+	check/diagnosis/ways.h
 tool_sources += formats/junit.c formats/junit.h
 cli_sources += cli/diagnose.c cli/verify.c cli/auditor.c cli/auditor.h cli/worker.c cli/worker.h
 
-unit_tests += tests/audit tests/diagnose tests/lookalikes tests/odd_values tests/property \
-	tests/workspace tests/reference
+unit_tests += tests/audit tests/diagnose tests/fitted tests/lookalikes tests/odd_values \
+	tests/property tests/workspace tests/reference
 cli_tests += tests/verify
 sweep_sources = tests/sweep.c tests/sweep.h tests/fence.c tests/fence.h
 planted_sources = tests/planted.c tests/planted.h
 tests_diagnose_SOURCES = tests/diagnose.c $(planted_sources)
+tests_fitted_SOURCES = tests/fitted.c $(planted_sources)
 tests_lookalikes_SOURCES = tests/lookalikes.c $(planted_sources)
 tests_odd_values_SOURCES = tests/odd_values.c $(sweep_sources)
 tests_property_SOURCES = tests/property.c $(sweep_sources)

@@ -111,12 +111,13 @@ static void misplaced_outputs_are_not_stale(void **state)
     expect_unexplained(&s, "images 1: values at n=1 are the right ones of n=0");
 
     scene_compute(&s, NULL);
-    for (int64_t i = 0; i < 2 * channel; i++) {
-        float *first = y + i / channel * image + i % channel, kept = *first;
+    for (int64_t i = 0; i < channel;
+         i++) { /* in one image, so that it is no order of the channels */
+        float *first = y + i, kept = *first;
         *first = first[channel];
         first[channel] = kept;
     }
-    expect_unexplained(&s, "channels 0..1: values at k=");
+    expect_unexplained(&s, "values at k=");
     scene_close(&s);
 }
 
@@ -150,7 +151,7 @@ static void padding_with_a_constant_is_not_stale(void **state)
         const float inside = (float)cvy_reference_at(&ones.reference, &point).value;
         ((float *)s.y)[i] -= 128 * (((const float *)ones.y)[i] - inside);
     }
-    scene_expect(&s, false, "unexplained");
+    assert_contains(scene_expect(&s, false, "padding")->text, "the constant -128.");
     scene_close(&ones);
     scene_close(&s);
 }

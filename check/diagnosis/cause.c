@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/keys.h"
+#include "core/text.h"
+
 static const struct {
     const char *name, *advice;
 } causes[CVY_CAUSE_COUNT] = {
@@ -34,26 +37,36 @@ static const struct {
                  "PyTorch: permute() moves no data; call contiguous() before taking a pointer.\n"},
     {"w_layout",
      "cuDNN and PyTorch hold K x C/groups x kernel, and C x K/groups x kernel when\n"
-     "transposed; cuDNN's NHWC filters are w_layout=ohwi. oneDNN puts K first in both.\n"
-     "TensorFlow's weights are w_layout=hwio.\n"},
+     "transposed. oneDNN puts K first in both.\n"
+     "cuDNN's NHWC filters are w_layout=ohwi, and TensorFlow's weights are w_layout=hwio.\n"},
     {"y_layout",
      "Make y's descriptor (cuDNN's strides, oneDNN's format tag) match how it is read.\n"
      "PyTorch: a channels_last input gives a channels_last output.\n"},
     {"padding", "cuDNN and oneDNN pad with zeros only, and take the two ends separately.\n"
                 "pad=same puts any extra at the end, as PyTorch and TensorFlow do.\n"
+                "SciPy's mode 'reflect' is pad_mode=symmetric; its 'mirror' is pad_mode=reflect.\n"
+                "Normalising x after it is padded turns the padding's zeros into other values.\n"
                 "Averages: PyTorch's count_include_pad, true by default, is count_pad=1.\n"},
     {"dilation", "cuDNN and PyTorch count dilation from 1, and oneDNN from 0.\n"},
     {"groups",
      "A group takes consecutive input channels and gives consecutive outputs.\n"
      "cuDNN: cudnnSetConvolutionGroupCount. oneDNN: weights need a leading group axis.\n"},
+    {"channel_order",
+     "OpenCV and Caffe hold images as BGR; PIL, PyTorch and TensorFlow as RGB.\n"
+     "Check also the order of a concatenation, and any channel shuffle or pixel shuffle.\n"},
     {"bias", "The bias is added once, after the scale and before the activation.\n"
-             "cuDNN's plain convolution adds none; oneDNN's and PyTorch's do.\n"},
-    {"scale", "The scale multiplies the sum once, before the bias.\n"
-              "Check whether a batch norm was already folded into the weights.\n"},
+             "cuDNN's plain convolution adds none; oneDNN's and PyTorch's do.\n"
+             "A folded batch norm's bias is beta + scale * (the layer's own bias - mean).\n"},
+    {"scale",
+     "The scale multiplies the sum once, before the bias.\n"
+     "Check whether a batch norm was already folded into the weights.\n"
+     "Its scale is gamma / sqrt(variance + epsilon); PyTorch's epsilon is 1e-5, Keras's 1e-3.\n"},
     {"residual", "The residual is added once, before the activation.\n"
                  "cuDNN: check beta and alpha2. oneDNN: post-ops run in the order appended.\n"},
-    {"activation", "The activation comes last. act=gelu is the erf form: PyTorch's\n"
-                   "approximate='none', oneDNN's dnnl_eltwise_gelu_erf.\n"},
+    {"activation",
+     "The activation comes last. act=gelu is the erf form: PyTorch's\n"
+     "approximate='none', oneDNN's dnnl_eltwise_gelu_erf.\n"
+     "The default leaky slope is 0.01 in PyTorch and ONNX, 0.2 in TensorFlow, 0.3 in Keras.\n"},
     {"nan", "cuDNN: CUDNN_PROPAGATE_NAN, and engines with CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP.\n"
             "oneDNN's ReLU and max pooling lose NaNs. Winograd and FFT spread them.\n"},
     {"unwritten", "Check the call's status, that its stream had finished before y was read, the\n"
@@ -71,6 +84,32 @@ const char *cvy_cause_name(cvy_cause cause)
 const char *cvy_cause_advice(cvy_cause cause)
 {
     return causes[cause].advice;
+}
+
+static bool key_applies(const convoy_problem *normal, const char *word, size_t length)
+{
+    const size_t name = strcspn(word, "=");
+    for (const cvy_key *key = cvy_keys; key < cvy_keys + CVY_KEY_COUNT && name < length; key++) {
+        if (strlen(key->name) != name || memcmp(key->name, word, name) != 0)
+            continue;
+        cvy_reason setting, unused;
+        convoy_problem changed;
+        cvy_explain(&setting, "%.*s", (int)length, word);
+        return cvy_parse(cvy_format(normal, false).text, setting.text, &changed, &unused) ==
+               CONVOY_OK;
+    }
+    return true;
+}
+
+bool cvy_keys_apply(const convoy_problem *normal, const char *line)
+{
+    for (const char *word = line; *word && *word != '\n';) {
+        const size_t length = strcspn(word, " ,.;:()\n");
+        if (!key_applies(normal, word, length))
+            return false;
+        word += length ? length : 1;
+    }
+    return true;
 }
 
 cvy_causes_text cvy_name_causes(cvy_causes set)

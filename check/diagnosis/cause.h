@@ -4,6 +4,8 @@
 
 #include <stdbool.h>
 
+#include "convoy.h"
+
 typedef enum cvy_cause {
     CVY_CAUSE_FLIPPED_KERNEL,
     CVY_CAUSE_TF32,
@@ -17,6 +19,7 @@ typedef enum cvy_cause {
     CVY_CAUSE_PADDING,
     CVY_CAUSE_DILATION,
     CVY_CAUSE_GROUPS,
+    CVY_CAUSE_CHANNEL_ORDER,
     CVY_CAUSE_BIAS,
     CVY_CAUSE_SCALE,
     CVY_CAUSE_RESIDUAL,
@@ -39,8 +42,12 @@ static inline bool cvy_has_cause(cvy_causes causes, cvy_cause cause)
 
 const char *cvy_cause_name(cvy_cause cause);
 
-/* What to change, as lines that each end with a newline. */
+/* What to change, as lines that each end with a newline. A line that names a problem key makes
+ * sense alone, and the rest without it. */
 const char *cvy_cause_advice(cvy_cause cause);
+
+/* Whether the problem could take each key=value that a line of text names. */
+bool cvy_keys_apply(const convoy_problem *normal, const char *line);
 
 /* The names, joined by ", ". */
 typedef struct cvy_causes_text {

@@ -117,7 +117,7 @@ static void name_transform(const cvy_inquiry *q, convoy_math math, cvy_diagnosis
         name(d, CVY_CAUSE_TRANSFORM, admitted,
              "it spoils %" PRId64 " of the recomputed outputs, such as y[%s], which is off by %.2g "
              "where its own inputs allow %.2g",
-             spread->outputs, cvy_box_text(d->rank, &spread->worst, &spread->worst).text,
+             spread->outputs, cvy_box_text(d->problem.rank, &spread->worst, &spread->worst).text,
              spread->error, spread->direct_bound);
     if (!admitted)
         name(d, CVY_CAUSE_TRANSFORM, false, "%s",

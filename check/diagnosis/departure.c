@@ -1,19 +1,15 @@
-/* Lists the departures of each cause, and applies them. */
+/* Lists the departures of each cause. */
 #include "check/diagnosis/departure.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "check/diagnosis/ways.h"
 #include "core/arith.h"
 #include "core/keys.h"
 
 enum { AXES = CONVOY_MAX_RANK, DIMS = CONVOY_MAX_DIMS, MOST_PARTS = 16 };
-
-enum { PAD_SHIFTED, PAD_MODE, PAD_OTHER_DIVISOR, PAD_IS_DATA };
-enum { DILATION_ALONE, DILATION_AND_PAD };
-enum { LAYOUT_ALONE, LAYOUT_WITH_RESIDUAL, LAYOUT_CONVERTED };
-enum { ACT_OTHER, ACT_SLOPE, ACT_TWICE, ACT_GELU_BY_TANH };
 
 typedef struct {
     const cvy_reference *r;
@@ -28,6 +24,7 @@ static void add(listing *l, cvy_departure d, const char *format, ...)
 {
     for (int i = 0; i < l->count; i++)
         if (l->list[i].cause == d.cause && l->list[i].how == d.how &&
+            l->list[i].number == d.number && l->list[i].order == d.order &&
             memcmp(l->list[i].value, d.value, sizeof d.value) == 0) {
             l->list[i].rare &= d.rare;
             return;
@@ -38,6 +35,12 @@ static void add(listing *l, cvy_departure d, const char *format, ...)
     va_end(arguments);
     if (l->count < CVY_MAX_DEPARTURES)
         l->list[l->count++] = d;
+}
+
+static void add_whole(listing *l, cvy_departure d, bool rare)
+{
+    d.rare = rare;
+    add(l, d, "%s", d.text);
 }
 
 static cvy_departure departure(cvy_cause cause, int how, int64_t value)
@@ -88,7 +91,7 @@ static void list_terms(listing *l)
 
 static void list_activations(listing *l)
 {
-    static const int64_t slope_percents[] = {1, 10, 20, 30};
+    static const double slopes[] = {0.01, 0.1, 0.2, 0.3}; /* others are fitted */
     const convoy_act stated = l->p->act;
     for (convoy_act act = CONVOY_ACT_NONE; act <= CONVOY_ACT_TANH; act++) {
         cvy_departure d = departure(CVY_CAUSE_ACTIVATION, ACT_OTHER, act);
@@ -97,11 +100,8 @@ static void list_activations(listing *l)
             add(l, d, "the activation is %s",
                 act == CONVOY_ACT_NONE ? "missing" : cvy_act_name(act));
     }
-    for (int i = 0; i < CVY_COUNT(slope_percents); i++) {
-        cvy_departure d = departure(CVY_CAUSE_ACTIVATION, ACT_SLOPE, slope_percents[i]);
-        d.rare = true;
-        add(l, d, "the activation is leaky_relu with alpha=%g", (double)d.value[0] / 100);
-    }
+    for (int i = 0; i < CVY_COUNT(slopes); i++)
+        add_whole(l, cvy_leaky_slope(slopes[i]), true);
     if (stated > CONVOY_ACT_RELU6)
         add(l, departure(CVY_CAUSE_ACTIVATION, ACT_TWICE, 0), "the activation is applied twice");
     if (stated == CONVOY_ACT_GELU)
@@ -135,8 +135,22 @@ static void list_shifts(listing *l)
         }
 }
 
+static bool takes_pad_mode(const cvy_reference *r, convoy_pad_mode mode)
+{
+    convoy_problem changed = r->problem, normal;
+    cvy_reason unused;
+    changed.pad_mode = mode;
+
+    return cvy_normalise(&changed, &normal, &unused) == CONVOY_OK;
+}
+
 static void list_padding_modes(listing *l)
 {
+    static const char *const modes[] = {[CONVOY_PAD_ZEROS] = "zeros",
+                                        [CONVOY_PAD_REFLECT] = "a mirror that leaves out the edge",
+                                        [CONVOY_PAD_REPLICATE] = "copies of the edge",
+                                        [CONVOY_PAD_CIRCULAR] = "the other end of the axis",
+                                        [CONVOY_PAD_SYMMETRIC] = "a mirror that repeats the edge"};
     const convoy_problem *p = l->p;
     if (p->op == CONVOY_OP_AVGPOOL)
         add(l, departure(CVY_CAUSE_PADDING, PAD_OTHER_DIVISOR, 0),
@@ -146,10 +160,14 @@ static void list_padding_modes(listing *l)
         add(l, departure(CVY_CAUSE_PADDING, PAD_IS_DATA, 0), "%s",
             p->op == CONVOY_OP_AVGPOOL ? "the divisor is always the whole window"
                                        : "the padding counts as zeros");
-    for (convoy_pad_mode mode = CONVOY_PAD_ZEROS; mode <= CONVOY_PAD_SYMMETRIC; mode++)
-        if (p->op != CONVOY_OP_TRANSPOSED && mode != p->pad_mode)
-            add(l, departure(CVY_CAUSE_PADDING, PAD_MODE, mode), "the padding is pad_mode=%s",
-                cvy_pad_mode_name(mode));
+    for (convoy_pad_mode mode = 0; mode < CVY_COUNT(modes) && p->op != CONVOY_OP_TRANSPOSED;
+         mode++) {
+        cvy_reason key;
+        cvy_explain(&key, " (pad_mode=%s)", cvy_pad_mode_name(mode));
+        if (mode != p->pad_mode)
+            add(l, departure(CVY_CAUSE_PADDING, PAD_MODE, mode), "the padding is %s%s", modes[mode],
+                takes_pad_mode(l->r, mode) ? key.text : "");
+    }
 }
 
 static void list_dilation(listing *l, unsigned axes, int way)
@@ -204,6 +222,19 @@ static void list_groupings(listing *l)
     }
 }
 
+/* Reversals, and every order of three colours. Others are fitted. */
+static void list_channel_orders(listing *l)
+{
+    static const int64_t colours[][3] = {{1, 0, 2}, {0, 2, 1}, {1, 2, 0}, {2, 0, 1}};
+    const int64_t inputs = l->r->x.size[1], outputs = l->r->y.size[1];
+    if (inputs > 1)
+        add_whole(l, cvy_channel_order(CVY_ORDER_OF_X, NULL, inputs), false);
+    if (outputs > 1)
+        add_whole(l, cvy_channel_order(CVY_ORDER_OF_Y, NULL, outputs), true);
+    for (int i = 0; i < CVY_COUNT(colours) && inputs == 3; i++)
+        add_whole(l, cvy_channel_order(CVY_ORDER_OF_X, colours[i], inputs), true);
+}
+
 /* The index-th permutation of the axes, from the outermost in memory. False past the last. */
 static bool permutation(int dims, int index, int order[DIMS])
 {
@@ -229,6 +260,17 @@ static bool is_usual_order(int dims, const int *order, bool weights)
     return weights || order[0] == 0;
 }
 
+/* Whether an order of w's axes is the stated one but for the two channel axes. */
+static bool swaps_channel_axes(const convoy_problem *p, int dims, const int *order)
+{
+    int stated[DIMS];
+    cvy_memory_order(p, CVY_W_TENSOR, stated);
+    for (int i = 0; i < dims; i++)
+        if (order[i] != (stated[i] < 2 ? 1 - stated[i] : stated[i]))
+            return false;
+    return true;
+}
+
 static void list_layouts(listing *l, cvy_cause cause, const cvy_view *view, const char *letters)
 {
     int order[DIMS] = {0};
@@ -247,16 +289,20 @@ static void list_layouts(listing *l, cvy_cause cause, const cvy_view *view, cons
             stride *= view->size[axis];
         }
         d.rare = !is_usual_order(view->dims, order, cause == CVY_CAUSE_W_LAYOUT);
+        const char *swapped =
+            cause == CVY_CAUSE_W_LAYOUT && swaps_channel_axes(l->p, view->dims, order)
+                ? ", with its two channel axes swapped"
+                : "";
         if (differs)
-            add(l, d, "%c was %s densely in the order %s", *cvy_cause_name(cause),
-                cause == CVY_CAUSE_Y_LAYOUT ? "written" : "read", name);
+            add(l, d, "%c was %s densely in the order %s%s", *cvy_cause_name(cause),
+                cause == CVY_CAUSE_Y_LAYOUT ? "written" : "read", name, swapped);
         d.how = LAYOUT_CONVERTED;
         if (differs && !d.rare && cvy_view_span(view) == stride)
             add(l, d,
                 cause == CVY_CAUSE_Y_LAYOUT
-                    ? "%c was written as stated, but converted as if from %s"
-                    : "%c was converted to %s, but read as stated",
-                *cvy_cause_name(cause), name);
+                    ? "%c was written as stated, but converted as if from %s%s"
+                    : "%c was converted to %s%s, but read as stated",
+                *cvy_cause_name(cause), name, swapped);
         d.how = LAYOUT_WITH_RESIDUAL;
         if (differs && cause == CVY_CAUSE_Y_LAYOUT && l->p->residual &&
             cvy_view_span(&l->r->residual) >= stride)
@@ -273,6 +319,7 @@ int cvy_list_departures(const cvy_reference *stated, cvy_departure list[CVY_MAX_
     list_activations(&l);
     list_shifts(&l);
     list_dilations(&l);
+    list_channel_orders(&l);
     list_groupings(&l);
     list_layouts(&l, CVY_CAUSE_X_LAYOUT, &stated->x, "ncdhw");
     if (!cvy_is_pooling(l.p->op))
@@ -280,102 +327,4 @@ int cvy_list_departures(const cvy_reference *stated, cvy_departure list[CVY_MAX_
                      l.p->op == CONVOY_OP_TRANSPOSED ? "iodhw" : "oidhw");
     list_layouts(&l, CVY_CAUSE_Y_LAYOUT, &stated->y, "ncdhw");
     return l.count;
-}
-
-/* ---------------------------------------------------------------------------------- applying */
-
-static void change_padding(cvy_theory *t, const cvy_departure *d)
-{
-    convoy_problem *p = &t->reference.problem;
-    for (int a = 0; d->how == PAD_SHIFTED && a < p->rank; a++) {
-        p->pad[a] += d->value[a];
-        p->pad_end[a] -= d->value[a];
-    }
-    if (d->how == PAD_MODE)
-        p->pad_mode = (convoy_pad_mode)d->value[0];
-    if (d->how == PAD_OTHER_DIVISOR || d->how == PAD_IS_DATA)
-        p->count_pad = d->how == PAD_OTHER_DIVISOR && !p->count_pad;
-    t->padding_is_data = d->how == PAD_IS_DATA;
-}
-
-static void change_dilation(convoy_problem *p, const cvy_departure *d)
-{
-    for (int a = 0; a < p->rank; a++) {
-        const int64_t growth = (d->value[a] - p->dilation[a]) * (p->kernel[a] - 1);
-        p->dilation[a] = d->value[a];
-        p->pad[a] += d->how == DILATION_AND_PAD ? growth / 2 : 0;
-        p->pad_end[a] += d->how == DILATION_AND_PAD ? growth - growth / 2 : 0;
-    }
-}
-
-static void change_activation(cvy_theory *t, const cvy_departure *d)
-{
-    convoy_problem *p = &t->reference.problem;
-    t->activates_twice = d->how == ACT_TWICE;
-    t->gelu_by_tanh = d->how == ACT_GELU_BY_TANH;
-    if (d->how == ACT_OTHER)
-        p->act = (convoy_act)d->value[0];
-    if (d->how == ACT_SLOPE) {
-        p->act = CONVOY_ACT_LEAKY_RELU;
-        p->alpha = (float)d->value[0] / 100;
-    }
-}
-
-bool cvy_is_layout(const cvy_departure *d)
-{
-    return d->cause >= CVY_CAUSE_X_LAYOUT && d->cause <= CVY_CAUSE_Y_LAYOUT;
-}
-
-bool cvy_is_conversion(const cvy_departure *d)
-{
-    return cvy_is_layout(d) && d->how == LAYOUT_CONVERTED;
-}
-
-static void change_layout(cvy_theory *t, const cvy_departure *d, cvy_role role, cvy_view *view)
-{
-    cvy_view other = *view;
-    memcpy(other.stride, d->value, sizeof d->value);
-    *(d->how == LAYOUT_CONVERTED ? &t->converted[role] : view) = other;
-    if (d->how == LAYOUT_WITH_RESIDUAL)
-        t->reference.residual = other;
-}
-
-void cvy_depart(cvy_theory *t, const cvy_departure *d)
-{
-    cvy_reference *r = &t->reference;
-    switch (d->cause) {
-    case CVY_CAUSE_FLIPPED_KERNEL:
-        t->flipped_axes = (unsigned)d->value[0];
-        break;
-    case CVY_CAUSE_X_LAYOUT:
-        change_layout(t, d, CVY_X, &r->x);
-        break;
-    case CVY_CAUSE_W_LAYOUT:
-        change_layout(t, d, CVY_W_TENSOR, &r->w);
-        break;
-    case CVY_CAUSE_Y_LAYOUT:
-        change_layout(t, d, CVY_Y, &r->y);
-        break;
-    case CVY_CAUSE_PADDING:
-        change_padding(t, d);
-        break;
-    case CVY_CAUSE_DILATION:
-        change_dilation(&r->problem, d);
-        break;
-    case CVY_CAUSE_GROUPS:
-        t->grouping = (cvy_grouping)d->how;
-        t->parts = d->value[0];
-        break;
-    case CVY_CAUSE_BIAS:
-        t->bias = (cvy_term_use)d->how;
-        break;
-    case CVY_CAUSE_SCALE:
-        t->scale = (cvy_term_use)d->how;
-        break;
-    case CVY_CAUSE_RESIDUAL:
-        t->residual = (cvy_term_use)d->how;
-        break;
-    default:
-        change_activation(t, d);
-    }
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "check/diagnosis/conclude.h"
+#include "check/diagnosis/fit.h"
 #include "check/diagnosis/region.h"
 #include "check/diagnosis/screen.h"
 #include "check/diagnosis/transform.h"
@@ -105,6 +106,7 @@ static bool is_confirmed(const cvy_evidence *e, const cvy_inquiry *q, const cvy_
     cvy_account without = q->account;
     without.theory = cvy_theory_of(e, choice, index);
     without.theory.arithmetic = q->account.theory.arithmetic;
+    without.theory.doubt = q->account.theory.doubt;
     cvy_read(e, &without, e->count, e->spare);
     int64_t fixed = 0, broken = 0;
     double bits = 0;
@@ -138,6 +140,58 @@ static bool confirm(const cvy_evidence *e, cvy_choice *choice, cvy_inquiry *q)
     return false;
 }
 
+static const struct {
+    cvy_fitter *fit;
+    cvy_causes causes;
+    bool alone; /* it knows no other departure */
+} fitters[] = {{cvy_fit_padding_value, CVY_CAUSE(PADDING), false},
+               {cvy_fit_slope, CVY_CAUSE(ACTIVATION), false},
+               {cvy_fit_channel_terms, CVY_CAUSE(BIAS) | CVY_CAUSE(SCALE), false},
+               {cvy_fit_output_order, CVY_CAUSE(CHANNEL_ORDER), false},
+               {cvy_fit_input_order, CVY_CAUSE(CHANNEL_ORDER), true}};
+
+static cvy_choice without_causes(cvy_choice choice, cvy_causes causes)
+{
+    for (int i = choice.count - 1; i >= 0; i--)
+        if (cvy_has_cause(causes, choice.departures[i].cause) ||
+            i >= CVY_MAX_CHOSEN - CVY_MAX_FITTED)
+            cvy_drop_departure(&choice, i);
+    return choice;
+}
+
+/* Fits each kind of departure alone, and then beside the suspected ones. The first that is
+ * confirmed, and mends most of what q leaves, replaces q and the choice. */
+static convoy_status try_fits(cvy_fitting *f, const cvy_choice *suspected, cvy_choice *choice,
+                              cvy_inquiry *q, cvy_reason *why)
+{
+    const cvy_evidence *e = f->e;
+    bool spoiled = true; /* e->spare no longer holds the readings as stated */
+    for (int beside = 0; beside <= 1; beside++)
+        for (int i = 0; i < CVY_COUNT(fitters); i++) {
+            f->found = beside ? without_causes(*suspected, fitters[i].causes) : (cvy_choice){0};
+            const int listed = f->found.count;
+            if (beside && (listed == 0 || fitters[i].alone))
+                continue;
+            cvy_account a = cvy_stated_account(e);
+            a.theory = f->theory = cvy_theory_of(e, &f->found, -1);
+            a.stored = f->stored;
+            if (beside || spoiled)
+                cvy_read(e, &a, e->count, e->spare);
+            const convoy_status status = fitters[i].fit(f, why);
+            if (status != CONVOY_OK)
+                return status;
+            cvy_inquiry fitted;
+            spoiled = f->found.count > listed;
+            if (spoiled && confirm(e, &f->found, &fitted) &&
+                2 * fitted.summary.wrong < q->summary.wrong) {
+                *choice = f->found;
+                *q = fitted;
+                return CONVOY_OK;
+            }
+        }
+    return CONVOY_OK;
+}
+
 static void note_worst(const cvy_evidence *e, const cvy_summary *s, cvy_diagnosis *d)
 {
     const cvy_reading *r = &e->readings[s->worst];
@@ -148,8 +202,9 @@ static void note_worst(const cvy_evidence *e, const cvy_summary *s, cvy_diagnosi
     d->error_over_bound = r->error_over_bound;
 }
 
-static convoy_status examine(const cvy_evidence *e, cvy_diagnosis *d, cvy_reason *why)
+static convoy_status examine(cvy_fitting *f, cvy_diagnosis *d, cvy_reason *why)
 {
+    const cvy_evidence *e = f->e;
     cvy_choice choice = {0};
     cvy_inquiry q = {.account = cvy_stated_account(e)}, departed;
     cvy_reread(e, &q);
@@ -157,16 +212,22 @@ static convoy_status examine(const cvy_evidence *e, cvy_diagnosis *d, cvy_reason
     cvy_map_fill(&d->map, e);
     cvy_note_step(e, e->readings, "as stated", d);
     cvy_find_precision(e, &q);
-    const convoy_status status = cvy_fits(&q.summary) ? CONVOY_OK : cvy_search(e, &choice, why);
+    f->stored = q.account.stored;
+    convoy_status status = cvy_fits(&q.summary) ? CONVOY_OK : cvy_search(e, &choice, why);
     if (status != CONVOY_OK)
         return status;
-    const bool suspected = choice.count > 0;
+    const cvy_choice suspected = choice;
     if (confirm(e, &choice, &departed)) {
         q = departed;
     } else {
-        if (suspected)
+        if (suspected.count > 0)
             cvy_reread(e, &q);
         admit_noise(e, &q);
+    }
+    if (q.summary.wrong > 0) {
+        if ((status = try_fits(f, &suspected, &choice, &q, why)) != CONVOY_OK)
+            return status;
+        cvy_reread(e, &q);
     }
     cvy_conclude(e, &q, &choice, d);
     if (!d->faults && d->error_over_bound > 1) /* what math admits has a bound of its own */
@@ -182,13 +243,21 @@ convoy_status cvy_diagnose(const cvy_case *c, cvy_diagnosis *d, cvy_reason *why)
                       .budget = c->budget ? c->budget : USUAL_BUDGET};
     *d = (cvy_diagnosis){.precision = cvy_width_of(c->normal->dtype),
                          .effective_bits = CVY_MOST_BITS,
-                         .rank = c->normal->rank,
+                         .problem = *c->normal,
                          .outputs = cvy_view_elements(&e.stated.y)};
     if (d->outputs == 0)
         return CONVOY_OK;
-    convoy_status status = gather(c, &e, d, why);
+    const size_t channels = (size_t)cvy_max(e.stated.x.size[1], e.stated.y.size[1]);
+    cvy_fitting f = {&e, .factors = calloc(channels, sizeof *f.factors),
+                     .offsets = calloc(channels, sizeof *f.offsets),
+                     .order = calloc(channels, sizeof *f.order)};
+    convoy_status status = f.factors && f.offsets && f.order ? gather(c, &e, d, why)
+                                                             : cvy_no_memory(why, "a diagnosis");
     if (status == CONVOY_OK)
-        status = examine(&e, d, why);
+        status = examine(&f, d, why);
+    free(f.factors);
+    free(f.offsets);
+    free(f.order);
     cvy_nearby_destroy(&e.nearby);
     free(e.points);
     free(e.readings);

@@ -30,7 +30,7 @@ typedef struct cvy_diagnosis {
     cvy_width precision; /* the narrowest type that operands or sums went through */
     double effective_bits;
 
-    int rank;
+    convoy_problem problem;
     int64_t outputs, recomputed;
     bool screened;
     /* Against the problem as stated. */

@@ -64,6 +64,7 @@ static double model(const cvy_evidence *e, const cvy_account *a, const cvy_exact
     const double stored = a->stored == CVY_AS_F32 ? 0
                           : has_epilogue(p)       ? unit * hypot(x->value, slope * steps)
                                                   : unit * fabs(x->value);
+    const double noise = a->noise + a->theory.doubt;
     r->effect = slope * sum;
     r->norm = p->op == CONVOY_OP_MAXPOOL ? fabs(r->effect) : slope * norm;
     r->size = slope * (steps + 2 * norm);
@@ -73,7 +74,7 @@ static double model(const cvy_evidence *e, const cvy_account *a, const cvy_exact
                                 ONE_ROUNDING * (slope * steps + fabs(x->value))) +
                     activation_error(p, x) + underflow;
     r->usual_error = hypot(r->fp32_error, ONE_ROUNDING * stored);
-    r->most_error = r->usual_error + cvy_spread_to(a, r) + a->noise * r->size +
+    r->most_error = r->usual_error + cvy_spread_to(a, r) + noise * r->size +
                     slope * CVY_UNIT * (n / TRUNCATED_TERMS * partial + SPLIT_UNITS * norm);
     if (e->stated.problem.math == CONVOY_MATH_TF32 && p->dtype == CONVOY_F32)
         r->most_error += TF32_ERROR * slope * (fabs(sum) + norm);
@@ -89,7 +90,7 @@ static double model(const cvy_evidence *e, const cvy_account *a, const cvy_exact
                                                     : 0;
     r->store_error = fmax(stored, storing);
     return storing + cvy_spread_to(a, r) +
-           (a->noise + (e->facts.quantum == 0 ? n * CVY_UNIT : 0)) * r->size;
+           (noise + (e->facts.quantum == 0 ? n * CVY_UNIT : 0)) * r->size;
 }
 
 /* On exact data only a transform may err at all, and then by less than any product. */

@@ -8,10 +8,9 @@
 #include "core/arith.h"
 #include "cpu/parallel.h"
 
-#define LEAST_GAIN 8.0    /* in the sum of the errors' logarithms, for each departure */
-#define MOST_BIAS 0x1p-6  /* that truncated operands put on a sum */
-#define CLOSE_ENOUGH 0.04 /* of S2: what rounding to bf16 can leave */
-#define ZERO_FLOOR 0.05   /* of a typical output */
+#define LEAST_GAIN 8.0   /* in the sum of the errors' logarithms, for each departure */
+#define MOST_BIAS 0x1p-6 /* that truncated operands put on a sum */
+#define ZERO_FLOOR 0.05  /* of a typical output */
 #define WORST_LOG 100.0
 
 enum {
@@ -101,7 +100,7 @@ static attempt try_choice(const search *s, const cvy_choice *choice)
         floors[i] = s->seen[i]->fp32_error + (got == 0 ? s->zero_floor : s->floor);
         sums[i] = x.value != 0 ? x.scale * x.sum.value : 0;
         shares[i] = isfinite(errors[i] / sums[i]) ? errors[i] / sums[i] : 0;
-        a.close &= fabs(errors[i]) <= CLOSE_ENOUGH * fabs(x.scale) * x.sum.norm + floors[i];
+        a.close &= fabs(errors[i]) <= CVY_CLOSE_ENOUGH * fabs(x.scale) * x.sum.norm + floors[i];
     }
     const double bias = cvy_quantile(shares, s->probe_count, 0.5);
     double plain = 0, unbiased = fabs(bias) < MOST_BIAS ? 2 * LEAST_GAIN : INFINITY;
@@ -219,7 +218,7 @@ static bool add_counterexamples(search *s, const cvy_choice *choice)
     for (int64_t i = 0; i < e->count && s->probe_count < before + COUNTEREXAMPLES; i++) {
         const cvy_reading *r = &e->spare[i];
         if (r->state == CVY_WRONG && isfinite(r->got) &&
-            fabs(r->got - r->value) > CLOSE_ENOUGH * r->size) {
+            fabs(r->got - r->value) > CVY_CLOSE_ENOUGH * r->size) {
             s->seen[s->probe_count] = &e->readings[i];
             s->probes[s->probe_count++] = e->points[i];
         }

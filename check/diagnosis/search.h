@@ -5,6 +5,8 @@
 #include "check/diagnosis/departure.h"
 #include "check/diagnosis/evidence.h"
 
+#define CVY_CLOSE_ENOUGH 0.04 /* of S2: what rounding to bf16 can leave */
+
 enum { CVY_MAX_CHOSEN = 6 };
 
 typedef struct cvy_choice {

@@ -13,6 +13,12 @@ typedef struct {
     int64_t pending_terms;
 } summing;
 
+static int64_t channel_in_place(const cvy_theory *t, cvy_ordered which, int64_t c)
+{
+    const int64_t count = (which == CVY_ORDER_OF_X ? &t->reference.x : &t->reference.y)->size[1];
+    return t->ordered != which ? c : t->order ? t->order[c] : count - 1 - c;
+}
+
 static void split_filter(summing *s, int64_t k, int64_t outputs)
 {
     const cvy_theory *t = s->theory;
@@ -86,19 +92,25 @@ double cvy_theory_output(const cvy_theory *t, const void *y, const cvy_point *ou
     return load(t, CVY_Y, y, cvy_point_offset(&t->reference.y, output));
 }
 
-static void add_unusual_terms(summing *s, int64_t x_at, int64_t w_at)
+enum { ON_PADDING = -1 }; /* in place of a pixel's offset */
+
+static void add_unusual_terms(summing *s, int64_t pixel, int64_t w_at)
 {
     const cvy_theory *t = s->theory;
     const cvy_reference *r = &t->reference;
     const cvy_arithmetic a = t->arithmetic;
     const cvy_width x_width = a.spares_x ? CVY_AS_F32 : a.operands;
     const cvy_width w_width = a.spares_w ? CVY_AS_F32 : a.operands;
-    const int64_t x_step = s->channel_step * r->x.stride[1], w_step = s->filter.channel_stride;
+    const int64_t w_step = s->filter.channel_stride;
     const bool narrow = a.accumulator.width != CVY_AS_F32;
     cvy_sum sum = s->sum;
     for (int64_t c = s->first; c < s->end; c++) {
-        double term =
-            cvy_narrow(load(t, CVY_X, r->inputs.x, x_at + c * x_step), x_width, a.rounding);
+        const int64_t channel =
+            channel_in_place(t, CVY_ORDER_OF_X, s->filter.first_channel + c * s->channel_step);
+        double term = cvy_narrow(
+            pixel == ON_PADDING ? (float)t->padding_value
+                                : load(t, CVY_X, r->inputs.x, pixel + channel * r->x.stride[1]),
+            x_width, a.rounding);
         if (!cvy_is_pooling(r->problem.op))
             term *= cvy_narrow(load(t, CVY_W_TENSOR, r->inputs.w, w_at + c * w_step), w_width,
                                a.rounding);
@@ -125,8 +137,9 @@ static void add_tap(void *argument, const cvy_point *input, const cvy_point *tap
     int64_t x_at = cvy_point_offset(&r->x, input) + s->filter.first_channel * r->x.stride[1];
     int64_t w_at = weight_offset(t, tap) + s->filter.origin;
     if (t->arithmetic.operands || t->arithmetic.accumulator.width || t->converted[CVY_X].dims ||
-        t->converted[CVY_W_TENSOR].dims || cvy_is_pooling(r->problem.op)) {
-        add_unusual_terms(s, x_at, w_at);
+        t->converted[CVY_W_TENSOR].dims || t->ordered == CVY_ORDER_OF_X ||
+        cvy_is_pooling(r->problem.op)) {
+        add_unusual_terms(s, cvy_point_offset(&r->x, input), w_at);
         return;
     }
     cvy_sum sum = s->sum;
@@ -137,6 +150,26 @@ static void add_tap(void *argument, const cvy_point *input, const cvy_point *tap
         w_at += s->filter.channel_stride;
     }
     s->sum = sum;
+}
+
+static void add_constant_padding(summing *s, const cvy_point *output)
+{
+    const cvy_reference *r = &s->theory->reference;
+    const convoy_problem *p = &r->problem;
+    cvy_view taps = r->w;
+    taps.size[0] = taps.size[1] = 1;
+    for (int64_t i = 0; i < cvy_view_elements(&taps); i++) {
+        const cvy_point tap = cvy_point_at(&taps, i);
+        bool outside = false;
+        for (int a = 0; a < p->rank; a++) {
+            const int64_t t = p->flip ? p->kernel[a] - 1 - tap.at[2 + a] : tap.at[2 + a];
+            outside |=
+                cvy_reference_source(
+                    r, a, output->at[2 + a] * p->stride[a] + t * p->dilation[a] - p->pad[a]) < 0;
+        }
+        if (outside)
+            add_unusual_terms(s, ON_PADDING, weight_offset(s->theory, &tap) + s->filter.origin);
+    }
 }
 
 static void count_tap(void *taps, const cvy_point *input, const cvy_point *tap)
@@ -160,10 +193,12 @@ static cvy_sum sum_at(const cvy_theory *t, const cvy_point *output)
 {
     const cvy_accumulator *a = &t->arithmetic.accumulator;
     summing s = {.theory = t, .sum = cvy_sum_start(t->reference.problem.op)};
-    choose_filter(&s, output->at[1]);
+    choose_filter(&s, channel_in_place(t, CVY_ORDER_OF_FILTERS, output->at[1]));
     for (; s.end < s.filter.channels; s.first = s.end) {
         s.end = a->taps_innermost ? s.first + 1 : s.filter.channels;
         cvy_reference_taps(&t->reference, output, add_tap, &s);
+        if (t->padding_value != 0)
+            add_constant_padding(&s, output);
         if (a->width != CVY_AS_F32 && (a->block == 0 || s.end == s.filter.channels))
             close_block(&s);
     }
@@ -194,12 +229,17 @@ static double used(cvy_term_use use, double term, double scale, double absent)
 
 cvy_exact cvy_theory_at(const cvy_theory *t, const cvy_point *output)
 {
-    cvy_exact e = cvy_reference_finish(&t->reference, output, sum_at(t, output));
-    if (!t->scale && !t->bias && !t->residual && !t->activates_twice && !t->gelu_by_tanh)
+    cvy_point source = *output;
+    source.at[1] = channel_in_place(t, CVY_ORDER_OF_Y, output->at[1]);
+    cvy_exact e = cvy_reference_finish(&t->reference, &source, sum_at(t, &source));
+    if (!t->factors && !t->offsets && !t->scale && !t->bias && !t->residual &&
+        !t->activates_twice && !t->gelu_by_tanh)
         return e;
     e.bias = used(t->bias, e.bias, e.scale, 0);
     e.residual = used(t->residual, e.residual, e.scale, 0);
     e.scale = used(t->scale, e.scale, e.scale, 1);
+    e.bias += t->offsets ? t->offsets[output->at[1]] : 0;
+    e.scale *= t->factors ? t->factors[output->at[1]] : 1;
     const bool late_scale = t->scale == CVY_TERM_LATE, late_bias = t->bias == CVY_TERM_LATE;
     const bool late_residual = t->residual == CVY_TERM_LATE;
     e.argument = (late_scale ? 1 : e.scale) * e.sum.value + (late_bias ? 0 : e.bias) +

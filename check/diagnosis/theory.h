@@ -45,6 +45,13 @@ typedef struct cvy_arithmetic {
     cvy_accumulator accumulator;
 } cvy_arithmetic;
 
+typedef enum cvy_ordered {
+    CVY_ORDER_AS_STATED,
+    CVY_ORDER_OF_X,
+    CVY_ORDER_OF_Y,
+    CVY_ORDER_OF_FILTERS /* as of y, but with the epilogue's terms left in place */
+} cvy_ordered;
+
 typedef struct cvy_theory {
     cvy_reference reference; /* with other strides, padding, dilation or activation */
     /* By role. If it has axes, the tensor was converted to or from this layout, but computed with
@@ -53,8 +60,13 @@ typedef struct cvy_theory {
     unsigned flipped_axes;
     cvy_grouping grouping;
     int64_t parts;
+    cvy_ordered ordered;
+    const int64_t *order; /* the channel that stands in each place; NULL: they are reversed */
+    double padding_value; /* of a convolution, in place of zero */
     bool padding_is_data; /* a pooling takes zeros for whatever its window lacks */
     cvy_term_use scale, bias, residual;
+    const double *factors, *offsets; /* on each channel's sum; either may be NULL */
+    double doubt;                    /* of those, as a share of an output's size */
     bool activates_twice, gelu_by_tanh;
     cvy_arithmetic arithmetic;
 } cvy_theory;

@@ -8,7 +8,8 @@ static void write_cause(const cvy_diagnosis *d, cvy_cause cause, FILE *out)
 {
     fprintf(out, "\n%s: %s.\n", cvy_cause_name(cause), d->details[cause]);
     for (const char *line = cvy_cause_advice(cause); *line; line = strchr(line, '\n') + 1)
-        fprintf(out, "  %.*s\n", (int)strcspn(line, "\n"), line);
+        if (cvy_keys_apply(&d->problem, line))
+            fprintf(out, "  %.*s\n", (int)strcspn(line, "\n"), line);
 }
 
 static void write_evidence(const cvy_diagnosis *d, FILE *out)
@@ -19,7 +20,8 @@ static void write_evidence(const cvy_diagnosis *d, FILE *out)
                 d->steps[i].relative_rms, 100 * d->steps[i].share_wrong);
     fprintf(out, "\nEffective precision: %.1f bits.\n", d->effective_bits);
     fprintf(out, "Worst element: y[%s] = %.9g, expected %.9g +- %.2g.\n",
-            cvy_box_text(d->rank, &d->worst, &d->worst).text, d->got, d->expected, d->bound);
+            cvy_box_text(d->problem.rank, &d->worst, &d->worst).text, d->got, d->expected,
+            d->bound);
     if (d->recomputed == d->outputs)
         fprintf(out, "All %" PRId64 " outputs were recomputed in f64.\n", d->outputs);
     else
