@@ -15,6 +15,8 @@ from convoy._library import (
     set_threads,
     text,
 )
+from convoy._whole.diagnose import diagnose_model
+from convoy._whole.inspector import ModelReport
 
 __version__ = text(lib.convoy_version())
 del lib, text
@@ -25,12 +27,14 @@ __all__ = [
     "Error",
     "InvalidError",
     "Layer",
+    "ModelReport",
     "Report",
     "audit",
     "avg_pool",
     "conv",
     "conv_transpose",
     "diagnose",
+    "diagnose_model",
     "load_tuning",
     "max_pool",
     "set_threads",

@@ -35,6 +35,10 @@ def _is_window(node: NodeProto) -> bool:
     return "Conv" in node.op_type or "Pool" in node.op_type
 
 
+def has_problem(node: NodeProto) -> bool:
+    return node.op_type in _OPS and node.domain in ("", "ai.onnx")
+
+
 def _nested(graph: Graph, node: NodeProto) -> Iterator[NodeProto]:
     """The nodes of its branches, of its loop, or of the function that it calls."""
     function = graph.functions.get((node.domain, node.op_type))
@@ -44,7 +48,7 @@ def _nested(graph: Graph, node: NodeProto) -> Iterator[NodeProto]:
             yield from _nested(graph, inner)
 
 
-def _label(node: NodeProto) -> str:
+def label(node: NodeProto) -> str:
     """The end of a long name tells the most."""
     name = "".join(
         c if c.isprintable() and not c.isspace() else "_" for c in node.name or node.output[0]
@@ -116,7 +120,7 @@ def _padding(given: dict[str, Any], x: list[int], keys: Keys) -> Keys:
 
 
 def _keys(graph: Graph, node: NodeProto, unknown: int | None) -> Keys:
-    if node.op_type not in _OPS or node.domain not in ("", "ai.onnx"):
+    if not has_problem(node):
         raise _Inexpressible(f"Convoy has no {node.op_type}")
     if any(graph.users[name] for name in node.output[1:]):
         raise _Inexpressible("its indices are used")
@@ -145,13 +149,15 @@ def _keys(graph: Graph, node: NodeProto, unknown: int | None) -> Keys:
     return keys | _padding(given, x, keys)
 
 
-def layers(graph: Graph, unknown: int | None) -> tuple[list[str], list[tuple[str, str]]]:
-    """A problem line for each node that can be one, and the others' names with the reason."""
+def plain_layers(
+    graph: Graph, unknown: int | None
+) -> tuple[list[tuple[NodeProto, Keys, tuple[int, ...]]], list[tuple[str, str]]]:
+    """Each node that can be a problem, with its keys and y's shape; the others' names and why."""
     found: list[tuple[NodeProto, Keys, tuple[int, ...]]] = []
     skipped: list[tuple[str, str]] = []
     for node in graph.nodes:
         skipped += [
-            (_label(n), f"it is inside {node.op_type}")
+            (label(n), f"it is inside {node.op_type}")
             for n in _nested(graph, node)
             if _is_window(n)
         ]
@@ -163,13 +169,18 @@ def layers(graph: Graph, unknown: int | None) -> tuple[list[str], list[tuple[str
             graph.reconcile(node.output[0], list(shape))
             found.append((node, keys, shape))
         except (_Inexpressible, UnknownShape, InvalidError) as why:
-            skipped.append((_label(node), str(why)))
+            skipped.append((label(node), str(why)))
+    return found, skipped
 
+
+def layers(graph: Graph, unknown: int | None) -> tuple[list[str], list[tuple[str, str]]]:
+    """A problem line for each node that can be one, and the others' names with the reason."""
+    found, skipped = plain_layers(graph, unknown)
     lines: list[str] = []
     claimed: set[str] = set()
     for node, keys, shape in reversed(found):  # of two branches, the later takes their addition
         whole = keys | fold(graph, node.output[0], shape, claimed)
         lines.append(
-            f"name={_label(node)} {_problem.canonical(_problem.parse(_problem.words(whole)))}"
+            f"name={label(node)} {_problem.canonical(_problem.parse(_problem.words(whole)))}"
         )
     return lines[::-1], skipped

@@ -1,0 +1,1 @@
+"""Finds the first layer of a whole model whose result is wrong."""
