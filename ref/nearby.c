@@ -11,6 +11,7 @@ enum { AXES = CONVOY_MAX_RANK, BLOCKS_IN_SPAN = 16, MUCH_OF_AN_IMAGE = 4 /* one 
 typedef struct {
     cvy_view view;
     double *peaks;
+    double *channel_peaks; /* of all of x, unweighted */
 } grid;
 
 static bool allocate(grid *g)
@@ -53,13 +54,17 @@ static void take_row(const cvy_reference *r, const cvy_weighting *weighting, con
         double *peaks = first + c / inputs * g->view.stride[1];
         const double norm = weighting->norms ? weighting->norms[c] : 1;
         const int64_t at = cvy_point_offset(&r->x, row) + c * r->x.stride[1];
+        double largest = g->channel_peaks[c];
         for (int64_t i = 0; i < r->x.size[last]; i++) {
             const float x = fabsf(cvy_load(r->inputs.x, r->problem.dtype, at + i * step));
-            if (isfinite(x))
-                raise_to(&peaks[i >> shift[last - 2]], norm * x);
-            else
+            if (!isfinite(x)) {
                 non_finite[i >> shift[last - 2]] = 1;
+                continue;
+            }
+            raise_to(&peaks[i >> shift[last - 2]], norm * x);
+            raise_to(&largest, x);
         }
+        g->channel_peaks[c] = largest;
     }
 }
 
@@ -146,7 +151,7 @@ static void raise_slab(const grid *from, int64_t source, grid *to, int64_t targe
 static bool pool_axis(const cvy_reference *r, int a, int64_t reach, int in_shift, int out_shift,
                       grid *g)
 {
-    grid pooled = {.view = g->view};
+    grid pooled = *g;
     pooled.view.size[2 + a] = block_count(r->y.size[2 + a], out_shift);
     if (!allocate(&pooled))
         return false;
@@ -166,7 +171,7 @@ static bool pool_axis(const cvy_reference *r, int a, int64_t reach, int in_shift
 }
 
 static bool find_peaks(const cvy_reference *r, const cvy_weighting *weighting,
-                       const int64_t reach[CVY_AXES], cvy_nearby *nearby)
+                       const int64_t reach[CVY_AXES], grid g, cvy_nearby *nearby)
 {
     const convoy_problem *p = &r->problem;
     int64_t beyond[AXES] = {0};
@@ -180,13 +185,25 @@ static bool find_peaks(const cvy_reference *r, const cvy_weighting *weighting,
         nearby->shift[a] =
             floor_log2(p->op == CONVOY_OP_TRANSPOSED ? block * p->stride[a] : block / p->stride[a]);
     }
-    grid g = {0};
     bool found = take_blocks(r, weighting, shift, &g);
     for (int a = 0; a < p->rank && found && r->x.size[0] > 0; a++)
         found = pool_axis(r, a, beyond[a], shift[a], nearby->shift[a], &g);
     nearby->cells = g.view;
     nearby->peaks = g.peaks;
     return found;
+}
+
+/* Overwrites the weighting's norms. */
+static void find_sums(const cvy_reference *r, cvy_weighting *weighting, const double *channel_peaks,
+                      cvy_nearby *nearby)
+{
+    for (int64_t k = 0; k < r->y.size[1]; k++)
+        nearby->unit_sums[k] = cvy_sum_at_peak(r, weighting, k, 1);
+    for (int64_t c = 0; weighting->norms && c < r->x.size[1]; c++)
+        weighting->norms[c] = channel_peaks[c] > 0 ? 1 / channel_peaks[c] : 0;
+    for (int64_t k = 0; k < r->y.size[1]; k++)
+        nearby->ceilings[k] =
+            cvy_sum_at_peak(r, weighting, k, weighting->norms ? 1 : channel_peaks[k]);
 }
 
 convoy_status cvy_nearby_create(const cvy_reference *r, const int64_t reach[CVY_AXES],
@@ -198,9 +215,13 @@ convoy_status cvy_nearby_create(const cvy_reference *r, const int64_t reach[CVY_
     if (status != CONVOY_OK)
         return status;
     nearby->unit_sums = calloc((size_t)r->y.size[1], sizeof *nearby->unit_sums);
-    const bool made = nearby->unit_sums && find_peaks(r, &weighting, reach, nearby);
-    for (int64_t k = 0; made && k < r->y.size[1]; k++)
-        nearby->unit_sums[k] = cvy_sum_at_peak(r, &weighting, k, 1);
+    nearby->ceilings = calloc((size_t)r->y.size[1], sizeof *nearby->ceilings);
+    const grid g = {.channel_peaks = calloc((size_t)r->x.size[1], sizeof *g.channel_peaks)};
+    const bool made = nearby->unit_sums && nearby->ceilings && g.channel_peaks &&
+                      find_peaks(r, &weighting, reach, g, nearby);
+    if (made)
+        find_sums(r, &weighting, g.channel_peaks, nearby);
+    free(g.channel_peaks);
     cvy_weighting_destroy(&weighting);
     if (made)
         return CONVOY_OK;
@@ -212,6 +233,7 @@ void cvy_nearby_destroy(cvy_nearby *nearby)
 {
     free(nearby->peaks);
     free(nearby->unit_sums);
+    free(nearby->ceilings);
     *nearby = (cvy_nearby){0};
 }
 
@@ -227,7 +249,9 @@ cvy_sum cvy_nearby_sum(const cvy_nearby *nearby, const cvy_point *output)
 {
     const double peak = peak_at(nearby, output, output->at[1] / nearby->group_outputs);
     const cvy_sum *unit = &nearby->unit_sums[output->at[1]];
-    return (cvy_sum){0, peak * unit->magnitude, peak * unit->norm, unit->terms};
+    const cvy_sum *ceiling = &nearby->ceilings[output->at[1]];
+    return (cvy_sum){0, fmin(peak * unit->magnitude, ceiling->magnitude),
+                     fmin(peak * unit->norm, ceiling->norm), unit->terms};
 }
 
 bool cvy_nearby_has_non_finite(const cvy_nearby *nearby, const cvy_point *output)

@@ -14,6 +14,9 @@ typedef struct cvy_nearby {
     int shift[CONVOY_MAX_RANK]; /* from an output to its block */
     int64_t group_outputs;
     cvy_sum *unit_sums; /* of each output channel, at a peak of 1 */
+    /* Of each output channel, with each channel of x at its own peak. One huge weight inflates the
+     * weighted peak, and this keeps that from excusing the other filters. */
+    cvy_sum *ceilings;
 } cvy_nearby;
 
 /* `reach` counts inputs beyond a window on each side, on the axes of a cvy_problem. */

@@ -412,6 +412,16 @@ static void a_large_input_excuses_nothing_far_from_it(void **state)
     }
 }
 
+static void a_large_weight_excuses_no_other_filter(void **state)
+{
+    (void)state;
+    scene s = scene_open("x=1x8x12x12 w=4x8x3x3", CVY_DATA_NORMAL);
+    ((float *)s.data.w)[0] = 1e9f;
+    scene_sum_narrowly(&s, unchanged, 1);
+    ((float *)s.y)[155] += 0.01f;
+    expect_and_close(&s, false, "unexplained", "[n=0 k=1 h=5 w=5]");
+}
+
 static void a_nan_hides_no_fault_from_the_screen(void **state)
 {
     (void)state;
@@ -465,6 +475,7 @@ int main(void)
     const struct CMUnitTest once[] = {
         cmocka_unit_test(one_wrong_output_among_too_many_to_recompute),
         cmocka_unit_test(a_large_input_excuses_nothing_far_from_it),
+        cmocka_unit_test(a_large_weight_excuses_no_other_filter),
         cmocka_unit_test(a_nan_hides_no_fault_from_the_screen)};
     int failed = cmocka_run_group_tests(once, NULL, NULL);
     for (rank = 1; rank <= CONVOY_MAX_RANK; rank++)

@@ -263,21 +263,18 @@ static void what_is_nearby_includes_the_window(void **state)
         scene s = scene_open(cvy_format(&p, false).text,
                              i % 2 ? CVY_DATA_FILL_VALUES : CVY_DATA_NON_FINITE);
         const cvy_reference *r = &s.reference;
-        cvy_weighting weighting;
         cvy_nearby nearby;
         cvy_reason why;
-        assert_ok(cvy_weighting_create(r, &weighting, &why), &why);
         assert_ok(cvy_nearby_create(r, (int64_t[CVY_AXES]){0}, &nearby, &why), &why);
         for (int64_t j = 0; j < cvy_view_elements(&r->y); j++) {
             const cvy_point at = cvy_point_at(&r->y, j);
-            const double peak = cvy_window_peak(r, &weighting, &at);
-            assert_true(cvy_nearby_sum(&nearby, &at).norm >=
-                        0.999 * cvy_sum_at_peak(r, &weighting, at.at[1], peak).norm);
-            assert_true(isfinite(cvy_reference_at(r, &at).sum.magnitude) ||
-                        cvy_nearby_has_non_finite(&nearby, &at));
+            const double own = cvy_reference_at(r, &at).sum.magnitude;
+            if (!isfinite(own))
+                assert_true(cvy_nearby_has_non_finite(&nearby, &at));
+            else
+                assert_true(cvy_nearby_sum(&nearby, &at).magnitude >= 0.999 * own);
         }
         cvy_nearby_destroy(&nearby);
-        cvy_weighting_destroy(&weighting);
         scene_close(&s);
     }
 }
