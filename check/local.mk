@@ -18,7 +18,7 @@ tool_sources += formats/junit.c formats/junit.h
 cli_sources += cli/diagnose.c cli/verify.c cli/auditor.c cli/auditor.h cli/worker.c cli/worker.h
 
 unit_tests += tests/audit tests/diagnose tests/fitted tests/lookalikes tests/odd_values \
-	tests/property tests/workspace tests/reference
+	tests/outliers tests/property tests/workspace tests/reference
 cli_tests += tests/verify
 sweep_sources = tests/sweep.c tests/sweep.h tests/fence.c tests/fence.h
 planted_sources = tests/planted.c tests/planted.h
@@ -26,6 +26,7 @@ tests_diagnose_SOURCES = tests/diagnose.c $(planted_sources)
 tests_fitted_SOURCES = tests/fitted.c $(planted_sources)
 tests_lookalikes_SOURCES = tests/lookalikes.c $(planted_sources)
 tests_odd_values_SOURCES = tests/odd_values.c $(sweep_sources)
+tests_outliers_SOURCES = tests/outliers.c $(planted_sources)
 tests_property_SOURCES = tests/property.c $(sweep_sources)
 tests_workspace_SOURCES = tests/workspace.c $(sweep_sources)
 tests_reference_SOURCES = tests/reference.c $(planted_sources)

@@ -387,72 +387,10 @@ static void one_wrong_output_among_too_many_to_recompute(void **state)
     expect_and_close(&s, false, "unexplained", "[n=0 k=2 h=123 w=45]");
 }
 
-static void a_large_input_excuses_nothing_far_from_it(void **state)
-{
-    static const float outliers[] = {1e6f, 1e9f, 1e30f};
-    /* In the other image, along the outlier's row, and down its column. */
-    static const cvy_point faults[] = {{{1, 1, 2, 2}}, {{0, 1, 2, 26}}, {{0, 2, 26, 2}}};
-    (void)state;
-    for (int i = 0; i < CVY_COUNT(outliers); i++) {
-        scene s = scene_open("x=2x2x30x402 w=4x2x3x3", CVY_DATA_NORMAL);
-        ((float *)s.data.x)[3 * 402 + 4] = outliers[i];
-        scene_use_winograd(&s);
-        assert_contains(scene_expect(&s, true, "transform")->text, "spread from the largest");
-        for (int f = 0; f < 2 * CVY_COUNT(faults); f++) {
-            if (f == CVY_COUNT(faults))
-                scene_sum_narrowly(&s, unchanged, 1);
-            float *y =
-                (float *)s.y + cvy_point_offset(&s.reference.y, &faults[f % CVY_COUNT(faults)]);
-            *y += 0.01f;
-            scene_expect(&s, false,
-                         f < CVY_COUNT(faults) ? "transform unexplained" : "unexplained");
-            *y -= 0.01f;
-        }
-        scene_close(&s);
-    }
-}
-
-static void a_large_weight_excuses_no_other_filter(void **state)
-{
-    (void)state;
-    scene s = scene_open("x=1x8x12x12 w=4x8x3x3", CVY_DATA_NORMAL);
-    ((float *)s.data.w)[0] = 1e9f;
-    scene_sum_narrowly(&s, unchanged, 1);
-    ((float *)s.y)[155] += 0.01f;
-    expect_and_close(&s, false, "unexplained", "[n=0 k=1 h=5 w=5]");
-}
-
-static void a_nan_hides_no_fault_from_the_screen(void **state)
-{
-    (void)state;
-    scene s = scene_open("x=1x1x400000 w=1x1x3", CVY_DATA_NORMAL);
-    float *y = s.y;
-    ((float *)s.data.x)[5000] = NAN;
-    scene_compute(&s, NULL);
-    y[5001] = NAN;
-    scene_expect(&s, true, "nan");
-    y[5100] += 0.01f;
-    expect_and_close(&s, false, "nan unexplained", "w=5100");
-}
-
-static void uneven_data_raise_no_alarm(void **state)
-{
-    (void)state;
-    for (cvy_data_kind kind = CVY_DATA_EVEN_KINDS; kind < CVY_DATA_EXTREME; kind++) {
-        scene s = open_with("12", "6x12", "bias=1", kind);
-        scene_sum_narrowly(&s, unchanged, 1);
-        scene_expect(&s, true, "");
-        scene_use_winograd(&s);
-        assert_true(scene_diagnose(&s)->ok);
-        scene_close(&s);
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest each_rank[] = {
         cmocka_unit_test(right_results_have_no_cause),
-        cmocka_unit_test(uneven_data_raise_no_alarm),
         cmocka_unit_test(flipped_kernel),
         cmocka_unit_test(rounded_inputs),
         cmocka_unit_test(ties_are_told_apart),
@@ -473,10 +411,7 @@ int main(void)
         cmocka_unit_test(causes_combine),
     };
     const struct CMUnitTest once[] = {
-        cmocka_unit_test(one_wrong_output_among_too_many_to_recompute),
-        cmocka_unit_test(a_large_input_excuses_nothing_far_from_it),
-        cmocka_unit_test(a_large_weight_excuses_no_other_filter),
-        cmocka_unit_test(a_nan_hides_no_fault_from_the_screen)};
+        cmocka_unit_test(one_wrong_output_among_too_many_to_recompute)};
     int failed = cmocka_run_group_tests(once, NULL, NULL);
     for (rank = 1; rank <= CONVOY_MAX_RANK; rank++)
         failed += cmocka_run_group_tests(each_rank, NULL, NULL);
