@@ -1,6 +1,7 @@
 """Diagnoses layers in the order that they ran, until one is wrong."""
 
 import dataclasses
+from typing import Any
 
 from convoy import _problem
 from convoy._arrays import Array, geometry_of
@@ -55,7 +56,7 @@ class Inspector:
 
     def check(self, name: str, call: Call) -> None:
         try:
-            keys = call.keys | {"math": self._math}
+            keys: dict[str, Any] = call.keys | {"math": self._math}
             x = geometry_of("x", call.x)
             decided: Keys = {"x": x.shape, "dtype": x.dtype, "bias": call.bias is not None}
             decided["w"] = None if call.w is None else tuple(call.w.shape)

@@ -75,7 +75,7 @@ _READERS: dict[str, Callable[[str, _Arguments, Any], Call]] = {
 
 class _Watcher(TorchDispatchMode):
     def __init__(self, inspector: Inspector, running: list[str]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._inspector, self._running = inspector, running
         self._calls: collections.Counter[str] = collections.Counter()
 
