@@ -8,3 +8,4 @@ library_sources += dispatch/child.c dispatch/child.h dispatch/row.c \
 	dispatch/topology.h dispatch/tuned.c dispatch/tuned.h dispatch/tuning.c dispatch/tuning.h
 unit_tests += tests/rewriting
 tests_rewriting_SOURCES = tests/rewriting.c $(sweep_sources)
+library_sources += dispatch/digest.c

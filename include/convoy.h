@@ -255,6 +255,12 @@ CONVOY_API convoy_status convoy_plan_explain(const convoy_plan *plan, char *text
 CONVOY_API convoy_status convoy_pack(const convoy_plan *plan, const void *w, void *packed,
                                      void *stream);
 
+/* A digest of host memory, computed by the context's threads at the speed of reading. Compare it
+ * with an earlier one to learn whether weights must be packed again. It is not cryptographic, and
+ * may differ between releases. */
+CONVOY_API convoy_status convoy_digest(convoy_context *context, const void *data, size_t bytes,
+                                       uint64_t *digest);
+
 typedef struct convoy_run_args {
     size_t size;
     const void *x;

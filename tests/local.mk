@@ -1,6 +1,7 @@
 # Each test is one cmocka program, tests/NAME.c. Folders add theirs to unit_tests, or to cli_tests
 # where they need the program or its parts.
 unit_tests += tests/aliases tests/api tests/faults tests/problem_text tests/promises tests/threads
+unit_tests += tests/digest
 cli_tests += tests/commands tests/files tests/topology
 
 tests_faults_LDFLAGS = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray \
