@@ -1,195 +1,370 @@
+"""optimize(): what is fused, what the report says, and the ways in which a model is used."""
+
+import copy
+import gc
+import inspect
+import io
 import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch_models import (
+    DEVICES,
+    Block,
+    Net,
+    assert_close,
+    assert_runs_in_convoy,
+    network,
+    operators,
+    prepared,
+)
 
 import convoy.torch
-
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+from convoy.torch import optimize
 
 
-class Block(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv, self.norm, self.act = (
-            nn.Conv2d(8, 16, 3, 2, 1),
-            nn.BatchNorm2d(16),
-            nn.ReLU(True),
-        )
-        self.skip = nn.Sequential(
-            nn.Conv2d(8, 16, 1, 2, bias=False), nn.Identity(), nn.BatchNorm2d(16)
-        )
-
-    def forward(self, x):
-        y = self.norm(self.conv(x))
-        y += self.skip(x)
-        return self.act(y)
-
-
-class Branching(nn.Module):
-    """Cannot be traced, and reads an attribute of its layer."""
-
-    def __init__(self):
-        super().__init__()
-        self.conv = nn.Conv2d(16, 16, 3, padding="same", padding_mode="reflect", groups=4)
-
-    def forward(self, x):
-        return self.conv(x) if x.shape[1] == self.conv.in_channels else x
-
-
-class Functional(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.w = nn.Parameter(torch.randn(16, 4, 4, 4) / 8)
-
-    def forward(self, x):
-        y = functional.leaky_relu(functional.conv_transpose2d(x, self.w, stride=2, padding=1), 0.2)
-        return functional.avg_pool2d(y, 3, 2, 1, ceil_mode=True)
-
-
-def prepared(model):
-    for norm in model.modules():
-        if isinstance(norm, nn.BatchNorm2d):
-            for values in (norm.running_mean, norm.running_var, norm.weight.data, norm.bias.data):
-                values.uniform_(0.5, 2)
-    return model.eval()
-
-
-def network():
+@pytest.fixture(autouse=True)
+def inference():
     torch.manual_seed(0)
-    stem = nn.Sequential(nn.Conv2d(3, 8, 5), nn.GELU(), nn.MaxPool2d(3, 2, 1, ceil_mode=True))
-    return prepared(
-        nn.Sequential(stem, Block(), Branching(), Functional(), nn.AdaptiveAvgPool2d(1))
-    )
-
-
-def assert_agrees(optimized, model, *inputs):
     with torch.no_grad():
-        y = optimized(*[t.clone() if torch.is_tensor(t) else t for t in inputs])
-        exact = pickle.loads(pickle.dumps(model)).double()(
-            *[t.double() if torch.is_tensor(t) else t for t in inputs]
-        )
-    torch.testing.assert_close(y.double(), exact, rtol=1e-4, atol=1e-4)
+        yield
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
-def test_every_layer_is_fused_and_agrees(device, memory_format):
+@pytest.mark.parametrize(
+    ("memory_format", "frozen"), [(torch.contiguous_format, False), (torch.channels_last, True)]
+)
+def test_every_layer_is_fused_and_agrees(device, memory_format, frozen):
     model = network().to(device, memory_format=memory_format)
-    optimized = convoy.torch.optimize(model)
+    fast = optimize(model, frozen=frozen)
     x = torch.randn(2, 3, 40, 36).to(device, memory_format=memory_format)
-    assert_agrees(optimized, model, x)
-    report = optimized.convoy_report
+    assert_close(fast(x), model(x))
+    report = fast.convoy_report
     assert report.fused["1.conv"] == "conv + batch norm + add + relu"
     assert report.fused["0.0"] == "conv + gelu"
-    assert (len(report.fused), report.left_alone, list(report.untraced)) == (8, {}, ["2"])
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        optimized(x)
-    names = {event.name for event in profile.events() if event.name.startswith("aten::")}
-    assert not [name for name in names if any(w in name for w in ("conv", "pool", "norm", "relu"))]
+    assert report.fused["3.conv_transpose2d"] == "transposed + leaky_relu"
+    assert (len(report.fused), report.remarks()) == (8, [])
+    assert_runs_in_convoy(8, fast, x)
+    assert type(fast) is type(model) and list(fast.state_dict()) == list(model.state_dict())
 
 
-def test_layers_that_stay_are_reported_with_the_reason():
+def test_the_report_gives_reasons_before_and_after_the_first_call():
     model = nn.Sequential(
-        nn.Conv1d(2, 2, 3), nn.AdaptiveAvgPool1d(6), nn.LPPool1d(2, 2), nn.Conv1d(2, 2, 1)
+        nn.Conv1d(2, 2, 3),
+        nn.BatchNorm1d(2, track_running_stats=False),
+        nn.AdaptiveAvgPool1d(6),
+        nn.MaxPool1d(2, return_indices=True),
     )
-    model[3].register_forward_hook(lambda module, inputs, y: -y)
-    optimized, x = convoy.torch.optimize(model), torch.randn(2, 11)
-    torch.testing.assert_close(optimized(x), model(x))
-    assert sorted(optimized.convoy_report.left_alone) == ["1", "2", "3"]
-    assert "left alone: 3: it has hooks" in str(optimized.convoy_report)
+    fast, x = optimize(model), torch.randn(2, 2, 11)
+    report = fast.convoy_report
+    assert (report.fused, list(report.left_alone)) == ({"0": "conv"}, ["2", "3"])
+    assert "the first call finds the rest" in str(report)
+    assert_close(fast(x), model(x))
+    assert (report.fused, list(report.left_alone)) == ({"0": "conv"}, ["2", "3"])
+    assert "left alone: 3: its indices are used" in str(report)
+    assert "not fused further: 0: its batch norm uses the batch's statistics" in str(report)
+    assert "first call" not in str(report) and convoy.torch.report(fast) is report
 
 
-class Awkward(nn.Module):
-    def __init__(self):
+class Decides(nn.Module):
+    def __init__(self, width=4):
         super().__init__()
-        self.a, self.b, self.c = (nn.Conv2d(4, 4, 1) for _ in range(3))
+        self.net, self.w = Net(width), nn.Parameter(torch.randn(4, width, 1, 1))
 
-    def forward(self, x, added):
-        first = self.a(x)
-        alias = x
-        x += 1  # after a has read it, and seen through the alias
-        return (first + alias).relu(), torch.tanh(self.b(x) + added), self.c(x) + self.c(alias)
+    def decode(self, z):
+        return functional.conv2d(z, self.w).relu()
 
-
-@pytest.mark.parametrize("added", [2.0, torch.ones(4, 1, 1), torch.ones(3, 2, 4, 5, 5)])
-def test_writes_in_place_and_broadcasts_keep_their_meaning(added):
-    model, x = Awkward(), torch.randn(2, 4, 5, 5)
-    torch.testing.assert_close(
-        convoy.torch.optimize(model)(x.clone(), added), model(x.clone(), added)
-    )
+    def forward(self, x):
+        y = self.net(x)
+        return functional.max_pool2d(y if x.sum() > 0 else -y, 2)
 
 
-def test_a_gradient_is_refused_clearly():
-    y = convoy.torch.optimize(network())(torch.randn(1, 3, 40, 40))
-    with pytest.raises(RuntimeError, match="Convoy computes no gradients"):
-        y.sum().backward()
+def test_a_model_that_cannot_be_captured_whole_runs_in_parts():
+    model, x = Decides().eval(), torch.rand(2, 4, 5, 5)
+    fast = optimize(model)
+    for given in (x, -x):
+        assert_close(fast(given), model(given))
+    assert_runs_in_convoy(2, fast, x)
+    assert fast.convoy_report.fused == {
+        "net.conv": "conv + batch norm + relu",
+        "max_pool2d": "maxpool",
+    }
+    assert "test_torch.py:" in fast.convoy_report.untraced["model"]
 
 
-def test_changed_weights_are_packed_again():
-    model, x = nn.Conv2d(4, 4, 3), torch.randn(1, 4, 9, 9)
-    optimized = convoy.torch.optimize(model)
-    optimized(x)
-    with torch.no_grad():
-        optimized.weight.mul_(2)
-        model.weight.mul_(2)
-    assert_agrees(optimized, model, x)
+def test_other_methods_and_children_gain_too():
+    model, x = Decides().eval(), torch.rand(2, 4, 5, 5)
+    fast = optimize(model)
+    for call in (lambda m: m.decode, lambda m: m.net, lambda m: m.net.conv):
+        assert_close(call(fast)(x), call(model)(x))
+        assert_runs_in_convoy(1, call(fast), x)
+    assert inspect.signature(fast.decode) == inspect.signature(model.decode)
 
 
-def test_it_exports_with_its_fused_layers():
-    model, x = network(), torch.randn(2, 3, 40, 40)
-    program = torch.export.export(convoy.torch.optimize(model), (x,))
-    assert_agrees(program.module(), model, x)
-    assert [node.target for node in program.graph.nodes].count(torch.ops.convoy.layer.default) == 8
-    assert "batch_norm" not in str(program.graph)
+def test_many_models_of_one_class_are_all_fused_and_no_setting_changes():
+    settings, x = torch._dynamo.config.get_config_copy(), torch.rand(2, 4, 5, 5)
+    models = [optimize(Net(width)) for width in range(1, torch._dynamo.config.recompile_limit + 3)]
+    for fast in models:
+        fast(x)
+    assert_runs_in_convoy(1, models[-1], x)
+    assert torch._dynamo.config.get_config_copy() == settings
 
 
-def test_it_survives_torch_compile_at_any_size():
-    model = network()[:4]
-    compiled = torch.compile(
-        convoy.torch.optimize(model), fullgraph=True, dynamic=True, backend="aot_eager"
-    )
-    for size in (40, 47, 62):
-        assert_agrees(compiled, model, torch.randn(2, 3, size, size + 3))
-    with pytest.raises(RuntimeError, match="Convoy computes no gradients"):
-        compiled(torch.randn(2, 3, 40, 43)).sum().backward()
+def captures():
+    return torch._dynamo.utils.counters["stats"]["unique_graphs"]
+
+
+def test_new_sizes_are_not_captured_again():
+    layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(3, 2, ceil_mode=True)
+    model = prepared(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Conv2d(4, 4, 1)))
+    fast, before = optimize(model), captures()
+    for size in range(20, 32):
+        x = torch.randn(2, 3, size, 2 * size)
+        assert_close(fast(x), model(x))
+    assert captures() - before == 2
+    assert_runs_in_convoy(4, fast, x)
+
+
+class Counts(Decides):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return self.net(x) * self.calls
+
+
+def test_a_model_that_is_never_the_same_twice_stops_being_captured():
+    model, x = Counts().eval(), torch.rand(2, 4, 5, 5)
+    fast, before = optimize(model), captures()
+    for _ in range(14):
+        assert_close(fast(x), model(x))
+    assert captures() - before == 4  # three of the whole, and one of its part
+    assert_runs_in_convoy(1, fast, x)
+
+
+class Loops(Decides):
+    def forward(self, x):
+        return sum(self.net(x + step) for step in range(200))
+
+
+def test_a_long_loop_is_not_unrolled():
+    model, x = Loops().eval(), torch.rand(2, 4, 5, 5)
+    fast = optimize(model)
+    assert_close(fast(x), model(x))
+    assert "calls one module over" in fast.convoy_report.untraced["model"]
+    assert_runs_in_convoy(200, fast, x)
+
+
+def test_a_wrong_call_gets_pytorchs_error_and_spoils_nothing():
+    fast = optimize(Net())
+    for call in (fast, fast.conv):
+        with pytest.raises(RuntimeError, match="to have 4 channels"):
+            call(torch.rand(2, 3, 5, 5))
+        with pytest.raises(RuntimeError, match="type"):
+            call(torch.rand(2, 4, 5, 5).double())
+    assert_runs_in_convoy(1, fast, torch.rand(2, 4, 5, 5))
+    assert not fast.convoy_report.remarks()
+
+
+def test_what_cannot_be_optimized_is_refused():
+    with pytest.raises(TypeError, match="needs the eager model"):
+        optimize(torch.compile(Net(), backend="eager"))
+    with pytest.raises(ValueError, match="math is 'fast'"):
+        optimize(Net(), math="fast")
+
+
+def saved_and_loaded(model):
+    torch.save(model, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
 @pytest.mark.parametrize(
-    "keys", ["op=maxpool kernel=2x3 stride=2 pad=1 ceil_mode=1", "op=avgpool kernel=3 stride=3x1"]
+    "step",
+    [
+        lambda m: m.double().float(),
+        lambda m: m.load_state_dict(Net().state_dict(), assign=True) and m,
+        saved_and_loaded,
+        copy.deepcopy,
+        optimize,
+    ],
 )
-@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
-def test_the_compilers_shapes_are_the_librarys(keys, memory_format):
-    x = torch.randn(2, 3, 5, 8).to(memory_format=memory_format)
-    torch.library.opcheck(
-        torch.ops.convoy.layer.default,
-        (x, None, None, None, None, keys),
-        test_utils="test_faketensor",
+def test_it_stays_fused(step):
+    first, x = optimize(Net()), torch.randn(2, 4, 5, 5)
+    first(x)
+    fast, model = step(first), Net()
+    fast.conv.weight.neg_()
+    model.load_state_dict(fast.state_dict())
+    assert_close(fast(x), model(x))
+    assert_runs_in_convoy(1, fast, x)
+
+
+def test_a_model_that_is_dropped_frees_its_weights():
+    fast = optimize(Net(), frozen=True)
+    fast(torch.randn(2, 4, 5, 5))
+    memory = weakref.ref(fast.conv.weight.untyped_storage())
+    del fast
+    gc.collect()
+    gc.collect()
+    assert memory() is None
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_weight_norm_keeps_its_keys_and_is_followed(norm):
+    with torch.enable_grad():
+        model = nn.Sequential(norm(nn.Conv1d(4, 4, 3)), norm(nn.ConvTranspose1d(4, 2, 3), dim=2))
+    fast, x = copy.deepcopy(optimize(model)), torch.randn(1, 4, 9)
+    assert list(fast.state_dict()) == list(model.state_dict())
+    for pair in zip(fast.parameters(), model.parameters(), strict=True):
+        assert_close(fast(x), model(x))
+        for parameter in pair:
+            parameter.data.add_(0.5)
+    assert_runs_in_convoy(2, copy.deepcopy(fast), x)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_autocast_runs_convoy_in_that_type(device):
+    model, x = prepared(Block()).to(device), torch.randn(2, 8, 9, 9, device=device)
+    fast = optimize(model)
+    assert_close(fast(x), model(x))
+    with torch.autocast(device, torch.bfloat16):
+        for call in (lambda m: m, lambda m: m.conv):
+            # Each of PyTorch's four steps rounds to 8 bits.
+            torch.testing.assert_close(call(fast)(x), call(model)(x), rtol=2**-6, atol=2**-4)
+        assert_runs_in_convoy(2, fast, x)
+    assert_close(fast(x), model(x))
+
+
+def test_pytorchs_tf32_setting_does_not_change_the_math(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    x = torch.randn(2, 4, 5, 5)
+    assert "math" not in convoy.torch.layers(Net(), x)[0]
+    assert "math=direct" in convoy.torch.layers(optimize(Net(), math="direct"), x)[0]
+
+
+def derivative_by_backward(model, x):
+    x = x.clone().requires_grad_()
+    return torch.autograd.grad(model(x).square().sum(), [x, *model.parameters()])
+
+
+def second_derivative(model, x):
+    x = x.clone().requires_grad_()
+    (first,) = torch.autograd.grad(model(x).square().sum(), x, create_graph=True)
+    return torch.autograd.grad(first.square().sum(), [x, model.conv.weight])
+
+
+def derivative_by_duals(model, x):
+    with torch.autograd.forward_ad.dual_level():
+        y = model(torch.autograd.forward_ad.make_dual(x, torch.ones_like(x)))
+        return torch.autograd.forward_ad.unpack_dual(y).tangent
+
+
+@pytest.mark.parametrize("exported", [False, True])
+@pytest.mark.parametrize(
+    "derive",
+    [
+        derivative_by_backward,
+        second_derivative,
+        derivative_by_duals,
+        lambda model, x: torch.func.jvp(model, (x,), (torch.ones_like(x),)),
+        lambda model, x: torch.func.grad(lambda x: model(x).sum())(x),
+        lambda model, x: torch.func.vmap(model)(torch.stack([x, -x])),
+    ],
+)
+def test_derivatives_are_right(derive, exported):
+    model, x = prepared(Block()), torch.randn(2, 8, 5, 5)
+    fast = torch.export.export(optimize(model), (x,)).module() if exported else optimize(model)
+    with torch.enable_grad():
+        assert_close(derive(fast, x), derive(model, x))
+
+
+def test_it_runs_in_convoy_without_no_grad_and_under_inference_mode():
+    model, x = Net(), torch.randn(2, 4, 5, 5)
+    for mode in (torch.enable_grad, torch.inference_mode):
+        with mode():
+            fast = optimize(model, frozen=True)
+            assert_close(fast(x), model(x))
+            assert_runs_in_convoy(1, fast, x)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_it_exports_with_its_fused_layers_at_any_size(strict):
+    model, auto = network(), torch.export.Dim.AUTO
+    program = torch.export.export(
+        optimize(model),
+        (torch.randn(2, 3, 40, 44),),
+        dynamic_shapes={"input": {0: torch.export.Dim("batch", max=64), 2: auto, 3: auto}},
+        strict=strict,
     )
+    assert [node.target for node in program.graph.nodes].count(torch.ops.convoy.layer.default) == 8
+    assert "batch_norm" not in str(program.graph)
+    torch.export.save(program, file := io.BytesIO())
+    exported, x = torch.export.load(io.BytesIO(file.getvalue())).module(), torch.randn(3, 3, 56, 76)
+    assert_close(exported(x), model(x))
+    state = {name: 2 * t for name, t in model.state_dict().items()}
+    for loaded in (model, exported):
+        loaded.load_state_dict(state, strict=False)  # a strict export drops unused buffers
+    assert_close(exported(x), model(x))
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_an_exported_module_is_optimized(decomposed):
+    model, x = prepared(nn.Sequential(Block(), nn.MaxPool2d(2))), torch.randn(2, 8, 9, 9)
+    program = torch.export.export(model, (x,))
+    fast = optimize((program.run_decompositions() if decomposed else program).module())
+    assert_close(fast(x), model(x))
+    assert_runs_in_convoy(3, fast, x)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_gets_the_plain_model(dynamo, tmp_path):
+    pytest.importorskip("onnxscript" if dynamo else "onnx")
+    import onnx.reference
+
+    model, x, path = Net(), torch.randn(2, 4, 5, 5), str(tmp_path / "model.onnx")
+    torch.onnx.export(optimize(model), (x,), path, input_names=["x"], dynamo=dynamo, verbose=False)
+    (y,) = onnx.reference.ReferenceEvaluator(onnx.load(path)).run(None, {"x": x.numpy()})
+    assert_close(torch.from_numpy(y), model(x))
+
+
+def test_it_stays_fused_under_torch_compile_and_only_it():
+    model, other, x = Net(), Net(), torch.randn(2, 4, 5, 5)
+    fast = optimize(model)
+    both = torch.compile(lambda x: (fast(x), other(x)), fullgraph=True, backend="aot_eager")
+    assert_close(both(x), (model(x), other(x)))
+    ran = operators(both, x)
+    assert (ran["convoy::layer"], ran["aten::convolution"], ran["aten::relu"]) == (1, 1, 1)
+    for hooked in (model, fast):
+        hooked.norm.register_forward_hook(lambda module, inputs, y: -y)
+    assert_close(both(x), (model(x), other(x)))
+
+
+def test_threads_share_a_model():
+    model, inputs = Net().requires_grad_(False), torch.randn(24, 2, 4, 9, 9)
+    with ThreadPoolExecutor(3) as threads:
+        assert_close(list(threads.map(optimize(model), inputs)), list(map(model, inputs)))
 
 
 def run_rank(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     with open(f"{folder}/model", "rb") as file, torch.no_grad():
-        optimized, x, expected = pickle.load(file)
-        parts = [torch.empty_like(expected[:1]) for _ in range(2)]
-        torch.distributed.all_gather(parts, optimized(x[rank : rank + 1]))
-    torch.testing.assert_close(torch.cat(parts), expected, rtol=1e-4, atol=1e-4)
+        fast, x, expected = pickle.load(file)
+        fast.conv.weight.mul_(1 + rank)
+        fast(x)
+        torch.distributed.broadcast(fast.conv.weight.data, 0)
+        assert_close(fast(x), expected)
     torch.distributed.destroy_process_group()
 
 
-def test_it_pickles_and_runs_in_two_processes(tmp_path, monkeypatch):
+def test_it_runs_in_two_processes_and_follows_a_broadcast(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    model, x = network(), torch.randn(2, 3, 40, 40)
-    optimized = convoy.torch.optimize(model)
-    with torch.no_grad():
-        optimized(x)
-        (tmp_path / "model").write_bytes(pickle.dumps((optimized, x, model(x))))
+    model, x = Net(), torch.randn(2, 4, 5, 5)
+    (tmp_path / "model").write_bytes(pickle.dumps((optimize(model), x, model(x))))
     torch.multiprocessing.spawn(run_rank, (tmp_path,), nprocs=2)
 
 

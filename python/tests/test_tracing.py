@@ -1,13 +1,14 @@
-"""Models whose forward() does what a trace cannot record: each must keep its results."""
+"""Models whose forward() does what a capture might miss: each must keep its results."""
 
 import collections
 import copy
-import pickle
 import types
 
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
+from torch_models import assert_close, assert_runs_in_convoy, prepared
 
 import convoy.torch
 
@@ -201,8 +202,8 @@ class NamesInput(Base):
 
 class PoolsOtherTypes(Base):
     def forward(self, x):
-        mask = nn.functional.max_pool2d((x > 0).to(torch.uint8), 2)
-        return nn.functional.avg_pool2d(x.double(), 2).relu().float() * mask
+        mask = functional.max_pool2d((x > 0).to(torch.uint8), 2)
+        return functional.avg_pool2d(x.double(), 2).relu().float() * mask
 
 
 class Expands(Base):
@@ -225,66 +226,161 @@ class AddsDoubles(Base):
         return y
 
 
-@pytest.mark.parametrize("wrapped", [False, True])
+class WritesBetweenSteps(Base):
+    def forward(self, x):
+        x = x * 1
+        first, alias = self.conv(x), x[:]
+        x += 1  # after the layer has read it, and seen through the alias
+        return (first + alias).relu()
+
+
+class AddsToOther(Base):
+    def forward(self, x):
+        total = x * 1
+        alias = total[:]
+        total += self.conv(x)
+        return total.relu() + alias
+
+
+class ScalesItsSum(Base):
+    def forward(self, x):
+        y = self.conv(x)
+        return torch.add(self.conv(x), x, alpha=2) + (y + y)
+
+
+class ReshapesInPlace(Base):
+    def forward(self, x):
+        z = x * 1
+        y = self.conv(z)
+        z.transpose_(2, 3)
+        return (y + z).relu().unsqueeze_(0)
+
+
+class Masks(Base):
+    """As PixelCNN does."""
+
+    def forward(self, x):
+        self.conv.weight.data *= torch.tensor([0.5, 0, 1, 1]).view(4, 1, 1)
+        return self.conv(x)
+
+
+class LimitsNorm(Base):
+    """As EEGNet does."""
+
+    def forward(self, x):
+        self.conv.weight.data = torch.renorm(self.conv.weight.data * 1.5, p=2, dim=0, maxnorm=0.9)
+        return self.conv(x)
+
+
+class Binarizes(Base):
+    def forward(self, x):
+        x = x * 1
+        y = self.conv(x)
+        x.data = x.data.sign()
+        return y + self.conv(x)
+
+
+class ChangesWeightsBetweenUses(Base):
+    def forward(self, x):
+        y = self.conv(x)
+        self.conv.weight.mul_(-1)
+        self.conv.bias.data.add_(1)
+        return (y + self.conv(x)).relu()
+
+
+class SharesANorm(Base):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm2d(4)
+
+    def forward(self, x):
+        y, norm = self.norm(self.conv(x)), self.norm
+        z = functional.batch_norm(x, norm.running_mean, norm.running_var, training=True, momentum=1)
+        return self.norm(self.conv(y + z))
+
+
+class WritesRealPart(Base):
+    def forward(self, x):
+        z = torch.fft.rfft2(self.conv(x))
+        z.real *= 2
+        return torch.fft.irfft2(z)
+
+
+@torch.compiler.allow_in_graph
+def conv2d(x, w):
+    return 2 * functional.conv2d(x, w)
+
+
+class CallsALookalike(Base):
+    def forward(self, x):
+        return conv2d(x, self.conv.weight).relu()
+
+
+class TrainsForQuantization(Base):
+    def __init__(self):
+        super().__init__()
+        settings = torch.ao.quantization.get_default_qat_qconfig()
+        self.conv = torch.ao.nn.qat.Conv2d(4, 4, 3, padding=1, qconfig=settings)
+
+    def forward(self, x):
+        return self.conv(x)
+
+
+class IsAReference(Base):
+    def __init__(self):
+        super().__init__()
+        grid = {"qscheme": torch.per_tensor_affine, "dtype": torch.qint8, "scale": 0.1}
+        self.conv = torch.ao.nn.quantized.reference.Conv2d(
+            4, 4, 3, weight_qparams=grid | {"zero_point": 0}
+        )
+
+    def forward(self, x):
+        return self.conv(x)
+
+
+class Checkpoints(Base):
+    def forward(self, x):
+        return torch.utils.checkpoint.checkpoint(self.body, x, use_reentrant=False)
+
+
+class MakesItsWeights(Base):
+    def forward(self, x):
+        return functional.conv2d(x, x.mean((0, 2, 3)).view(4, 1, 1, 1) * self.conv.weight)
+
+
+class UsesOddActivations(Base):
+    def forward(self, x):
+        steps = nn.LeakyReLU(0.0), nn.Hardtanh(-1, 0.1), nn.GELU("tanh"), nn.ReLU6(True)
+        return sum(step(self.conv(9 * x)) for step in steps)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*(quantiz|reduce_range)")
 @pytest.mark.parametrize("kind", Base.__subclasses__())
 @torch.no_grad()
-def test_results_are_the_originals_on_every_call(kind, wrapped):
+def test_results_are_the_originals_on_every_call(kind):
     torch.manual_seed(0)
-    model = (nn.Sequential(kind(), nn.Conv2d(4, 4, 1)) if wrapped else kind()).eval()
-    optimized = pickle.loads(pickle.dumps(copy.deepcopy(convoy.torch.optimize(model))))
+    model = prepared(nn.Sequential(kind(), nn.Identity()))
+    fast = copy.deepcopy(convoy.torch.optimize(model))
     for seed, x in enumerate(torch.randn(3, 2, 4, 5, 5)):
         torch.manual_seed(seed)
         expected = model(x)
         torch.manual_seed(seed)
-        torch.testing.assert_close(optimized(x), expected)
-
-
-class TakesNone(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv = nn.Conv2d(4, 4, 1)
-
-    def features(self, x):
-        return self.conv(x)
-
-    def forward(self, x, skip):
-        return -self.features(x) if skip is None else self.features(x) + skip
-
-
-@torch.no_grad()
-def test_calls_that_go_round_the_graph_still_run_in_convoy():
-    model, x = TakesNone(), torch.randn(2, 4, 5, 5)
-    optimized = convoy.torch.optimize(model)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        results = optimized(x, None), optimized(x, x), optimized.features(x)
-    torch.testing.assert_close(results, (model(x, None), model(x, x), model.features(x)))
-    assert [event.name for event in profile.events()].count("convoy::layer") == 3
+        assert_close(fast(x), expected)
+    assert_close([*fast.parameters(), *fast.buffers()], [*model.parameters(), *model.buffers()])
+    stays = kind in (PoolsOtherTypes, CallsALookalike, ReshapesInPlace)
+    assert fast.convoy_report.left_alone if stays else fast.convoy_report.fused
 
 
 class CheckedNorm(nn.BatchNorm2d):
     def forward(self, x):
         torch._assert(x.ndim == 4, f"the input has {x.ndim} axes")
         statistics = self.running_mean, self.running_var
-        return nn.functional.batch_norm(x, *statistics, self.weight, self.bias).relu()
+        return functional.batch_norm(x, *statistics, self.weight, self.bias).relu()
 
 
-def test_a_check_of_the_rank_does_not_stop_fusion():
-    model, x = nn.Sequential(nn.Conv2d(4, 4, 3), CheckedNorm(4)).eval(), torch.randn(2, 4, 5, 5)
-    model[1].running_var.uniform_(0.5, 2)
-    optimized = convoy.torch.optimize(model)
-    torch.testing.assert_close(optimized(x), model(x))
-    assert optimized.convoy_report.fused == {"0": "conv + batch norm + relu"}
-
-
-@pytest.mark.filterwarnings("ignore:.*weight_norm")
-def test_weight_norm_is_folded():
-    model, x = nn.utils.weight_norm(nn.Conv1d(4, 4, 3)), torch.randn(1, 4, 9)
-    model.weight_g.data.mul_(2)
-    optimized = convoy.torch.optimize(model)
-    torch.testing.assert_close(optimized(x), model(x))
-    assert optimized.convoy_report.fused == {"model": "conv"}
-
-
-def test_a_compiled_model_is_refused():
-    with pytest.raises(TypeError, match="needs the eager model"):
-        convoy.torch.optimize(torch.compile(TakesNone(), backend="eager"))
+@torch.no_grad()
+def test_steps_are_known_by_their_operators_and_not_their_classes():
+    model = prepared(nn.Sequential(nn.Conv2d(4, 4, 3), CheckedNorm(4)))
+    fast, x = convoy.torch.optimize(model), torch.randn(2, 4, 5, 5)
+    assert_close(fast(x), model(x))
+    assert_runs_in_convoy(1, fast, x)

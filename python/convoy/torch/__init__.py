@@ -1,6 +1,7 @@
-"""Runs a PyTorch model's convolutions and poolings in Convoy, for inference (docs/python.md)."""
+"""Runs a PyTorch model's convolutions and poolings in Convoy (docs/pytorch.md)."""
 
-from convoy.torch._module import Fused
-from convoy.torch._optimize import Report, layers, optimize
+from convoy.torch._backend import backend, report
+from convoy.torch._optimize import layers, optimize
+from convoy.torch._report import Report
 
-__all__ = ["Fused", "Report", "layers", "optimize"]
+__all__ = ["Report", "backend", "layers", "optimize", "report"]

@@ -1,159 +1,203 @@
-"""Rewrites a traced graph: each convolution or pooling swallows the steps that follow it."""
+"""The one pass: it replaces each match in a captured graph by a call of Convoy's operators."""
 
+import collections
 import dataclasses
+import itertools
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import fx
 
-from convoy._problem import Keys
-from convoy.torch import _patterns
-from convoy.torch._module import Fused
-from convoy.torch._patterns import Operation, Unsupported
+from convoy.torch._aten import Unsupported, aten
+from convoy.torch._match import Match, Matcher, is_static
+from convoy.torch._operators import FOLD, LAYER, PACK
+from convoy.torch._probe import on_fakes, value
+from convoy.torch._report import Scope
+
+MATHS = ("fp32", "direct", "tf32")
+_FEWEST_PACKED_TOGETHER = 8  # fewer do not pay for starting and joining the streams
 
 
-@dataclasses.dataclass
-class Report:
-    """Layers by their names in the original model."""
+@dataclasses.dataclass(frozen=True)
+class Options:
+    math: str = "fp32"
+    frozen: bool = False
 
-    fused: dict[str, str] = dataclasses.field(default_factory=dict)  # what each now computes
-    left_alone: dict[str, str] = dataclasses.field(default_factory=dict)  # and why
-    untraced: dict[str, str] = dataclasses.field(default_factory=dict)  # modules, and why
+    def __post_init__(self) -> None:
+        if self.math not in MATHS:
+            raise ValueError(f"math is {self.math!r}, not 'fp32', 'direct' or 'tf32'")
+        if not isinstance(self.frozen, bool):
+            raise TypeError(f"frozen is {self.frozen!r}, not True or False")
 
-    def __str__(self) -> str:
-        lines = [f"{len(self.fused)} layers run in Convoy, {len(self.left_alone)} were left alone"]
-        lines += [f"left alone: {name}: {why}" for name, why in self.left_alone.items()]
-        lines += [
-            f"not traced, so its steps are not fused and its functional calls stay: {name}: {why}"
-            for name, why in self.untraced.items()
+
+# The options for a node, and where it is reported. None leaves the node alone.
+Claim = Callable[[fx.Node], tuple[Options, Scope] | None]
+
+
+class _Rewriter:
+    def __init__(self, graph: fx.Graph, matcher: Matcher) -> None:
+        self.graph, self.matcher = graph, matcher
+        self.moved: dict[fx.Node, fx.Node] = {}
+        self.terms: dict[int, tuple[fx.Node | None, fx.Node | None]] = {}
+        self.owners: dict[int, fx.Node] = {}
+        # Within an epoch, nothing can change the model's tensors.
+        changes = itertools.accumulate(map(matcher.may_change_inputs, matcher.nodes), initial=0)
+        self.epochs = dict(zip(matcher.nodes, changes, strict=False))
+
+    def _emit(self, like: fx.Node, target: Any, *args: Any, result: Any = None) -> fx.Node:
+        """A call just before `like`, with the origin that tools show for that node."""
+        args = fx.map_arg(args, lambda n: self.moved.get(n, n))
+        if result is None:
+            with on_fakes(value(like)):
+                result = target(*fx.map_arg(args, value))
+        with self.graph.inserting_before(like):
+            node = self.graph.call_function(target, args)
+        node.meta = {k: v for k, v in like.meta.items() if k != "unbacked_bindings"}
+        node.meta["example_value" if "example_value" in like.meta else "val"] = result
+        return node
+
+    def _is_frozen(self, match: Match, nodes: list[fx.Node | None]) -> bool:
+        """The promise covers the model's own tensors, unless the model itself writes to them."""
+        fixed = (is_static(n) and not self.matcher.is_written(n) for n in nodes if n)
+        return match.layer.frozen and all(fixed)
+
+    def _start_of(self, matches: list[Match], inputs: list[fx.Node]) -> fx.Node:
+        """Where the first of them will run. The model's tensors among `inputs` are read by then."""
+        first = min((m.nodes[-1] for m in matches), key=self.matcher.place.__getitem__)
+        for node in inputs:
+            if node.op == "get_attr" and node > first:
+                first.prepend(node)
+        return first
+
+    def _fold(self, matches: list[Match], frozen: bool) -> None:
+        """One call gives these layers their scales and biases."""
+        lists = [[n for n in nodes if n] for nodes in zip(*map(Match.terms, matches), strict=True)]
+        first = self._start_of(matches, list(itertools.chain(*lists)))
+        norm = matches[0].norm
+        joined = self._emit(first, FOLD, *lists, norm.eps if norm else 0.0, frozen)
+        sizes = [int(value(n).shape[0]) for n in lists[1] or lists[0]] * (2 if norm else 1)
+        split = self._emit(first, aten.split_with_sizes.default, joined, sizes)
+        parts = [
+            self._emit(first, operator.getitem, split, i, result=part)
+            for i, part in enumerate(value(split))
         ]
-        return "\n".join(lines)
+        for i, match in enumerate(matches):
+            self.terms[id(match)] = parts[i] if norm else None, parts[i - len(matches)]
 
+    def fold_all(self, matches: list[Match]) -> None:
+        """Layers share a call where their terms are alike, and nothing between can change them."""
+        groups: dict[Any, list[Match]] = collections.defaultdict(list)
+        for match in matches:
+            terms = match.terms()
+            static = all(is_static(n) for n in terms if n)
+            if match.norm or (match.bias and static and value(match.bias).dtype != torch.float32):
+                when = self.epochs[match.nodes[-1]] if static else match.nodes[-1]
+                kind = *map(bool, terms), match.norm and match.norm.eps, value(match.x).device
+                groups[self._is_frozen(match, terms), when, kind].append(match)
+        for (frozen, _, _), group in groups.items():
+            self._fold(group, frozen)
 
-@dataclasses.dataclass
-class _Chain:
-    nodes: list[fx.Node]
-    norm: tuple[Tensor, Tensor] | None = None
-    residual: fx.Node | None = None
-    act: Keys | None = None
+    def pack_all(self, matches: list[Match]) -> None:
+        """On a GPU, layers that pack on every call do so together."""
+        groups: dict[Any, list[Match]] = collections.defaultdict(list)
+        for match in matches:
+            w, last = match.w, match.nodes[-1]
+            ready = w and is_static(w) and not match.gain and value(w).dtype == value(last).dtype
+            if ready and value(last).is_cuda and not self._is_frozen(match, [w]):
+                groups[self.epochs[last], value(last).device].append(match)
+        for group in groups.values():
+            weights = list(dict.fromkeys(match.w for match in group if match.w))
+            if len(weights) >= _FEWEST_PACKED_TOGETHER:
+                owner = self._emit(self._start_of(group, weights), PACK, weights)
+                self.owners |= {id(match): owner for match in group}
 
-
-def _only_user(node: fx.Node) -> fx.Node | None:
-    return next(iter(node.users)) if len(node.users) == 1 else None
-
-
-def _can_move(graph: fx.GraphModule, chain: _Chain, to: fx.Node) -> bool:
-    """The fused layer runs where its last step did, so nothing between may change its inputs."""
-    node = chain.nodes[-1].next
-    while node is not to and not _patterns.may_write(graph, node):
-        node = node.next
-    return node is to
-
-
-def _follow(graph: fx.GraphModule, start: fx.Node) -> _Chain:
-    chain = _Chain([start])
-    while not chain.act and (node := _only_user(chain.nodes[-1])) and _can_move(graph, chain, node):
-        bare = len(chain.nodes) == 1
-        if bare and (norm := _patterns.batch_norm(graph, node)):
-            chain.norm = norm
-        elif not chain.residual and (addend := _patterns.addend(node, chain.nodes[-1])):
-            chain.residual = addend
-        elif act := _patterns.activation(graph, node):
-            chain.act = act
-        else:
-            break
-        chain.nodes.append(node)
-    return chain
-
-
-def _steps_apart(graph: fx.GraphModule, chain: _Chain) -> fx.GraphModule:
-    """The chain as it was, as a function of x and the residual."""
-    steps = fx.Graph()
-    x, residual = steps.placeholder("x"), steps.placeholder("residual")
-    copies: dict[Any, fx.Node] = {chain.residual: residual, chain.nodes[0].args[0]: x}
-    for node in chain.nodes:
-        for needed in (*node.all_input_nodes, node):
-            if needed not in copies:
-                copies[needed] = steps.node_copy(needed, copies.__getitem__)
-    steps.output(copies[chain.nodes[-1]])
-    return fx.GraphModule(graph, steps)
-
-
-class Fuser:
-    def __init__(self, keys: Keys) -> None:
-        self.keys = keys
-        self.report = Report()
-
-    def fused(
-        self, label: str, operation: Operation, chain: _Chain, apart: nn.Module | None
-    ) -> Fused:
-        scale, bias = None, operation.bias
-        if chain.norm:
-            scale, shift = chain.norm
-            bias = (shift if bias is None else shift + scale * bias.double()).detach().float()
-            scale = scale.detach().float()
-        steps = {
-            "batch norm": chain.norm,
-            "add": chain.residual,
-            (chain.act or {}).get("act"): chain.act,
-        }
-        names = [operation.keys.get("op", "conv"), *(name for name, step in steps.items() if step)]
-        while label in self.report.fused:
-            label += "'"
-        self.report.fused[label] = " + ".join(map(str, names))
-        keys = operation.keys | (chain.act or {}) | self.keys
-        leads = any(node.args[0] is chain.residual for node in chain.nodes[1:])
-        return Fused(label, operation.rank, keys, (operation.w, scale, bias), apart, leads)
-
-    def single(self, label: str, module: nn.Module) -> Fused | None:
-        """A convolution or pooling whose callers cannot be seen."""
-        try:
-            return self.fused(label, _patterns.module_operation(module), _Chain([]), None)
-        except Unsupported as why:
-            self.report.left_alone[label] = str(why)
+    def _owner(self, w: fx.Node | None) -> fx.Node | None:
+        """The largest parameter that computed weights come from."""
+        if w is None or not w.all_input_nodes:
             return None
+        seen, pending = {w}, [w]
+        while pending:
+            sources = set(pending.pop().all_input_nodes) - seen
+            seen |= sources
+            pending += sources
+        static = sorted(filter(is_static, seen), key=lambda n: n.name)
+        return max(static, key=lambda n: int(value(n).numel()), default=None)
 
-    def _operation(self, graph: fx.GraphModule, node: fx.Node) -> Operation | None:
-        if _patterns.is_window_call(node):
-            return _patterns.call_operation(graph, node)
-        if node.op != "call_module" or not _patterns.is_window(
-            module := graph.get_submodule(str(node.target))
-        ):
-            return None
-        if len(node.args) != 1 or node.kwargs:
-            raise Unsupported("it is called with more than its input")
-        return _patterns.module_operation(module)
+    def replace(self, match: Match) -> fx.Node:
+        last, x = match.nodes[-1], match.x
+        if value(x).dtype != value(last).dtype:  # by autocast
+            x = self._emit(last, aten.to.dtype, x, value(last).dtype)
+        scale, bias = self.terms.get(id(match), (None, match.bias))
+        layer = match.layer._replace(frozen=self._is_frozen(match, [match.w, match.gain]))
+        owner = self.owners.get(id(match)) or self._owner(match.w)
+        tensors = x, match.w, scale, bias, match.residual, match.gain, owner
+        rest = [list(field) if isinstance(field, tuple) else field for field in layer]
+        call = self._emit(last, LAYER, *tensors, *rest, result=value(last))
+        last.replace_all_uses_with(call)
+        self.moved[last] = call
+        return call
 
-    def _replace(
-        self, graph: fx.GraphModule, node: fx.Node, label: str, operation: Operation
-    ) -> None:
-        # A check of the rank, as timm's batch norms make, can look at the input instead.
-        for user in filter(_patterns.reads_rank, list(node.users)):
-            user.update_arg(0, node.args[0])
-        chain = _follow(graph, node)
-        name = f"convoy_{node.name}"
-        graph.add_submodule(name, self.fused(label, operation, chain, _steps_apart(graph, chain)))
-        with graph.graph.inserting_after(chain.nodes[-1]):
-            inputs = (node.args[0], chain.residual) if chain.residual else node.args[:1]
-            call = graph.graph.call_module(name, inputs)
-        chain.nodes[-1].replace_all_uses_with(call)
-        for step in reversed(chain.nodes):
-            graph.graph.erase_node(step)
 
-    @torch.no_grad()
-    def rewrite(self, graph: fx.GraphModule, prefix: str) -> None:
-        for node in list(graph.graph.nodes):
-            if _patterns.passes_through(graph, node):
-                node.replace_all_uses_with(node.args[0])
-                graph.graph.erase_node(node)
-        # Backwards, so that of two branches that are added, the later one takes the addition.
-        for node in list(graph.graph.nodes)[::-1]:
-            scope = list(node.meta.get("nn_module_stack", {}).values())
-            inside = f"{scope[-1][0]}." if scope else ""
-            label = prefix + (str(node.target) if node.op == "call_module" else inside + node.name)
+def _trains(node: fx.Node) -> bool:
+    return bool(getattr(value(node), "requires_grad", False))
+
+
+def fuse(graph: fx.Graph, claim: Claim, *, for_training: bool = False) -> dict[fx.Node, str]:
+    """Rewrites the graph, and gives the calls of convoy::layer with their names in the report.
+
+    A fused layer is computed again in a backward pass. So with `for_training`, a layer that needs
+    a gradient is taken only if it is a convolution, and takes no later step.
+    """
+    matcher = Matcher(graph)
+    outcomes: dict[fx.Node, tuple[Scope, Match | Unsupported]] = {}
+    for node in reversed(matcher.nodes):  # so that the later of two branches takes their sum
+        if matcher.window_of(node) and (claimed := claim(node)):
+            options, scope = claimed
             try:
-                if operation := self._operation(graph, node):
-                    self._replace(graph, node, label, operation)
+                bare = for_training and _trains(node)
+                if bare and "weight" not in matcher.steps[node].arguments:
+                    raise Unsupported("it needs a gradient; under no_grad() it would run")
+                match = matcher.match(node, epilogue=not bare)
+                match.layer = match.layer._replace(math=options.math, frozen=options.frozen)
+                match.apart = "it needs a gradient; use no_grad()" if bare else match.apart
+                outcomes[node] = scope, match
             except Unsupported as why:
-                self.report.left_alone[label] = str(why)
-        graph.recompile()
+                outcomes[node] = scope, why
+
+    names: set[str] = set()
+    matches: dict[str, Match] = {}
+    for node, (scope, outcome) in reversed(outcomes.items()):
+        name = scope.name_of(node, matcher.window_of(node))
+        while name in names:
+            name += "'"
+        names.add(name)
+        if isinstance(outcome, Match):
+            settled = set(outcome.nodes[-1].users) <= matcher.taken  # by the other branch
+            scope.report.add_fused(name, str(outcome), "" if settled else outcome.apart)
+            matches[name] = outcome
+        else:
+            scope.report.add_left_alone(name, str(outcome))
+
+    rewriter = _Rewriter(graph, matcher)
+    rewriter.fold_all(list(matches.values()))
+    rewriter.pack_all(list(matches.values()))
+    calls = {rewriter.replace(match): name for name, match in matches.items()}
+    for node in reversed(matcher.nodes):
+        if node in matcher.taken:
+            graph.erase_node(node)
+    return calls
+
+
+def fuse_module(module: fx.GraphModule, claim: Claim, **named: bool) -> dict[fx.Node, str]:
+    """Also in the bodies of checkpoint(), cond() and the like, which follow their callers."""
+    calls: dict[fx.Node, str] = {}
+    for node in module.graph.find_nodes(op="get_attr"):
+        body = operator.attrgetter(str(node.target))(module)
+        if isinstance(body, fx.GraphModule) and node.users:
+            claimed = claim(next(iter(node.users)))
+            calls |= fuse_module(body, lambda _, claimed=claimed: claimed, **named)  # type: ignore[misc]
+    calls |= fuse(module.graph, claim, **named)
+    module.recompile()
+    return calls

@@ -1,0 +1,118 @@
+"""What Dynamo must check, and count, beyond its defaults. It acts on the capture in progress."""
+
+import inspect
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource, GlobalStateSource
+from torch._dynamo.symbolic_convert import InstructionTranslator
+
+
+def current_output() -> Any:
+    return InstructionTranslator.current_tx().output
+
+
+def _when_guards_are_built(action: Callable[[Any], None]) -> None:
+    install_guard(GlobalStateSource().make_guard(lambda builder, guard: action(builder)))
+
+
+def _methods_check(kinds: set[type]) -> Callable[[], bool]:
+    snapshots = []
+    for kind in kinds:
+        bases = (base for base in kind.__mro__ if base not in nn.Module.__mro__)
+        names = {n for base in bases for n, m in vars(base).items() if inspect.isfunction(m)}
+        methods = operator.attrgetter("__call__", "forward", *names)
+        snapshots.append((kind, methods, methods(kind)))
+
+    def methods_are_unchanged() -> bool:
+        try:
+            return all([methods(kind) == before for kind, methods, before in snapshots])
+        except AttributeError:
+            return False
+
+    return methods_are_unchanged
+
+
+def _kind(guard: Any) -> Any:
+    return guard.inner_create_fn()
+
+
+def _function_of(method: Any) -> Any:
+    return getattr(method, "__func__", method)
+
+
+def _guard_patches(builder: Any, guard: Any) -> None:
+    """Methods that were set on an instance, such as a _conv_forward that tiles."""
+    patches = {
+        name: _function_of(value)
+        for name, value in vars(builder.get(guard)).items()
+        if inspect.isroutine(value)
+    }
+    if patches:
+
+        def patches_are_unchanged(module: Any) -> bool:
+            return all(_function_of(vars(module).get(n)) is f for n, f in patches.items())
+
+        description = [f"the methods set on {guard.name} are unchanged"]
+        manager = builder.get_guard_manager(guard)
+        manager.add_lambda_guard(patches_are_unchanged, description, guard.user_stack)
+
+
+def guard_modules() -> None:
+    """Dynamo takes for granted that a module gains no hook, and keeps its class and methods.
+
+    It does note each empty table of hooks that it reads, and so every module that was called.
+    """
+    guards, modules = list(current_output().guards), set()
+    for guard in guards:
+        if _kind(guard) is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT:
+            table = guard.originating_source
+            install_guard(table.make_guard(GuardBuilder.SEQUENCE_LENGTH))
+            modules.add(table.base)
+    for module in modules:
+        install_guard(module.make_guard(GuardBuilder.TYPE_MATCH))
+        install_guard(module.make_guard(_guard_patches))
+
+    # PyTorch 2.11 does not look at a tensor while the dictionary that holds it is unchanged, as it
+    # is after `w.data = other`, unless a guard looks inside the tensor.
+    for tensor in {g.originating_source for g in guards if _kind(g) is GuardBuilder.TENSOR_MATCH}:
+        install_guard(AttrSource(tensor, "requires_grad").make_guard(GuardBuilder.CONSTANT_MATCH))
+
+    def guard_methods(builder: Any) -> None:
+        # Else PyTorch 2.11 skips a module's guards while the dictionaries in it are unchanged.
+        builder.guard_manager.find_tag_safe_roots = lambda: None
+        values = (builder.get(module.make_guard(GuardBuilder.TYPE_MATCH)) for module in modules)
+        check = _methods_check({type(m) for m in values if isinstance(m, nn.Module)})
+        code = [f"{check.__name__}()"]
+        builder.add_python_lambda_leaf_guard_to_root(code, code, {check.__name__: check})
+
+    _when_guards_are_built(guard_methods)
+
+
+class _NoModel:
+    """Stands for a model that is gone."""
+
+
+def count_by_model() -> list[nn.Module]:
+    """Makes the recompile limit count this capture for its own model alone, and gives the modules
+    that the frame was called with. Other models still share the capture if they fit it."""
+    frame = current_output().local_scope
+    names = [name for name, value in frame.items() if isinstance(value, nn.Module)]
+    names.sort(key=lambda name: name != "self")
+    if not names and type(frame.get("self")).__weakrefoffset__:
+        names = ["self"]
+    owners = {name: weakref.ref(frame[name]) for name in names}
+
+    def note_owners(builder: Any) -> None:
+        counted = builder.id_matched_objs
+        for name, owner in owners.items():
+            counted[name] = owner
+            # Dynamo would count a dead model's captures against every other.
+            weakref.finalize(owner(), counted.__setitem__, name, weakref.ref(_NoModel))
+
+    _when_guards_are_built(note_owners)
+    return [frame[name] for name in names if isinstance(frame[name], nn.Module)]

@@ -1,0 +1,144 @@
+"""What a layer computes: its typed arguments, the shape and layout of y, and the same steps in
+PyTorch. Sizes may be a compiler's symbols throughout."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+Axes = tuple[int, ...]
+
+
+class Operands(NamedTuple):
+    """The tensors of convoy::layer."""
+
+    x: Tensor
+    w: Tensor | None = None  # cast to x's type when it is packed
+    scale: Tensor | None = None
+    bias: Tensor | None = None
+    residual: Tensor | None = None
+    gain: Tensor | None = None  # weight norm's g, where w is its v
+    owner: Tensor | None = None  # keeps w's packing: w's source, or convoy::pack's result
+
+
+class Layer(NamedTuple):
+    """The other arguments of convoy::layer, named after the keys of docs/problems.md."""
+
+    op: str
+    kernel: Axes  # of a pooling; empty for a global one
+    stride: Axes
+    pad: Axes
+    pad_end: Axes
+    dilation: Axes
+    output_padding: Axes
+    groups: int = 1
+    pad_mode: str = "zeros"
+    ceil_mode: bool = False
+    count_pad: bool = False
+    act: str = "none"
+    alpha: float = 0.0
+    math: str = "fp32"
+    frozen: bool = False
+
+    @property
+    def rank(self) -> int:
+        return len(self.stride)
+
+
+def _looks_channels_last(tensor: Tensor) -> bool:
+    """As PyTorch judges it: the strides grow from the channels through W, H and D to the batch."""
+    shape, strides = tensor.shape, tensor.stride()
+    least = strides[1]
+    for axis in (1, *range(len(shape) - 1, 1, -1)):
+        if strides[axis] < least:
+            return False
+        least = strides[axis] * shape[axis]
+    return bool(strides[1] != 0 and least != strides[1] and strides[0] >= least)
+
+
+def memory_format(layer: Layer, x: Tensor, w: Tensor | None) -> torch.memory_format:
+    """The layout that PyTorch gives y, on which a later view() may rely. x has its batch."""
+    if layer.rank > 1 and (_looks_channels_last(x) or (w is not None and _looks_channels_last(w))):
+        return torch.channels_last if layer.rank == 2 else torch.channels_last_3d
+    return torch.contiguous_format
+
+
+def with_batch(layer: Layer, tensor: Tensor) -> Tensor:
+    return tensor if tensor.dim() == layer.rank + 2 else tensor.unsqueeze(0)
+
+
+def output_shape(layer: Layer, x: Sequence[int], w: Sequence[int] | None) -> list[int]:
+    """The library's rule again, in arithmetic that symbols allow. x has its batch."""
+    transposed = layer.op == "transposed"
+    shape: list[Any] = [x[0], x[1] if w is None else w[1] * layer.groups if transposed else w[0]]
+    if w is None and not layer.kernel:
+        return shape + [1] * layer.rank
+    for axis, size in enumerate(x[2:]):
+        stride, before = layer.stride[axis], layer.pad[axis]
+        pads = before + layer.pad_end[axis]
+        extent = layer.dilation[axis] * ((layer.kernel[axis] if w is None else w[axis + 2]) - 1) + 1
+        if transposed:
+            shape.append((size - 1) * stride - pads + extent + layer.output_padding[axis])
+        elif layer.ceil_mode:
+            # The last window must also start before the padding at the end.
+            beyond = min(pads - extent + stride - 1, before - 1)
+            shape.append((size + beyond) // stride + 1)
+        else:
+            shape.append((size + pads - extent) // stride + 1)
+    return shape
+
+
+def empty_output(layer: Layer, x: Tensor, w: Tensor | None, device: Any = None) -> Tensor:
+    batched = with_batch(layer, x)
+    shape = output_shape(layer, batched.shape, None if w is None else w.shape)
+    layout = memory_format(layer, batched, w)
+    y = torch.empty(shape, dtype=x.dtype, device=device or x.device, memory_format=layout)
+    return y if batched is x else y.new_empty_strided(y.shape[1:], y.stride()[1:])
+
+
+def filter_of(w: Tensor, gain: Tensor | None, dtype: torch.dtype) -> Tensor:
+    if gain is not None:
+        kept = (a for a, size in enumerate(w.shape) if size == gain.shape[a] == gain.numel())
+        w = torch._weight_norm(w, gain, next(kept))
+    return w.to(dtype)
+
+
+def _window(layer: Layer, x: Tensor, w: Tensor | None) -> Tensor:
+    y: Tensor
+    if w is not None:
+        pad = layer.pad
+        if layer.pad_mode != "zeros" or pad != layer.pad_end:
+            sides = [n for pair in zip(pad[::-1], layer.pad_end[::-1], strict=True) for n in pair]
+            x = functional.pad(x, sides, layer.pad_mode.replace("zeros", "constant"))
+            pad = (0,) * layer.rank
+        geometry = layer.stride, pad, layer.dilation, layer.op == "transposed"
+        return torch.convolution(x, w, None, *geometry, layer.output_padding, layer.groups)
+    name = f"{layer.op.removesuffix('pool')}_pool{layer.rank}d"
+    if not layer.kernel:
+        y = getattr(functional, f"adaptive_{name}")(x, 1)
+    elif layer.op == "maxpool":
+        window = layer.kernel, layer.stride, layer.pad, layer.dilation
+        y = getattr(functional, name)(x, *window, ceil_mode=layer.ceil_mode)
+    else:
+        window = layer.kernel, layer.stride, layer.pad, layer.ceil_mode  # type: ignore[assignment]
+        y = getattr(functional, name)(x, *window, layer.count_pad)
+    return y
+
+
+def in_pytorch(layer: Layer, operands: Operands) -> Tensor:
+    """The layer as PyTorch's own steps, which give its derivatives and any case that the library
+    does not take."""
+    x, w, scale, bias, residual, gain, _ = operands
+    batched = with_batch(layer, x)
+    y = _window(layer, batched, None if w is None else filter_of(w, gain, x.dtype))
+    channels = [-1] + [1] * layer.rank
+    y = y if scale is None else y * scale.view(channels)
+    y = y if bias is None else y + bias.view(channels)
+    y = (y if batched is x else y.squeeze(0)).to(x.dtype)
+    y = y if residual is None else y + residual
+    if layer.act == "leaky_relu":
+        return functional.leaky_relu(y, layer.alpha)
+    return y if layer.act == "none" else getattr(functional, layer.act)(y)

@@ -1,0 +1,67 @@
+"""Runs the convolutions and poolings of code that is not captured in Convoy, one call at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.overrides import TorchFunctionMode
+
+from convoy.torch import _aten
+from convoy.torch._aten import Unsupported
+from convoy.torch._fuse import Options
+from convoy.torch._operators import LAYER
+from convoy.torch._probe import bind
+from convoy.torch._report import Report, label
+
+_PLAIN = (Tensor, nn.Parameter, FakeTensor)
+
+Observer = Callable[..., None]  # of a layer's name and the arguments of convoy::layer
+
+
+class LayerByLayer(TorchFunctionMode):
+    """Active while the code of the module called `name` runs."""
+
+    def __init__(
+        self, options: Options, report: Report, name: str, is_layer: bool, observer: Observer | None
+    ) -> None:
+        super().__init__()
+        self.options, self.report, self.observer = options, report, observer
+        self.name, self.is_layer = name, is_layer
+
+    def _arguments(self, op: Any, a: dict[str, Any]) -> tuple[Any, ...]:
+        x, w, bias = (
+            a["input"] if a.get("input") is not None else a["self"],
+            a.get("weight"),
+            a.get("bias"),
+        )
+        tensors = [t for t in (x, w, bias) if t is not None]
+        if any(type(t) not in _PLAIN or t.layout != torch.strided or t.is_nested for t in tensors):
+            raise Unsupported(_aten.NOT_PLAIN)
+        if len(op._schema.returns) > 1 and a.get("return_indices", True):
+            raise Unsupported(_aten.INDICES)
+        layer = _aten.window(op, a, x, w, x.dtype)
+        if not torch.is_autocast_enabled(x.device.type):
+            if any(t.dtype != x.dtype for t in tensors):
+                raise Unsupported("its tensors differ in type")
+        elif w is None and layer.rank == 3 and x.is_cpu and x.dtype != torch.float32:
+            raise Unsupported("autocast may widen it")
+        frozen = self.options.frozen and isinstance(w, nn.Parameter)
+        layer = layer._replace(math=self.options.math, frozen=frozen)
+        return x, w, None, bias, None, None, None, *layer
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        op = None if torch.compiler.is_dynamo_compiling() else _aten.FUNCTIONS.get(func)
+        if op is None:
+            return func(*args, **kwargs or {})
+        name = label(self.name, self.is_layer, op)
+        try:
+            arguments = self._arguments(op, bind(op, args, kwargs))
+        except Unsupported as why:
+            self.report.add_left_alone(name, str(why))
+            return func(*args, **kwargs or {})
+        self.report.add_fused(name, arguments[7])
+        if self.observer:
+            self.observer(name, *arguments)
+        return LAYER(*arguments)
