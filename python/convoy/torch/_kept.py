@@ -26,9 +26,9 @@ def identity(tensors: Iterable[Tensor]) -> list[tuple[int, int]]:
     return [(t.data_ptr(), t.is_inference() or t._version) for t in tensors]
 
 
-def is_capturing(device: torch.device) -> bool:
+def is_capturing(tensor: Tensor) -> bool:
     """Work that a CUDA graph captures does not run, so nothing that it makes can be kept."""
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 def hold_for_replays(owner: Tensor, value: Tensor) -> None:

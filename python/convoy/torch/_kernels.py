@@ -1,5 +1,6 @@
 """What the operators do on real tensors."""
 
+import struct
 import threading
 from typing import Any
 
@@ -12,9 +13,10 @@ from convoy.torch._layer import Layer, Operands, empty_output, in_pytorch, with_
 from convoy.torch._plans import Call, fits
 
 _MOST_CALLS = 8192
-_ARGS, _ARGS_SIZE = ffi.typeof("convoy_run_args *"), ffi.sizeof("convoy_run_args")
-_VOID, _NULL = ffi.typeof("void *"), ffi.NULL
-_run, _new, _cast = lib.convoy_run, ffi.new, ffi.cast  # a call has microseconds to spend
+# A call has microseconds to spend. So convoy_run_args, up to its stream, is written as ten words.
+_WORDS = struct.Struct("10N")
+_ARGS, _ARGS_SIZE = ffi.typeof("convoy_run_args *"), _WORDS.size
+_run, _from_buffer, _pack_args = lib.convoy_run, ffi.from_buffer, _WORDS.pack
 
 _calls: dict[object, Call | None] = {}
 _scratch = threading.local()
@@ -23,7 +25,7 @@ _scratch = threading.local()
 def _call_for(layer: Layer, operands: Operands) -> Call | None:
     """None where the library does not take the layer."""
     geometry = [
-        None if t is None else (t.shape, t.stride(), t.dtype, t.get_device()) for t in operands[:6]
+        None if t is None else (t.shape, t.stride(), t.dtype, t.device) for t in operands[:6]
     ]
     threads = torch.get_num_threads()
     key = (layer, threads, Settings.generation, *geometry)
@@ -75,13 +77,19 @@ def run_layer(layer: Layer, operands: Operands) -> Tensor:
         (call.best, 0, None) if w is None else _weights.packed(layer, call, operands, stream)
     )
     workspace = _workspace(call, plan.workspace_bytes) if plan.workspace_bytes else None
-    addresses = [
-        _NULL if t is None else _cast(_VOID, t.data_ptr())
-        for t in (x, scale, bias, residual, y, workspace)
-    ]
-    addresses.insert(1, _cast(_VOID, packed))
-    args = _new(_ARGS, (_ARGS_SIZE, *addresses, plan.workspace_bytes, _cast(_VOID, stream)))
-    check(_run(plan.handle, args))
+    args = _pack_args(
+        _ARGS_SIZE,
+        x.data_ptr(),
+        packed,
+        0 if scale is None else scale.data_ptr(),
+        0 if bias is None else bias.data_ptr(),
+        0 if residual is None else residual.data_ptr(),
+        y.data_ptr(),
+        0 if workspace is None else workspace.data_ptr(),
+        plan.workspace_bytes,
+        stream,
+    )
+    check(_run(plan.handle, _from_buffer(_ARGS, args)))
     return y
 
 
@@ -118,7 +126,7 @@ def run_fold(*arguments: Any) -> Tensor:
     owner, stamp = tensors[0], _kept.identity(tensors)
     shelf, key = _kept.shelf(owner), (owner.storage_offset(), eps, *map(len, lists))
     held: tuple[object, Tensor] | None = shelf.get(key)
-    capturing = _kept.is_capturing(owner.device)
+    capturing = _kept.is_capturing(owner)
     if held is None or held[0] != stamp:
         if capturing:
             return fold_in_pytorch(*arguments[:-1])

@@ -141,4 +141,6 @@ def in_pytorch(layer: Layer, operands: Operands) -> Tensor:
     y = y if residual is None else y + residual
     if layer.act == "leaky_relu":
         return functional.leaky_relu(y, layer.alpha)
-    return y if layer.act == "none" else getattr(functional, layer.act)(y)
+    if layer.act != "none":
+        y = getattr(functional, layer.act)(y)
+    return y

@@ -16,11 +16,13 @@ import torch
 from torch import Tensor, fx, nn
 from torch._dynamo.comptime import comptime
 from torch.autograd import forward_ad
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
 from convoy.torch import _tracers
 from convoy.torch._fuse import Options
 from convoy.torch._report import Report, Scope, kind_of
+from convoy.torch._shortcuts import specialize
 from convoy.torch._uncaptured import LayerByLayer, Observer
 
 _MOST_CAPTURES = 8
@@ -48,7 +50,7 @@ def _frame(method: "Method", args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 # Dynamo runs these three while it traces, and leaves nothing of them in the graph.
 def _begin_own(context: Any) -> None:
-    _tracers.claims_under_dynamo(_tracers.traced_object(context, "method").observe)
+    _tracers.claims_under_dynamo(_tracers.traced_object(context, "method").finish)
 
 
 def _enter(context: Any) -> None:
@@ -103,6 +105,7 @@ class _Captures:
 
     def _backend(self, module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         self.count += 1
+        _LazyGraphModule.force_recompile(module)  # else forward() calls the module, and its hooks
         return module.forward
 
     def call(self, method: "Method", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -196,10 +199,13 @@ class Method:
     def scope(self) -> Scope:
         return Scope(self.shared.report, self.module, self.path)
 
-    def observe(self, calls: dict[fx.Node, str]) -> None:
-        for node, name in calls.items() if (observer := self.shared.observer) else ():
-            with node.graph.inserting_before(node):
-                node.graph.call_function(observer, (name, *node.args))
+    def finish(self, calls: dict[fx.Node, str]) -> None:
+        """Prepares the layers of a capture of Convoy's own."""
+        for node, name in calls.items():
+            if self.shared.observer:
+                with node.graph.inserting_before(node):
+                    node.graph.call_function(self.shared.observer, (name, *node.args))
+            specialize(node)
 
     def plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.own is not None:

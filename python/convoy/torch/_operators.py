@@ -36,14 +36,16 @@ LAYER, FOLD = torch.ops.convoy.layer.default, torch.ops.convoy.fold.default
 
 _TENSORS = len(Operands._fields)
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
-_PLAIN = {DispatchKeySet(key).raw_repr() for key in (DispatchKey.CPU, DispatchKey.CUDA)}
+_DEVICES = DispatchKey.CPU, DispatchKey.CUDA
+_plain: dict[int, bool] = {}
 _AUTOCAST = DispatchKeySet(DispatchKey.AutocastCPU) | DispatchKeySet(DispatchKey.AutocastCUDA)
 
 
 def split_arguments(arguments: tuple[Any, ...]) -> tuple[Layer, Operands]:
+    """The operator takes lists where a layer has tuples."""
     rest = arguments[_TENSORS:]
-    layer = Layer._make((rest[0], *map(tuple, rest[1:7]), *rest[7:]))
-    return layer, Operands._make(arguments[:_TENSORS])
+    layer = tuple.__new__(Layer, (rest[0], *map(tuple, rest[1:7]), *rest[7:]))
+    return layer, tuple.__new__(Operands, arguments[:_TENSORS])
 
 
 def _layer_on_device(*arguments: Any) -> Tensor:
@@ -61,13 +63,20 @@ def _layer_on_shapes(*arguments: Any) -> Tensor:
     return in_pytorch(layer, operands)
 
 
+def _is_plain(keys: DispatchKeySet) -> bool:
+    """Whether only a device's kernel is left. Calling that at once saves a second trip through the
+    dispatcher, which costs more than a launch."""
+    bits = keys.raw_repr()
+    if bits not in _plain:
+        _plain[bits] = keys & _BELOW_AUTOGRAD in map(DispatchKeySet, _DEVICES)
+    return _plain[bits]
+
+
 def _layer_below_autograd(keys: DispatchKeySet, arguments: tuple[Any, ...]) -> Tensor:
-    """Plain tensors skip a second trip through the dispatcher, which costs as much as a launch."""
-    below = keys & _BELOW_AUTOGRAD
+    if _is_plain(keys):
+        return run_layer(*split_arguments(arguments))
     with torch._C._AutoDispatchBelowAutograd():
-        if below.raw_repr() in _PLAIN:
-            return run_layer(*split_arguments(arguments))
-        y: Tensor = LAYER.redispatch(below, *arguments)
+        y: Tensor = LAYER.redispatch(keys & _BELOW_AUTOGRAD, *arguments)
         return y
 
 
@@ -87,7 +96,9 @@ class _Recomputed(torch.autograd.Function):
             # As views, so that each gets its own share where one was computed from another.
             tensors = [t if t is None else t.view_as(t) for t in ctx.saved_tensors]
             y = in_pytorch(ctx.layer, Operands._make(tensors))
-            wanted = [t for t, is_needed in zip(tensors, needed, strict=True) if is_needed]
+            wanted: list[Any] = [
+                t for t, is_needed in zip(tensors, needed, strict=True) if is_needed
+            ]
             found = iter(
                 torch.autograd.grad(y, wanted, gradient, create_graph=higher, allow_unused=True)
                 if y.requires_grad
@@ -105,11 +116,18 @@ def _layer_with_autograd(keys: DispatchKeySet, *arguments: Any) -> Tensor:
     return _layer_below_autograd(keys, arguments)
 
 
+def is_cast(x: Tensor) -> bool:
+    """Whether autocast would change the type of a convolution's input."""
+    device = x.device.type
+    eligible = torch.is_autocast_enabled(device) and x.is_floating_point()
+    return eligible and x.dtype not in (torch.float64, torch.get_autocast_dtype(device))
+
+
 def _layer_with_autocast(keys: DispatchKeySet, x: Tensor, w: Tensor | None, *rest: Any) -> Tensor:
     """As for PyTorch's convolutions. The kernel casts w, and keeps what it packs from that."""
+    if w is not None and is_cast(x):
+        x = x.to(torch.get_autocast_dtype(x.device.type))
     with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
-        if w is not None and x.is_floating_point() and x.dtype != torch.float64:
-            x = x.to(torch.get_autocast_dtype(x.device.type))
         y: Tensor = LAYER.redispatch(keys - _AUTOCAST, x, w, *rest)
         return y
 
@@ -127,11 +145,10 @@ def _fold_with_autograd(keys: DispatchKeySet, *arguments: Any) -> Tensor:
     recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
     if recorded or forward_ad._current_level >= 0:
         return _fold_in_pytorch(*arguments)
-    below = keys & _BELOW_AUTOGRAD
+    if _is_plain(keys):
+        return run_fold(*arguments)
     with torch._C._AutoDispatchBelowAutograd():
-        if below.raw_repr() in _PLAIN:
-            return run_fold(*arguments)
-        terms: Tensor = FOLD.redispatch(below, *arguments)
+        terms: Tensor = FOLD.redispatch(keys & _BELOW_AUTOGRAD, *arguments)
         return terms
 
 

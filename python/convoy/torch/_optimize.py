@@ -38,7 +38,8 @@ def _holds_layers(module: nn.Module) -> bool:
 
 def _install(shared: Shared, module: nn.Module, path: str, name: str) -> None:
     own = vars(module).get(name)
-    vars(module)[name] = Method(shared, module, path, name, getattr(own, "own", own))
+    own = own.own if isinstance(own, Method) else own
+    vars(module)[name] = Method(shared, module, path, name, own)
 
 
 def _optimize(model: Any, options: Options, observer: Observer | None = None) -> nn.Module:

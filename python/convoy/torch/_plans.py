@@ -104,12 +104,14 @@ class Call:
         y = empty_output(layer, x, w, "meta")
         self.y_shape, self.y_strides = y.shape, y.stride()
         self.x_format = memory_format(layer, with_batch(layer, x), w)
-        self.w_format = None if w is None else weight_memory_format(layer, w)
+        self.w_format = torch.contiguous_format if w is None else weight_memory_format(layer, w)
+        # What tells apart two layers that share their weights. A string is hashed only once.
+        self.filter_key = repr((None if w is None else w.shape, x.dtype, layer[:9], layer.math))
         self.reads_w_as_it_is = (
             w is not None
             and operands.gain is None
             and w.dtype == x.dtype
-            and w.is_contiguous(memory_format=weight_memory_format(layer, w))
+            and w.is_contiguous(memory_format=self.w_format)
         )
         self.copies_x = not with_batch(layer, x).is_contiguous(memory_format=self.x_format)
         self.copies_residual = residual is not None and not _residual_strides(layer, residual)

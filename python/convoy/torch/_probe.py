@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
@@ -65,7 +66,7 @@ class Step:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, answers: set[Any], answer: Any) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.answers, self.answer = answers, answer
         self.calls: list[tuple[OpOverload, dict[str, Any], Any]] = []
 
@@ -92,7 +93,7 @@ def on_fakes(example: Any) -> Iterator[None]:
         stack.enter_context(torch._C._DisableAutocast())
         stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
         stack.enter_context(torch._C._ExcludeDispatchKeyGuard(_PRE_DISPATCH))
-        stack.enter_context(torch._dispatch.python.enable_python_dispatcher())
+        stack.enter_context(enable_python_dispatcher())
         stack.enter_context(mode)
         if mode.shape_env is not None:
             stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
@@ -101,7 +102,7 @@ def on_fakes(example: Any) -> Iterator[None]:
 
 def _record(node: fx.Node, answers: set[Any]) -> Step:
     inputs = {n: tree_map_only(Tensor, Tensor.detach, value(n)) for n in node.all_input_nodes}
-    args, kwargs = fx.map_arg((node.args, node.kwargs), inputs.__getitem__)  # type: ignore[misc]
+    args, kwargs = fx.map_arg((node.args, node.kwargs), inputs.__getitem__)
     with _Recorder(answers, value(node)) as recorder:
         if node.op == "call_method":
             result = getattr(args[0], str(node.target))(*args[1:], **kwargs)

@@ -86,7 +86,9 @@ def claims_under_dynamo(own: Callable[[dict[fx.Node, str]], None] | None = None)
             calls = fuse_module(module, claims.by_name())
             if own is not None:
                 own(calls)
-                module.recompile()
+                for part in module.modules():
+                    if isinstance(part, fx.GraphModule):
+                        part.recompile()
             else:
                 _guards.count_by_model()
             return backend(module, inputs)

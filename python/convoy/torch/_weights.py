@@ -64,7 +64,8 @@ class _Packing:
         self.wanted, self.streak, self.patience = 0, 0, 2
 
     def choose(self, call: Call, weight_format: int) -> Plan:
-        best, held = call.best, call.plan_for(weight_format)
+        best = call.best
+        held = best if best.weight_format == weight_format else call.plan_for(weight_format)
         largest = best.seconds > self.longest
         if held is not None and held.seconds <= _WORTH_REPACKING * best.seconds:
             self.streak = 0
@@ -97,7 +98,7 @@ def _for_this_call(call: Call, operands: Operands, stream: int) -> Packed:
         geometry = w.data_ptr(), w.shape, w.stride(), w.dtype
         ahead = _kept.shelf(owner).get((geometry, plan.weight_format))
         if ahead is not None:
-            return plan, *ahead
+            return plan, ahead[0], ahead[1]
         _kept.shelf(w)["latest plan", w.storage_offset()] = geometry, plan
     memory = _pack_anew(call, plan, operands, stream)
     return plan, memory.data_ptr(), memory
@@ -144,17 +145,17 @@ def packed(layer: Layer, call: Call, operands: Operands, stream: int) -> Packed:
     """The plan to run, and the present weights in its format."""
     if call.index != CPU and not layer.frozen:
         return _for_this_call(call, operands, stream)
-    x, w, _, _, _, gain, owner = operands
+    _, w, _, _, _, gain, owner = operands
     assert w is not None
     owner = w if owner is None else owner
     shelf = _kept.shelf(owner)
-    key = (owner.storage_offset(), w.shape, x.dtype, *layer[:9], layer.math)
+    key = owner.storage_offset(), call.filter_key
     packing = shelf.get(key) or shelf.setdefault(key, _Packing())
     stamp, held = _stamp(layer, call, w, gain), packing.held
     if held is not None and held.stamp != stamp:
         held = None
 
-    if _kept.is_capturing(call.device):
+    if _kept.is_capturing(w):
         plan = held and call.plan_for(held.weight_format)
         if not held or not plan or plan.seconds > _WORTH_REPACKING * call.best.seconds:
             return _for_this_call(call, operands, stream)
