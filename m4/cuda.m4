@@ -40,7 +40,14 @@ AS_IF([test "$have_cuda" = yes], [
     cuda_code="$cuda_code --generate-code=arch=compute_$arch,code=sm_$arch"
   done
   CUDA_GENCODE="$cuda_code --generate-code=arch=compute_$arch,code=compute_$arch"
-  cuda_found=yes have_cuda="yes ($cuda_root; compute capability $with_cuda_archs)"])
+  # An older ptxas serialises wgmma, which halves the speed of those kernels.
+  cuda_version=`$NVCC --version | sed -n 's/.*release \(@<:@0-9.@:>@*\).*/\1/p'`
+  AS_IF([test "$have_hopper" = yes], [AS_VERSION_COMPARE([$cuda_version], [12.4], [
+    have_hopper=no cuda_lacks="; without Hopper's wgmma kernels, which need CUDA 12.4"
+    AC_MSG_WARN([CUDA $cuda_version: leaving out Hopper's wgmma kernels, which need 12.4 or later.
+An H100 will use the slower kernels of older cards.])])])
+  cuda_found=yes
+  have_cuda="yes ($cuda_version in $cuda_root; compute capability $with_cuda_archs$cuda_lacks)"])
 AC_SUBST([CUDA_CFLAGS]) AC_SUBST([CUDA_LIBS]) AC_SUBST([CUDA_GENCODE])
 AM_CONDITIONAL([CUDA], [test "$cuda_found" = yes])
 AM_CONDITIONAL([HOPPER], [test "$have_hopper" = yes])

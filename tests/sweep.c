@@ -7,6 +7,7 @@
 
 #include "check/random.h"
 #include "core/arith.h"
+#include "gpu/catalogue.h"
 #include "tests/fixture.h"
 
 int64_t sweep_setting(const char *name, int64_t usual)
@@ -29,6 +30,9 @@ convoy_context *sweep_open(const sweep_target *target)
     convoy_context *context = NULL;
     cvy_reason why;
     const convoy_status status = cvy_context_create(&options, &context, &why);
+    const char *card = getenv("CONVOY_TEST_GPU");
+    if (status == CONVOY_OK && card && target->device == CONVOY_DEVICE_CUDA)
+        assert_ok(cvy_gpu_named(card, &context->machine.gpu, &why), &why);
     if (status == CONVOY_OK && context->cpu.isa >= isa)
         return context;
     if (status == CONVOY_OK)

@@ -5,6 +5,7 @@
  *     CONVOY_TEST_SEED      which
  *     CONVOY_TEST_SOLVER    only solvers whose name starts so
  *     CONVOY_TEST_VARIANTS  at most this many of a solver's variants for each problem; 0 for all
+ *     CONVOY_TEST_GPU       plan as for this described card, and run on the real one
  *     CONVOY_TEST_VERBOSE   print each variant before it runs, to find one that crashes */
 #ifndef CVY_TESTS_SWEEP_H
 #define CVY_TESTS_SWEEP_H

@@ -44,11 +44,11 @@ template <typename T> CVY_DEVICE uint32_t load_element(const T *from, uint32_t m
     uint32_t v;
     if constexpr (sizeof(T) == 2)
         asm volatile(CVY_IF("%2") "mov.b32 %0, 0; @!p ld.global.u16 %0, [%1];}"
-                     : "=&r"(v)
+                     : "=r"(v)
                      : "l"(from), "r"(missing));
     else
         asm volatile(CVY_IF("%2") "mov.b32 %0, 0; @!p ld.global.u32 %0, [%1];}"
-                     : "=&r"(v)
+                     : "=r"(v)
                      : "l"(from), "r"(missing));
     return v;
 }
