@@ -1,4 +1,7 @@
 /* The CUDA module on a real GPU: memory, passes, occupancy and peaks. Skipped without one. */
+#include <dlfcn.h>
+#include <pthread.h>
+
 #include "core/arith.h"
 #include "dispatch/context.h"
 #include "gpu/driver.h"
@@ -72,6 +75,27 @@ static void memory_that_is_not_there_is_an_error(void **state)
     assert_ok(d->ops->synchronize(d, NULL, &why), &why);
 }
 
+/* Going "back" to GPU 0 would create a context there, in a thread that only uses another GPU. */
+static void *visit_without_a_context(void *device)
+{
+    const cvy_device *d = device;
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW), *current = driver;
+    int (*get_context)(void **) = dlsym(driver, "cuCtxGetCurrent");
+    const bool worked = d->ops->synchronize(d, NULL, &why) == CONVOY_OK && !get_context(&current);
+    dlclose(driver);
+    return worked && !current ? device : NULL;
+}
+
+static void a_thread_without_a_context_is_left_without(void **state)
+{
+    (void)state;
+    void *d = (void *)gpu_or_skip(), *result;
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, visit_without_a_context, d), 0);
+    assert_int_equal(pthread_join(thread, &result), 0);
+    assert_ptr_equal(result, d);
+}
+
 /* Whether all launches agree, if the kernel has that many barriers. */
 static bool occupancy_agrees(const cvy_device *d, const cvy_kernel *kernel, int barriers)
 {
@@ -142,6 +166,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_pass_converts_a_layout_and_applies_an_epilogue),
         cmocka_unit_test(memory_that_is_not_there_is_an_error),
+        cmocka_unit_test(a_thread_without_a_context_is_left_without),
         cmocka_unit_test(occupancy_agrees_with_the_runtime_for_every_kernel),
         cmocka_unit_test(a_peak_counts_no_work_that_was_not_done),
     };

@@ -61,24 +61,19 @@ void cvy_cudnn_destroy(cvy_cudnn_objects *o)
     *o = (cvy_cudnn_objects){0};
 }
 
-convoy_status cvy_cudnn_enter(int device, int *before, cvy_reason *why)
+convoy_status cvy_cudnn_enter(int device, cvy_visit *visit, cvy_reason *why)
 {
     if (device >= MAX_DEVICES)
         return cvy_fail(why, CONVOY_ERROR_DEVICE, "the cuDNN module serves %d GPUs, not GPU %d",
                         MAX_DEVICES, device);
-    cudaError_t error = cudaGetDevice(before);
-    if (error == cudaSuccess)
-        error = cudaSetDevice(device);
-    if (error != cudaSuccess)
-        return cvy_fail(why, CONVOY_ERROR_DEVICE, "cannot use GPU %d: %s", device,
-                        cudaGetErrorString(error));
-    return CONVOY_OK;
+    *visit = cvy_visit_begin(device);
+    return cvy_cuda_status(visit->error, "use the GPU", why);
 }
 
-void cvy_cudnn_leave(int device, int before)
+void cvy_cudnn_leave(const cvy_visit *visit)
 {
-    if (before != device)
-        cudaSetDevice(before);
+    cvy_reason unheard;
+    cvy_visit_end(visit, "leave the GPU", &unheard);
 }
 
 /* Handles last as long as the process: plans refer to those that made them. */
@@ -141,14 +136,14 @@ static cudnnStatus_t take_handle(int device, cudnnHandle_t *handle)
 
 convoy_status cvy_cudnn_borrow(int device, cvy_cudnn_loan *loan, cvy_reason *why)
 {
-    *loan = (cvy_cudnn_loan){.device = device};
-    convoy_status status = cvy_cudnn_enter(device, &loan->device_before, why);
+    *loan = (cvy_cudnn_loan){0};
+    convoy_status status = cvy_cudnn_enter(device, &loan->visit, why);
     if (status != CONVOY_OK)
         return status;
     status =
         cvy_cudnn_report(take_handle(device, &loan->handle), CONVOY_ERROR_DEVICE, "start", why);
     if (status != CONVOY_OK)
-        cvy_cudnn_leave(device, loan->device_before);
+        cvy_cudnn_leave(&loan->visit);
     return status;
 }
 
@@ -159,7 +154,7 @@ void cvy_cudnn_return(const cvy_cudnn_loan *loan)
         if (l->handle == loan->handle)
             l->out = false;
     pthread_mutex_unlock(&loans_lock);
-    cvy_cudnn_leave(loan->device, loan->device_before);
+    cvy_cudnn_leave(&loan->visit);
 }
 
 cudnnStatus_t cvy_cudnn_lock(int device, void *stream, cudnnHandle_t *handle)

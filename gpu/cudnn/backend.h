@@ -4,7 +4,7 @@
 
 #include <cudnn.h>
 
-#include "core/error.h"
+#include "gpu/kernels/visit.h"
 
 typedef cudnnBackendDescriptor_t cvy_cudnn_object;
 
@@ -29,15 +29,15 @@ int64_t cvy_cudnn_get(cvy_cudnn_objects *o, cvy_cudnn_object object,
 /* Leaves them empty and ready for use. */
 void cvy_cudnn_destroy(cvy_cudnn_objects *o);
 
-/* Makes a device current, and gives the one to restore. */
-convoy_status cvy_cudnn_enter(int device, int *before, cvy_reason *why);
-void cvy_cudnn_leave(int device, int before);
+/* Makes a device current until cvy_cudnn_leave(). */
+convoy_status cvy_cudnn_enter(int device, cvy_visit *visit, cvy_reason *why);
+void cvy_cudnn_leave(const cvy_visit *visit);
 
 /* A handle serves one thread at a time. These lend one for planning, and make its device current
  * meanwhile. */
 typedef struct cvy_cudnn_loan {
     cudnnHandle_t handle;
-    int device, device_before;
+    cvy_visit visit;
 } cvy_cudnn_loan;
 
 convoy_status cvy_cudnn_borrow(int device, cvy_cudnn_loan *loan, cvy_reason *why);

@@ -9,7 +9,7 @@
 
 #include "gpu/cudnn/run.h"
 
-enum { MAX_NODES = 256, NAMES_SINCE = 12030 /* the driver that first told a kernel's name */ };
+enum { MAX_NODES = 256 };
 
 /* A brief plan is repeated, so that the cost of launching a graph does not count. */
 #define BRIEF_SECONDS 200e-6
@@ -25,22 +25,11 @@ typedef struct driver {
     CUresult (*name)(const char **, CUfunction);
 } driver;
 
-static void *driver_call(const char *name)
-{
-    void *function = NULL;
-#if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion(name, &function, NAMES_SINCE, cudaEnableDefault, NULL);
-#else
-    cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, NULL);
-#endif
-    return function;
-}
-
 static bool open_driver(driver *d)
 {
-    *(void **)&d->parameters = driver_call("cuGraphKernelNodeGetParams");
-    *(void **)&d->attribute = driver_call("cuFuncGetAttribute");
-    *(void **)&d->name = driver_call("cuFuncGetName");
+    *(void **)&d->parameters = cvy_driver_function("cuGraphKernelNodeGetParams_v2");
+    *(void **)&d->attribute = cvy_driver_function("cuFuncGetAttribute");
+    *(void **)&d->name = cvy_driver_function("cuFuncGetName");
     return d->parameters && d->attribute && d->name;
 }
 
@@ -78,24 +67,24 @@ typedef struct inspection {
     driver driver;
     cvy_cudnn_schedule schedule;
     cudaStream_t stream;
-    int device_before;
+    cvy_visit visit;
 } inspection;
 
 static convoy_status open_inspection(inspection *s, const cvy_plan *plan, cvy_reason *why)
 {
     s->plan = plan;
-    const convoy_status status = cvy_cudnn_enter(plan->device->index, &s->device_before, why);
+    const convoy_status status = cvy_cudnn_enter(plan->device->index, &s->visit, why);
     if (status != CONVOY_OK ||
         (open_driver(&s->driver) && !cudaStreamCreateWithFlags(&s->stream, cudaStreamNonBlocking)))
         return status;
-    cvy_cudnn_leave(plan->device->index, s->device_before);
+    cvy_cudnn_leave(&s->visit);
     return cvy_fail(why, CONVOY_ERROR_DEVICE, "reading cuDNN's kernels needs a CUDA 12.3 driver");
 }
 
 static void close_inspection(const inspection *s)
 {
     cudaStreamDestroy(s->stream);
-    cvy_cudnn_leave(s->plan->device->index, s->device_before);
+    cvy_cudnn_leave(&s->visit);
 }
 
 /* One step, captured. */

@@ -104,15 +104,15 @@ convoy_status cvy_cudnn_step(const cvy_plan *plan, const cvy_cudnn_schedule *s, 
 
 convoy_status cvy_cudnn_run(const cvy_plan *plan, const cvy_args *args, cvy_reason *why)
 {
-    int before;
-    convoy_status status = cvy_cudnn_enter(plan->device->index, &before, why);
+    cvy_visit visit;
+    convoy_status status = cvy_cudnn_enter(plan->device->index, &visit, why);
     if (status != CONVOY_OK)
         return status;
     cvy_cudnn_schedule schedule;
     cvy_cudnn_arrange(plan, args, &schedule);
     for (int step = 0; step < schedule.count && status == CONVOY_OK; step++)
         status = cvy_cudnn_step(plan, &schedule, step, args->stream, why);
-    cvy_cudnn_leave(plan->device->index, before);
+    cvy_cudnn_leave(&visit);
     return status;
 }
 

@@ -6,6 +6,7 @@
 #include "core/module.h"
 #include "gpu/cudnn/describe.h"
 #include "gpu/cudnn/estimate.h"
+#include "gpu/cudnn/faults.h"
 #include "gpu/cudnn/run.h"
 
 enum { VERSION_MAJOR = 10000, VERSION_MINOR = 100 };
@@ -16,7 +17,7 @@ enum { WINOGRAD_GAIN = 64, WINOGRAD_REACH = 3, WIDE_REACH = 12, FFT_GAIN = 16 };
 /* Of each route's suggestions. */
 enum { CONTENDERS = 8, FEW_CONTENDERS = 4 };
 
-enum { LONG_KERNEL = 9, SOUND_POOLING_ENGINE = 2, SOUND_F32_WINDOW = 256 };
+enum { LONG_KERNEL = 9 };
 
 static cvy_accuracy accuracy_of(const cvy_problem *p, const cvy_cudnn_config *c)
 {
@@ -110,26 +111,17 @@ static bool contends(const cvy_problem *p, const cvy_cudnn_config *c)
     return c->rank < (c->compiled ? FEW_CONTENDERS : CONTENDERS);
 }
 
-/* Where cuDNN 9.19 gives wrong outputs on ordinary data, or reaches outside the tensors. Only a
- * check of every engine should meet these. docs/vendors.md has the cases. */
-static bool is_faulty(const cvy_problem *p, const cvy_cudnn_config *c)
-{
-    if (c->route.fused && p->epilogue.act == CONVOY_ACT_LEAKY_RELU && p->epilogue.alpha > 1)
-        return true;
-    return cvy_is_pooling(p->op) && c->compiled && c->engine != SOUND_POOLING_ENGINE &&
-           (p->dtype != CONVOY_F32 || cvy_volume(p->kernel) > SOUND_F32_WINDOW);
-}
-
+/* Only a check of every engine meets the faulty ones. The `first` is the first of the others. */
 static bool is_wanted(const cvy_request *request, const cvy_cudnn_layer *l,
-                      const cvy_cudnn_config *c)
+                      const cvy_cudnn_config *c, bool first)
 {
     const cvy_problem *p = request->problem;
     if (request->breadth == CVY_EVERY)
         return true;
     /* A format that the caller holds may leave only the detour. */
-    if (is_faulty(p, c) || (!request->weight_format && is_detour(p, l, c)))
+    if (cvy_cudnn_is_faulty(p, c) || (!request->weight_format && is_detour(p, l, c)))
         return false;
-    return (c->rank == 0 && c->source != CVY_CUDNN_PRESENT) ||
+    return (first && c->source != CVY_CUDNN_PRESENT) ||
            (request->breadth == CVY_CONTENDERS && contends(p, c));
 }
 
@@ -142,9 +134,11 @@ static int offer_route(const cvy_request *request, cvy_cudnn_route route, cudnnH
         return 0;
     cvy_cudnn_configs configs;
     cvy_cudnn_suggest(request->problem, &layer, handle, request->breadth != CVY_LIKELY, &configs);
-    int count = 0;
+    int count = 0, first = 0;
+    while (first < configs.count && cvy_cudnn_is_faulty(request->problem, &configs.all[first]))
+        first++;
     for (int i = 0; i < configs.count; i++)
-        if (is_wanted(request, &layer, &configs.all[i])) {
+        if (is_wanted(request, &layer, &configs.all[i], i == first)) {
             const cvy_candidate c = candidate_of(request, &layer, &configs.all[i]);
             cvy_offer(offers, &c);
             count++;

@@ -18,7 +18,7 @@ static convoy_status describe(int index, cvy_gpu *gpu, char bus_id[CVY_BUS_ID_SI
 {
     struct cudaDeviceProp p;
     int kilohertz = 0, memory_kilohertz = 0;
-    cvy_visit asking = {.home = index, .away = index}; /* none of these needs a current device */
+    cvy_visit asking = {0}; /* none of these needs a current device */
     CVY_STEP(&asking, cudaGetDeviceProperties(&p, index));
     CVY_STEP(&asking, cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, index));
     CVY_STEP(&asking, cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, index));
@@ -147,25 +147,13 @@ static convoy_status resident_blocks(const cvy_device *d, const cvy_kernel *kern
     return cvy_visit_end(&visit, "count resident blocks", why);
 }
 
-/* The encoders belong to libcuda, which the module reaches only through the runtime. */
 static __typeof__(cuTensorMapEncodeTiled) *encode_tiled;
 static __typeof__(cuTensorMapEncodeIm2col) *encode_im2col;
 
-static void *driver_function(const char *name)
-{
-    void *function = NULL;
-#if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL);
-#else
-    cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, NULL);
-#endif
-    return function;
-}
-
 static void find_encoders(void)
 {
-    encode_tiled = driver_function("cuTensorMapEncodeTiled");
-    encode_im2col = driver_function("cuTensorMapEncodeIm2col");
+    encode_tiled = cvy_driver_function("cuTensorMapEncodeTiled");
+    encode_im2col = cvy_driver_function("cuTensorMapEncodeIm2col");
 }
 
 static CUresult encode(const cvy_tensor_map_shape *s, CUtensorMap *map)
@@ -198,10 +186,7 @@ static convoy_status encode_map(const cvy_device *d, const cvy_tensor_map_shape 
         return cvy_fail(why, CONVOY_ERROR_DEVICE, "the NVIDIA driver has no tensor maps");
 
     cvy_visit visit = cvy_visit_begin(d->index);
-    CUresult result = encode(shape, (CUtensorMap *)map);
-    /* A thread that has made no other CUDA call has no context yet. */
-    if (result == CUDA_ERROR_INVALID_CONTEXT && !CVY_STEP(&visit, cudaSetDevice(d->index)))
-        result = encode(shape, (CUtensorMap *)map);
+    const CUresult result = encode(shape, (CUtensorMap *)map);
     const convoy_status status = cvy_visit_end(&visit, "encode a tensor map", why);
     if (status == CONVOY_OK && result != CUDA_SUCCESS)
         return cvy_fail(why, CONVOY_ERROR_DEVICE,

@@ -1,7 +1,8 @@
 cuda_sources += gpu/kernels/module.c gpu/kernels/module.h gpu/kernels/device.c \
 	gpu/kernels/driver.c gpu/kernels/registry.h gpu/kernels/apply.c gpu/kernels/apply.h \
 	gpu/kernels/pass.cu gpu/kernels/common.cuh gpu/kernels/element.cuh gpu/kernels/epilogue.cuh \
-	gpu/kernels/mma.cuh gpu/kernels/padding.cuh gpu/kernels/peak.cu
+	gpu/kernels/mma.cuh gpu/kernels/padding.cuh gpu/kernels/peak.cu gpu/kernels/visit.c \
+	gpu/kernels/visit.h
 hopper_sources += gpu/kernels/peak_hopper.cu
 
 # The CUDA module. libtool appends a bare -fPIC, hence the forwarding flag; automake tracks no
@@ -21,7 +22,8 @@ cuda_objects = $(patsubst %.cu,%.lo,$(filter %.cu,$(cuda_sources) $(hopper_sourc
 $(patsubst %.cu,%.lo,$(filter %.cu,$(hopper_sources))): \
 	CUDA_GENCODE = --generate-code=arch=compute_90a,code=sm_90a
 
-# ptxas only remarks that it serialised wgmma, which halves a kernel's speed: here that is an error.
+# ptxas only remarks that it serialised wgmma, which halves a kernel's speed: under --enable-werror
+# that is an error.
 .cu.lo:
 	$(AM_V_GEN)$(LIBTOOL) $(AM_V_lt) --tag=CC --tag=disable-static --mode=compile $(NVCC) \
 	  --forward-unknown-to-host-compiler $(AM_CPPFLAGS) $(CPPFLAGS) -std=c++17 -O2 \
@@ -29,7 +31,8 @@ $(patsubst %.cu,%.lo,$(filter %.cu,$(hopper_sources))): \
 	  -Xfatbin=-compress-all $(NVCCFLAGS) -MMD -MP -MT $@ -MF $(@:.lo=.d) -c -o $@ $< \
 	  >$(@:.lo=.remarks) 2>&1; status=$$?; cat $(@:.lo=.remarks) >&2; \
 	if grep -q 'wgmma.*serialized' $(@:.lo=.remarks); then \
-	  echo "$<: error: ptxas serialised wgmma" >&2; status=1; fi; \
+	  echo "$<: $(if $(WERROR),error,warning): ptxas serialised wgmma" >&2; \
+	  $(if $(WERROR),status=1;) fi; \
 	rm -f $(@:.lo=.remarks); test $$status = 0 || { rm -f $@; exit $$status; }
 
 -include $(cuda_objects:.lo=.d)

@@ -1,34 +1,9 @@
-/* The table that the CUDA module exports, and its handling of errors and of the current device. */
+/* The table that the CUDA module exports. */
 #include "gpu/kernels/module.h"
 
 #include <stdio.h>
 
 #include "core/module.h"
-
-convoy_status cvy_cuda_status(cudaError_t error, const char *doing, cvy_reason *why)
-{
-    if (error == cudaSuccess)
-        return CONVOY_OK;
-    (void)cudaGetLastError();
-    return cvy_fail(why,
-                    error == cudaErrorMemoryAllocation ? CONVOY_ERROR_MEMORY : CONVOY_ERROR_DEVICE,
-                    "CUDA could not %s: %s", doing, cudaGetErrorString(error));
-}
-
-cvy_visit cvy_visit_begin(int index)
-{
-    cvy_visit visit = {.home = index, .away = index};
-    CVY_STEP(&visit, cudaGetDevice(&visit.home));
-    if (visit.home != index)
-        CVY_STEP(&visit, cudaSetDevice(index));
-    return visit;
-}
-
-convoy_status cvy_visit_end(const cvy_visit *visit, const char *doing, cvy_reason *why)
-{
-    const cudaError_t back = visit->home == visit->away ? cudaSuccess : cudaSetDevice(visit->home);
-    return cvy_cuda_status(visit->error ? visit->error : back, doing, why);
-}
 
 /* CUDA numbers its versions 1000 * major + 10 * minor. */
 #define VERSION_PARTS(version) (version) / 1000, (version) % 1000 / 10
