@@ -3,3 +3,5 @@ library_sources += gpu/driver.h gpu/divider.h gpu/launch.c gpu/launch.h gpu/occu
 unit_tests += tests/gpu_module
 unit_tests += tests/gpu_plans
 tests_gpu_plans_SOURCES = tests/gpu_plans.c $(sweep_sources)
+unit_tests += tests/gpu_ranges
+tests_gpu_ranges_SOURCES = tests/gpu_ranges.c $(sweep_sources)

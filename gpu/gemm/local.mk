@@ -4,7 +4,7 @@ library_sources += gpu/gemm/solvers.c gpu/gemm/solvers.h gpu/gemm/plain.c gpu/ge
 cuda_sources += gpu/kernels/gemm/plain.cu gpu/kernels/gemm/pack.cu gpu/kernels/gemm/mma.cu \
 	gpu/kernels/gemm/small.cu gpu/kernels/gemm/access.cuh gpu/kernels/gemm/copy.cuh \
 	gpu/kernels/gemm/finish.cuh gpu/kernels/gemm/index.cuh gpu/kernels/gemm/mma.cuh \
-	gpu/kernels/gemm/sweep.cuh gpu/kernels/gemm/team.cuh
+	gpu/kernels/gemm/repair.cuh gpu/kernels/gemm/sweep.cuh gpu/kernels/gemm/team.cuh
 hopper_sources += gpu/kernels/gemm/gather.cu gpu/kernels/gemm/stem.cu gpu/kernels/gemm/matrix.cu \
 	gpu/kernels/gemm/lean.cu gpu/kernels/gemm/matrix.cuh gpu/kernels/gemm/wgmma.cuh
 unit_tests += tests/gpu_gemm tests/gpu_products

@@ -212,6 +212,8 @@ bool cvy_lower_product(const cvy_problem *given, int order, cvy_product *product
         product->grid[a] = cvy_divider_of(g.grid[a]);
     product->one_row = cvy_volume(g.grid) == g.grid[CVY_W];
     product->pad_mode = product->terms.guards == 2 * CVY_PRESENT ? CONVOY_PAD_ZEROS : p.pad_mode;
+    product->lacks_taps = (int64_t)product->terms.count * columns >
+                          cvy_volume(p.kernel) * p.in_channels * p.out_channels;
     product->channels = (int32_t)p.out_channels;
     product->chunks = (int32_t)cvy_ceil_div(product->terms.count * (int64_t)product->element_bytes,
                                             CVY_CHUNK_BYTES);

@@ -72,6 +72,7 @@ typedef struct cvy_product {
     int32_t channels;         /* outputs of a group */
     int32_t chunks;           /* of terms */
     int32_t width;            /* columns of a group in the packed weights */
+    int32_t lacks_taps;       /* some phase has zeros in the place of a tap */
 } cvy_product;
 
 /* What lies along a row of a slab follows what lies together in the tensor. An index is a term or

@@ -47,7 +47,7 @@ static bool lay_out(cvy_engine engine, cvy_accesses accesses, bool residual, cvy
 static uint64_t format_of(const cvy_problem *p, int order)
 {
     const int64_t words[] = {order, cvy_parts_of(p)};
-    return cvy_weight_format(p, "cuda.product", words, CVY_COUNT(words));
+    return cvy_weight_format(p, "cuda.gemm", words, CVY_COUNT(words));
 }
 
 static int64_t packed_bytes(const cvy_problem *p, const cvy_product *product)
@@ -123,6 +123,8 @@ static bool list_engine(cvy_engine engine, const cvy_request *request, cvy_offer
     if (!cvy_task_of(p, order, &task, why) ||
         (engine == CVY_LEAN && !suits_lean(&task.product, why)))
         return false;
+    if (engine >= CVY_MATRIX && task.product.lacks_taps)
+        return cvy_decline(why, "the phases of this transposed layer have different taps");
     /* A batch may lack the alignment of the one image that chose the variant. */
     cvy_product_run aligned = {.product = task.product};
     if (engine >= CVY_MATRIX && !(request->batch_invariant && p->batch > 1) &&

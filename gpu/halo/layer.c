@@ -130,6 +130,7 @@ static bool count_taps(cvy_halo_layer *layer, cvy_reason *why)
         return cvy_decline(why, "a sum has %.0f terms, at most %d", taps * (double)p->in_channels,
                            MOST_STEPS * layer->step_channels);
     layer->taps = (int)taps;
+    layer->lacks_taps = padding > 1;
     return true;
 }
 
@@ -238,12 +239,21 @@ bool cvy_halo_layer_of(const cvy_problem *p, cvy_halo_form form, cvy_halo_layer 
     return arrange_rows(layer, why) && count_taps(layer, why);
 }
 
+static size_t scale_bytes(const cvy_halo_layer *layer, int64_t of_group)
+{
+    const int64_t bytes = layer->problem.groups * of_group * (int64_t)sizeof(float);
+    return layer->scaled ? (size_t)cvy_round_up(bytes, PACKED_ALIGNMENT) : 0;
+}
+
+size_t cvy_halo_row_scale_bytes(const cvy_halo_layer *layer)
+{
+    return scale_bytes(layer, layer->problem.out_channels);
+}
+
 size_t cvy_halo_scale_bytes(const cvy_halo_layer *layer)
 {
-    const int64_t channels = layer->problem.groups * layer->problem.out_channels;
-    if (!layer->scaled)
-        return 0;
-    return (size_t)cvy_round_up(channels * (int64_t)sizeof(float), PACKED_ALIGNMENT);
+    return cvy_halo_row_scale_bytes(layer) +
+           scale_bytes(layer, (int64_t)layer->channel_steps * layer->step_channels);
 }
 
 size_t cvy_halo_packed_bytes(const cvy_halo_layer *layer)
@@ -255,6 +265,6 @@ size_t cvy_halo_packed_bytes(const cvy_halo_layer *layer)
 
 uint64_t cvy_halo_format(const cvy_halo_layer *layer)
 {
-    const int64_t words[] = {layer->math, layer->woven_axis};
+    const int64_t words[] = {layer->math, layer->woven_axis, layer->scaled};
     return cvy_weight_format(&layer->problem, "cuda.halo", words, CVY_COUNT(words));
 }

@@ -32,6 +32,7 @@ typedef struct cvy_halo_layer {
     bool scaled;                 /* f32 tensors in f16 operands */
     int rows, granule, granules; /* as in cvy_halo_rows */
     int channel_steps, taps;
+    bool lacks_taps;      /* some phase has zeros in the place of a tap */
     double traffic_bytes; /* of all its tensors */
     int element_bytes, step_channels, planes;
     cvy_halo_loader loader; /* the best by threads, if x is aligned */
@@ -53,7 +54,8 @@ int cvy_halo_forms(const cvy_problem *p, cvy_halo_form forms[CVY_HALO_MAX_FORMS]
 /* The greatest offset within one image, channels aside. */
 int64_t cvy_halo_reach(const cvy_strides *strides, const int64_t size[CVY_AXES]);
 
-/* Packed weights are a scaled layer's row scales, and then the steps. */
+/* Packed weights are a scaled layer's row scales and channel scales, and then the steps. */
+size_t cvy_halo_row_scale_bytes(const cvy_halo_layer *layer);
 size_t cvy_halo_scale_bytes(const cvy_halo_layer *layer);
 size_t cvy_halo_packed_bytes(const cvy_halo_layer *layer);
 uint64_t cvy_halo_format(const cvy_halo_layer *layer);

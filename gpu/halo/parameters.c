@@ -44,6 +44,24 @@ static cvy_halo_axis axis_of(const cvy_halo_line *line, const cvy_halo_cut *cut)
     };
 }
 
+static void fill_taps(const cvy_halo_layer *layer, cvy_halo_taps taps[CVY_AXES])
+{
+    for (int a = 0; a < CVY_AXES; a++) {
+        const cvy_halo_line *line = &layer->line[a];
+        taps[a] = (cvy_halo_taps){
+            .count = cvy_divider_of(line->taps),
+            .dilation = cvy_divider_of(layer->problem.dilation[a]),
+            .up = cvy_divider_of(line->up),
+            .kernel = (int)layer->problem.kernel[a],
+            .input_step = line->dilation,
+            .pad = line->pad,
+            .origin = line->origin,
+            .per_tap = line->per_tap,
+            .per_phase = line->per_phase,
+        };
+    }
+}
+
 static void fill_step_offsets(const cvy_halo_layer *layer, const cvy_halo_tiling *t,
                               uint32_t *offset)
 {
@@ -162,6 +180,7 @@ static void set_stages(const cvy_halo_layer *layer, const cvy_halo_tiling *t, cv
     k->pixels_at = t->pixels_at;
     k->weights_at = t->weights_at;
     k->table_at = t->table_at;
+    k->peaks_at = t->peaks_at;
     k->park_overlays_rings = t->park_overlays_rings;
     k->invariant = t->choice.invariant;
     k->map_dims = t->map_dims;
@@ -180,6 +199,8 @@ void cvy_halo_parameter_of(const cvy_halo_layer *layer, const cvy_halo_tiling *t
     parameter->pad_mode = p->pad_mode;
     parameter->act = p->epilogue.act;
     parameter->alpha = p->epilogue.alpha;
+    parameter->repairs = layer->lacks_taps || layer->math == CVY_HALO_TF32;
+    fill_taps(layer, parameter->taps);
     set_items(layer, tiling, parameter);
     set_stages(layer, tiling, parameter);
     set_loader(layer, tiling->loader, tiling->choice.stagers, parameter);
@@ -251,6 +272,9 @@ convoy_status cvy_halo_bind(const cvy_halo_layer *layer, const cvy_halo_tiling *
     parameter->residual = args->residual;
     parameter->y = args->y;
     parameter->row_scale = args->packed;
+    parameter->channel_scale =
+        parameter->row_scale + cvy_halo_row_scale_bytes(layer) / sizeof(float);
+    parameter->weights = (const char *)args->packed + cvy_halo_scale_bytes(layer);
     parameter->scale = args->scale;
     parameter->bias = args->bias;
 
@@ -284,6 +308,7 @@ cvy_halo_pack_parameter cvy_halo_pack_parameter_of(const cvy_halo_layer *layer, 
         .w = w,
         .weights = (char *)packed + cvy_halo_scale_bytes(layer),
         .row_scale = packed,
+        .channel_scale = (float *)packed + cvy_halo_row_scale_bytes(layer) / sizeof(float),
         .strides = p->w,
         .rows = rows_of(layer),
         .groups = (int)p->groups,
@@ -292,17 +317,6 @@ cvy_halo_pack_parameter cvy_halo_pack_parameter_of(const cvy_halo_layer *layer, 
         .channel_steps = layer->channel_steps,
         .taps = layer->taps,
     };
-    for (int a = 0; a < CVY_AXES; a++) {
-        const cvy_halo_line *line = &layer->line[a];
-        parameter.axis[a] = (cvy_halo_taps){
-            .count = line->taps,
-            .kernel = (int)p->kernel[a],
-            .dilation = (int)p->dilation[a],
-            .up = cvy_divider_of(line->up),
-            .origin = line->origin,
-            .per_tap = line->per_tap,
-            .per_phase = line->per_phase,
-        };
-    }
+    fill_taps(layer, parameter.axis);
     return parameter;
 }

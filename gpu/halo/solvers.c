@@ -156,8 +156,13 @@ static convoy_status pack(const cvy_plan *plan, const void *w, void *packed, voi
     if (scale_bytes > 0)
         status = device->ops->fill(device, packed, 0, scale_bytes, stream, why);
     if (scale_bytes > 0 && status == CONVOY_OK)
-        status = launch_packer(plan, "scales", (int64_t)parameter.groups * parameter.out_channels,
-                               &parameter, stream, why);
+        status =
+            launch_packer(plan, "channel_scales", (int64_t)parameter.groups * parameter.in_channels,
+                          &parameter, stream, why);
+    if (scale_bytes > 0 && status == CONVOY_OK)
+        status =
+            launch_packer(plan, "row_scales", (int64_t)parameter.groups * parameter.out_channels,
+                          &parameter, stream, why);
     if (status != CONVOY_OK)
         return status;
     const int64_t chunks =

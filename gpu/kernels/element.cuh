@@ -161,6 +161,7 @@ template <typename T, int N> CVY_DEVICE void cvy_store_vector(T *to, const float
     }
 }
 
+/* The largest floats become infinite. */
 CVY_DEVICE uint32_t cvy_round_to_tf32(uint32_t bits)
 {
 #if __CUDA_ARCH__ >= 900
@@ -169,6 +170,14 @@ CVY_DEVICE uint32_t cvy_round_to_tf32(uint32_t bits)
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
 #endif
     return bits;
+}
+
+constexpr float CVY_LARGEST_TF32 = 0x1.ffcp127f;
+
+/* Leaves the largest floats as they are, for the tensor core to truncate. */
+CVY_DEVICE uint32_t cvy_round_to_finite_tf32(uint32_t bits)
+{
+    return fabsf(__uint_as_float(bits)) > CVY_LARGEST_TF32 ? bits : cvy_round_to_tf32(bits);
 }
 
 #endif

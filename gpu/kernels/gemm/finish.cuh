@@ -148,11 +148,11 @@ CVY_DEVICE void scale_block(float (&v)[BLOCK_SUMS], const float (&sum)[N], int c
 }
 
 /* Takes columns [first, end) of the tile, up to a slab of them. `table` and `address` are the
- * thread's own. One copy of the code serves every
- * block of columns, since unrolling would overflow the instruction cache. */
-template <typename Math, int N>
+ * thread's own, and repair(v, column) sees each block before the residual is added. One copy of the
+ * code serves every block of columns, since unrolling would overflow the instruction cache. */
+template <typename Math, int N, typename F>
 CVY_DEVICE void finish(const cvy_product_run &run, const float (&sum)[N], uint32_t table,
-                       uint32_t address, int first, int end)
+                       uint32_t address, int first, int end, F repair)
 {
     using T = typename Math::element;
     int in_slab = 0;
@@ -160,6 +160,7 @@ CVY_DEVICE void finish(const cvy_product_run &run, const float (&sum)[N], uint32
     do {
         float v[BLOCK_SUMS];
         scale_block<0, N / BLOCK_SUMS>(v, sum, first + in_slab, table);
+        repair(v, first + in_slab);
         if (run.residual)
             add_block<T>(v, run.y_slab.rows, address, in_slab);
         if (run.act <= CONVOY_ACT_RELU) /* a branch would cost more */

@@ -20,11 +20,26 @@ using bf16 = arithmetic<cvy_bf16>;
 using tf32 = arithmetic<float>;
 using split = arithmetic<float, 2>;
 
-/* NaN for an infinity, so that no sum that it reaches stays finite. */
+/* Always finite. NaN and infinities go to the low part, which meets only the other operand's high
+ * part: its low part may be zero or have the other sign. */
+CVY_DEVICE uint32_t high_part(uint32_t whole)
+{
+    float finite = __uint_as_float(whole);
+#if __CUDA_ARCH__ >= 860
+    asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(finite) : "f"(CVY_LARGEST_TF32));
+#else
+    finite = fminf(fmaxf(finite, -CVY_LARGEST_TF32), CVY_LARGEST_TF32);
+#endif
+    return cvy_round_to_tf32(__float_as_uint(finite));
+}
+
 CVY_DEVICE uint32_t low_part(uint32_t whole, uint32_t high)
 {
     return __float_as_uint(__uint_as_float(whole) - __uint_as_float(high));
 }
+
+/* The packed weight of a tap that a phase lacks is -0, which no other is. */
+template <typename T> constexpr uint32_t NO_TAP = 1u << (8 * sizeof(T) - 1);
 
 CVY_DEVICE int lane()
 {

@@ -163,7 +163,8 @@ template <typename Math, int COLUMNS> struct matrix_outlet {
     CVY_DEVICE void store(const tile_view &tile, const float (&sum)[COLUMNS / 2], uint32_t slab,
                           int number) const
     {
-        finish<Math>(run, sum, factors, slab + sums, number * Math::CHUNK, columns);
+        finish<Math>(run, sum, factors, slab + sums, number * Math::CHUNK, columns,
+                     [](auto &, int) {});
         sync_team(own_team);
         y.template move<true>(tile, slab, number);
         sync_team(own_team);

@@ -20,7 +20,13 @@ template <typename Math> class windows
     uint32_t word[2], raw[GROUPS][4][2];
     bool on_edge;
 
-    /* Unless CHECKED, a term past the end reads the first again, and meets a weight of zero. */
+    /* The i-th term of a thread of a quad. */
+    static CVY_DEVICE int term_in_group(int thread, int i)
+    {
+        return Math::WIDE ? 4 * i + thread : i / 2 * 8 + 2 * thread + i % 2;
+    }
+
+    /* Unless CHECKED, a term past the end reads the first again, and take() drops it. */
     template <bool CHECKED> CVY_DEVICE void load_groups(uint32_t entries)
     {
         CVY_UNROLL
@@ -46,9 +52,7 @@ template <typename Math> class windows
           last_word(place_of_index(p.terms, p.x, p.terms.count - 1, p.terms.count).word)
     {
         for (int at = threadIdx.x; at < p.chunks * Math::CHUNK; at += blockDim.x) {
-            const int thread = at / 4 % 4, i = at % 4;
-            const int number =
-                at - at % GROUP + (Math::WIDE ? 4 * i + thread : i / 2 * 8 + 2 * thread + i % 2);
+            const int number = at - at % GROUP + term_in_group(at / 4 % 4, at % 4);
             const place term = place_of_index(p.terms, p.x, number, p.terms.count);
             const uint32_t entry = memory + at / GROUP * GROUP_BYTES + at % GROUP * 4;
             store_word<4>(entry, number < p.terms.count ? term.offset : 0);
@@ -79,9 +83,18 @@ template <typename Math> class windows
             load_groups<false>(entries);
     }
 
-    CVY_DEVICE void take(fragments &a) const
+    /* A term past the end has a weight of zero, which would turn an infinity into NaN. */
+    CVY_DEVICE void take(fragments &a, int batch)
     {
         constexpr uint32_t LOW_HALVES = 0x5410;
+        if (p.terms.count - batch * BATCH < BATCH) {
+            const int left = p.terms.count - batch * BATCH - term_in_group(lane() % 4, 0);
+            CVY_UNROLL
+            for (int i = 0; i < GROUPS * 8; i++) {
+                uint32_t &element = raw[i / 8][i / 2 % 4][i % 2];
+                element = i / 8 * GROUP + term_in_group(0, i / 2 % 4) < left ? element : 0;
+            }
+        }
         CVY_UNROLL
         for (int i = 0; i < 4 * BATCH_FRAGMENTS; i++)
             a[i / 4][i % 4] = Math::WIDE ? raw[i / 8][i / 2 % 4][i % 2]
@@ -148,7 +161,7 @@ __global__ void __launch_bounds__(
             };
             const unsigned fragment = batch * x.BATCH_FRAGMENTS;
             fragments a;
-            x.take(a);
+            x.take(a, batch);
             engine.template multiply<windows<Math>::BATCH_FRAGMENTS>(
                 sum, a, engine.weights(fragment / FRAGMENTS, fragment % FRAGMENTS), batch == 0,
                 [&] {

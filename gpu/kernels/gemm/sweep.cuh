@@ -5,7 +5,7 @@
 #define CVY_GPU_KERNELS_GEMM_SWEEP_CUH
 
 #include "gpu/kernels/gemm/copy.cuh"
-#include "gpu/kernels/gemm/finish.cuh"
+#include "gpu/kernels/gemm/repair.cuh"
 
 namespace gemm
 {
@@ -55,7 +55,10 @@ template <typename Math, int COLUMNS> class outlet
         if (first == 0)
             target = y.aim(own.group, first_pixel);
         finish<Math>(run, sum, factors + lane() % 4 * 16, slab + sums_address<T>(run.y_slab.rows),
-                     first, columns);
+                     first, columns, [&](auto &v, int column) {
+                         if (__builtin_expect(p.lacks_taps, 0))
+                             repair<Math>(v, run, own, first_pixel, column, factors);
+                     });
         const slab_copy<T> copy(y, slab, target, own.column + first, own.column + columns);
         sync_team(own_team);
         copy.template move<true>();

@@ -55,7 +55,7 @@ template <typename Math> CVY_DEVICE void round_fragment(uint32_t (&a)[4], uint32
 {
     CVY_UNROLL
     for (int i = 0; i < 4 && Math::WIDE; i++) {
-        const uint32_t high = cvy_round_to_tf32(a[i]);
+        const uint32_t high = Math::SPLIT ? high_part(a[i]) : cvy_round_to_finite_tf32(a[i]);
         low[i] = low_part(a[i], high);
         a[i] = high;
     }

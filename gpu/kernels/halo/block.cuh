@@ -16,7 +16,7 @@ using parameter = cvy_halo_parameter;
 constexpr int WARP = 32, WARPGROUP = 128, WARPS = CVY_HALO_THREADS / WARP;
 constexpr int CONSUMER_THREADS = CVY_HALO_CONSUMERS * WARPGROUP;
 constexpr int CONSUMER_WARPS = CONSUMER_THREADS / WARP;
-enum named_barrier { AMONG_ALL = 1, AMONG_CONSUMERS, AMONG_STAGERS };
+enum named_barrier { AMONG_ALL = 1, AMONG_CONSUMERS, AMONG_STAGERS, WITHIN_CONSUMER };
 
 /* `element` is what tensors hold, and `operand` what the tensor cores multiply. */
 template <typename Element, typename Operand, int PARTS = 1> struct arithmetic {
@@ -168,6 +168,22 @@ struct row_place {
         phase[CVY_D] = row;
     }
 };
+
+/* The filter's tap that stands at tap j of an output phase, or -1. */
+CVY_DEVICE int filter_tap(const cvy_halo_taps &taps, int j, int phase)
+{
+    const int64_t reach = taps.origin + j * taps.per_tap + phase * taps.per_phase;
+    if (reach < 0 || reach > (taps.kernel - 1) * (int)taps.dilation.value)
+        return -1;
+    int tap = (int)reach;
+    return cvy_take(tap, taps.dilation) == 0 ? tap : -1;
+}
+
+template <typename A>
+CVY_DEVICE const float *channel_scales(const parameter &p, const item &it, int channel_step)
+{
+    return p.channel_scale + (it.group * p.channel_steps + channel_step) * A::STEP_CHANNELS;
+}
 
 } // namespace halo
 

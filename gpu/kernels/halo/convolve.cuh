@@ -14,14 +14,18 @@ constexpr int CONSUMER_REGISTERS = 160, HELPER_REGISTERS = 96;
 static_assert(CONSUMER_REGISTERS + HELPER_REGISTERS == 2 * CVY_HALO_REGISTERS, "an even trade");
 
 /* A warp sets up barriers one after another, so all warps take a share. */
-CVY_DEVICE void init_barriers(const parameter &p, int warp)
+template <typename A> CVY_DEVICE void init_barriers(const parameter &p, int warp)
 {
-    static_assert(CVY_HALO_MAX_PIECES == WARPS && CVY_HALO_MAX_STAGES < WARPS, "one for each warp");
+    static_assert(CVY_HALO_MAX_PIECES == WARPS && CVY_HALO_VERDICTS == WARPS &&
+                      CVY_HALO_MAX_STAGES < WARPS,
+                  "one for each warp");
     cvy_halo_control &c = control();
     if (!cvy_elect())
         return;
     cvy_barrier_init(address_of(c.weights_full[warp]), 1);
     cvy_barrier_init(address_of(c.weights_empty[warp]), CONSUMER_WARPS * ARRIVING_LANES);
+    if constexpr (A::SCALED)
+        cvy_barrier_init(address_of(c.verdict_full[warp]), 1);
     if (warp < CVY_HALO_MAX_STAGES) {
         cvy_barrier_init(address_of(c.pixels_full[warp]), max(p.stagers * ARRIVING_LANES, 1));
         cvy_barrier_init(address_of(c.pixels_empty[warp]), CONSUMER_WARPS * ARRIVING_LANES);
@@ -64,7 +68,7 @@ __global__ void __launch_bounds__(CVY_HALO_THREADS, 1) convolve(CVY_PARAMETER pa
 {
     const int warp = cvy_uniform(threadIdx.x / WARP);
     cvy_admit_next();
-    init_barriers(p, warp);
+    init_barriers<A>(p, warp);
     __syncthreads();
     if (warp < CONSUMER_WARPS) {
         cvy_take_registers<CONSUMER_REGISTERS>();

@@ -2,41 +2,47 @@
 #ifndef CVY_GPU_KERNELS_HALO_COPY_CUH
 #define CVY_GPU_KERNELS_HALO_COPY_CUH
 
-#include "gpu/kernels/halo/block.cuh"
+#include "gpu/kernels/halo/range.cuh"
 
 namespace halo
 {
 
 /* A piece is one box of the packed weights, low parts before high. */
-template <typename A> CVY_DEVICE void copy_weights(const parameter &p)
+template <typename A>
+CVY_DEVICE void copy_pieces(const parameter &p, const item &it, cvy_ring &ring)
 {
     const uint32_t target = cvy_shared_address(shared) + p.weights_at;
-    const int end = p.weights_stay ? blockIdx.x + 1 : p.items;
-    cvy_ring ring;
-
-    for (int n = blockIdx.x; n < end; n += gridDim.x) {
-        const item it(p, n);
-        for (int s = it.first_stage; s < it.end_stage; s++) {
-            const stage st(p, s);
-            for (int first = 0; first < st.steps; first = p.piece_end[first]) {
-                int channel_step = first;
-                const int tap = cvy_take(channel_step, p.inner_taps);
-                CVY_UNROLL
-                for (int plane = A::PLANES - 1; plane >= 0; plane--) {
-                    const uint32_t full = address_of(control().weights_full[ring.index]);
-                    const int before = (it.group * A::PLANES + plane) * p.channel_steps;
-                    cvy_barrier_wait(address_of(control().weights_empty[ring.index]),
-                                     ring.parity ^ 1);
-                    if (cvy_elect()) {
-                        cvy_barrier_expect(full, p.piece_bytes);
-                        cvy_box_copy(target + ring.index * p.piece_bytes, &p.weights_map,
-                                     it.first_row / 8, tap, st.outer_tap,
-                                     before + st.first_channel_step + channel_step, full);
-                    }
-                    ring.advance(p.weight_ring);
+    for (int s = it.first_stage; s < it.end_stage; s++) {
+        const stage st(p, s);
+        for (int first = 0; first < st.steps; first = p.piece_end[first]) {
+            int channel_step = first;
+            const int tap = cvy_take(channel_step, p.inner_taps);
+            CVY_UNROLL
+            for (int plane = A::PLANES - 1; plane >= 0; plane--) {
+                const uint32_t full = address_of(control().weights_full[ring.index]);
+                const int before = (it.group * A::PLANES + plane) * p.channel_steps;
+                cvy_barrier_wait(address_of(control().weights_empty[ring.index]), ring.parity ^ 1);
+                if (cvy_elect()) {
+                    cvy_barrier_expect(full, p.piece_bytes);
+                    cvy_box_copy(target + ring.index * p.piece_bytes, &p.weights_map,
+                                 it.first_row / 8, tap, st.outer_tap,
+                                 before + st.first_channel_step + channel_step, full);
                 }
+                ring.advance(p.weight_ring);
             }
         }
+    }
+}
+
+template <typename A> CVY_DEVICE void copy_weights(const parameter &p)
+{
+    cvy_ring ring, verdicts;
+    for (int n = blockIdx.x; n < p.items;) {
+        copy_pieces<A>(p, item(p, n), ring);
+        if (p.weights_stay)
+            return;
+        if (!A::SCALED || await_verdict(verdicts).ends_item())
+            n += gridDim.x;
     }
 }
 

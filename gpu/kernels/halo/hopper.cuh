@@ -17,6 +17,18 @@ CVY_DEVICE void cvy_sync_threads(int barrier, int threads)
     asm volatile("barrier.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+/* Also tells whether any of the threads votes yes. */
+CVY_DEVICE bool cvy_sync_any(int barrier, int threads, bool vote)
+{
+    int any;
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; barrier.red.or.pred p, %1, %2, p;"
+                 "selp.b32 %0, 1, 0, p;}"
+                 : "=r"(any)
+                 : "r"(barrier), "r"(threads), "r"((int)vote)
+                 : "memory");
+    return cvy_uniform(any);
+}
+
 /* Of all threads. Where a barrier of some of them came before, racecheck reports the first reads
  * after one such barrier, and not after two. */
 CVY_DEVICE void cvy_sync_block(int barrier, int threads)
@@ -74,7 +86,7 @@ CVY_DEVICE void cvy_barrier_expect(uint32_t barrier, uint32_t bytes)
 /* Traps rather than hangs if the barrier never completes. */
 CVY_DEVICE void cvy_barrier_wait(uint32_t barrier, uint32_t parity)
 {
-    constexpr int MAX_SPINS = 1 << 24;
+    constexpr int MAX_SPINS = 1 << 30;
     asm volatile("{.reg .pred p; .reg .u32 n; mov.u32 n, 0;\n"
                  "SPIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra DONE;\n"
                  "add.u32 n, n, 1; setp.lt.u32 p, n, %2; @p bra SPIN; trap;\n"

@@ -2,8 +2,8 @@
 #ifndef CVY_GPU_KERNELS_HALO_MULTIPLY_CUH
 #define CVY_GPU_KERNELS_HALO_MULTIPLY_CUH
 
-#include "gpu/kernels/halo/block.cuh"
-#include "gpu/kernels/halo/split.cuh"
+#include "gpu/kernels/halo/range.cuh"
+#include "gpu/kernels/halo/repair.cuh"
 #include "gpu/kernels/halo/wgmma.cuh"
 
 namespace halo
@@ -12,7 +12,7 @@ namespace halo
 /* The scale and bias of up to 32 * COUNT rows, spread over a warp's lanes. They are loaded before
  * the sum starts and first used after it. Of the splits of a sum, the first gets the bias. */
 template <typename A, int COUNT> struct row_factors {
-    float scale[COUNT], bias[COUNT], unscale[COUNT];
+    float scale[COUNT] = {}, bias[COUNT] = {}, unscale[COUNT] = {};
 
     int of_rows = -1;
 
@@ -28,10 +28,33 @@ template <typename A, int COUNT> struct row_factors {
             const row_place row(p.rows, p.axis[CVY_H].up, p.axis[CVY_W].up,
                                 it.first_row + first_row + i * WARP + lane());
             const int channel = it.group * p.out_channels + min(row.channel, p.out_channels - 1);
-            scale[i] = p.scale ? __ldg(p.scale + channel) : 1;
-            bias[i] = p.bias && it.split == 0 ? __ldg(p.bias + channel) : 0;
-            unscale[i] = A::SCALED ? __ldg(p.row_scale + channel) : 1;
+            scale[i] = p.scale ? p.scale[channel] : 1;
+            bias[i] = p.bias && it.split == 0 ? p.bias[channel] : 0;
+            unscale[i] = A::SCALED ? p.row_scale[channel] : 1;
         }
+    }
+
+    /* In place of scale and bias, two factors that take the sums of a range to their true size. */
+    CVY_DEVICE row_factors for_range(int exponent) const
+    {
+        row_factors halves;
+        CVY_UNROLL
+        for (int i = 0; i < COUNT; i++) {
+            const int whole = exponent - 2 * TOP_EXPONENT + exponent_of(unscale[i]);
+            halves.scale[i] = power_of_two(max(whole / 2, LEAST_EXPONENT));
+            halves.bias[i] = power_of_two(max(whole - whole / 2, LEAST_EXPONENT));
+            halves.unscale[i] = 1;
+        }
+        return halves;
+    }
+
+    CVY_DEVICE row_factors without_unscaling() const
+    {
+        row_factors rest = *this;
+        CVY_UNROLL
+        for (float &factor : rest.unscale)
+            factor = 1;
+        return rest;
     }
 
     /* Of row `first + offset`, where `first` is a constant and a multiple of 8 above `offset`. */
@@ -47,6 +70,23 @@ CVY_DEVICE float apply(float sum, float2 factors)
     return fmaf(sum, factors.x, factors.y);
 }
 
+constexpr int MOST_SUMS = 128;
+
+/* How far a consumer has come. */
+struct progress {
+    int item, park_parity;
+    cvy_ring pixel_ring, weight_ring, verdicts;
+
+    /* Leaves the block's last tile in the park without announcing it. */
+    CVY_DEVICE void hand_over(const parameter &p)
+    {
+        if (!is_last_item(p, item))
+            warp_arrive(address_of(control().park_full));
+        item += gridDim.x;
+        park_parity ^= 1;
+    }
+};
+
 template <typename A, int ROWS, int POSITIONS> struct consumer {
     using operand = typename A::operand;
     static constexpr int SUMS = ROWS * POSITIONS / WARPGROUP;
@@ -55,18 +95,21 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
     static constexpr int WIDTH = !WEIGHTS_ARE_M                 ? 64
                                  : POSITIONS <= CVY_HALO_WIDEST ? POSITIONS
                                                                 : POSITIONS / 2;
-    static_assert(POSITIONS % WIDTH == 0 && SUMS * A::PLANES <= 128, "the sums fit the registers");
+    static_assert(POSITIONS % WIDTH == 0 && SUMS * A::PLANES <= MOST_SUMS,
+                  "the sums fit the registers");
 
     using factors = row_factors<A, WEIGHTS_ARE_M ? 1 : (ROWS + WARP - 1) / WARP>;
 
     const parameter &p;
-    int first_row, first_position; /* in the tile */
-    cvy_ring pixel_ring, weight_ring;
-    float sum[SUMS];
+    int index, first_row, first_position; /* in the tile */
+    progress &at;
+    cvy_ring &pixel_ring = at.pixel_ring, &weight_ring = at.weight_ring;
+    /* wgmma counts as reading these. Without a first value they would stay live in other shapes. */
+    float sum[SUMS] = {}, part[A::SPLIT ? SUMS : 1] = {};
 
-    CVY_DEVICE consumer(const parameter &parameters, int index)
-        : p(parameters), first_row(p.side_by_side ? index * ROWS : 0),
-          first_position(p.side_by_side ? 0 : index * POSITIONS)
+    CVY_DEVICE consumer(const parameter &parameters, int own_index, progress &so_far)
+        : p(parameters), index(own_index), first_row(p.side_by_side ? index * ROWS : 0),
+          first_position(p.side_by_side ? 0 : index * POSITIONS), at(so_far)
     {
     }
 
@@ -82,12 +125,12 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
     /* Also gives the barrier at which to release the piece. */
     CVY_DEVICE cvy_matrix await_piece(uint32_t &empty)
     {
-        const int index = weight_ring.index;
-        cvy_barrier_wait(address_of(control().weights_full[index]),
+        const int slot = weight_ring.index;
+        cvy_barrier_wait(address_of(control().weights_full[slot]),
                          p.weights_stay ? 0 : weight_ring.parity);
         weight_ring.advance(p.weight_ring);
-        empty = address_of(control().weights_empty[index]);
-        return cvy_tiled_matrix(cvy_shared_address(shared) + p.weights_at + index * p.piece_bytes +
+        empty = address_of(control().weights_empty[slot]);
+        return cvy_tiled_matrix(cvy_shared_address(shared) + p.weights_at + slot * p.piece_bytes +
                                 first_row * CVY_HALO_STEP_BYTES);
     }
 
@@ -191,7 +234,7 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
 
     /* Tensor cores truncate their running sum. So the small cross terms go first, and each piece
      * starts from zero and ends in an ordinary addition. */
-    CVY_DEVICE void split_piece(float (&part)[SUMS], cvy_matrix pixels, int first, int end)
+    CVY_DEVICE void split_piece(cvy_matrix pixels, int first, int end)
     {
         constexpr uint32_t TO_LOW_PIXELS = CVY_HALO_STEP_BYTES / 16;
         uint32_t low_piece, high_piece;
@@ -226,8 +269,7 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
             CVY_NO_UNROLL
             for (int first = 0, end; first < count; first = end) {
                 end = min((int)p.piece_end[first], count);
-                float part[SUMS];
-                split_piece(part, pixels, first, end);
+                split_piece(pixels, first, end);
                 if (end == count)
                     warp_arrive(address_of(control().pixels_empty[pixel_ring.index]));
                 CVY_UNROLL
@@ -240,7 +282,7 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
 
     /* The park is [position][row]. Of each 8 columns of a wgmma's result, a thread holds two
      * neighbours in line m and the same two in line m + 8. */
-    CVY_DEVICE void park(const factors &f) const
+    CVY_DEVICE void park(const float *sums, const factors &f) const
     {
         const int pitch = p.tile_rows + CVY_HALO_PARK_PADDING;
         const int m = threadIdx.x % WARPGROUP / WARP * 16 + lane() / 4, n = lane() % 4 * 2;
@@ -250,8 +292,8 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
             to += n * pitch + m;
             CVY_UNROLL
             for (int i = 0; i < SUMS; i += 4, to += 8 * pitch) {
-                to[0] = apply(sum[i], upper), to[pitch] = apply(sum[i + 1], upper);
-                to[8] = apply(sum[i + 2], lower), to[pitch + 8] = apply(sum[i + 3], lower);
+                to[0] = apply(sums[i], upper), to[pitch] = apply(sums[i + 1], upper);
+                to[8] = apply(sums[i + 2], lower), to[pitch + 8] = apply(sums[i + 3], lower);
             }
         } else {
             to += m * pitch + n;
@@ -262,46 +304,123 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
                 for (int line = 0; line < POSITIONS / WARP; line++) {
                     const int i = line / 2 * (ROWS / 2) + row / 2 + line % 2 * 2;
                     *(float2 *)(to + (line / 2 * WIDTH + line % 2 * 8) * pitch +
-                                row) = {apply(sum[i], left), apply(sum[i + 1], right)};
+                                row) = {apply(sums[i], left), apply(sums[i + 1], right)};
                 }
             }
         }
     }
 
-    /* Leaves the block's last tile in the park without announcing it. */
-    CVY_DEVICE void run()
+    /* Adds a range's sums to the totals. */
+    CVY_DEVICE void add_range(float *totals, const factors &halves) const
     {
-        int parity = 1;
+        const int n = lane() % 4 * 2;
+        CVY_UNROLL
+        for (int i = 0; i < SUMS; i += 4) {
+            const int row = WEIGHTS_ARE_M ? 0 : i % (ROWS / 2) * 2;
+            const float2 by[2] = {halves.of(row, WEIGHTS_ARE_M ? lane() / 4 : n),
+                                  halves.of(row, WEIGHTS_ARE_M ? lane() / 4 + 8 : n + 1)};
+            float total[4];
+            cvy_load_vector(total, totals + i);
+            CVY_UNROLL
+            for (int j = 0; j < 4; j++) {
+                const float2 &two = by[WEIGHTS_ARE_M ? j / 2 : j % 2];
+                total[j] = fmaf(sum[i + j] * two.x, two.y, total[j]);
+            }
+            cvy_store_vector(totals + i, total);
+        }
+    }
+
+    /* An input that is not finite shows in every row, so one row of each position tells. */
+    CVY_DEVICE bool met_non_finite() const
+    {
+        float probe = 0;
+        CVY_UNROLL
+        for (int i = 0; i < SUMS; i++) {
+            if (WEIGHTS_ARE_M ? i % 4 < 2 : i % (ROWS / 2) == 0 || i % (ROWS / 2) == 2)
+                probe = fmaf(sum[i], 0, probe);
+        }
+        return isnan(probe);
+    }
+
+    CVY_DEVICE void await_park() const
+    {
+        if (p.park_overlays_rings)
+            cvy_sync_threads(AMONG_CONSUMERS, CONSUMER_THREADS);
+        cvy_barrier_wait(address_of(control().park_empty), at.park_parity);
+    }
+
+    /* Takes passes until one needs more than to be parked, and tells how that one ended. */
+    CVY_DEVICE verdict run(float *totals)
+    {
         factors f;
-        for (int n = blockIdx.x; n < p.items; n += gridDim.x, parity ^= 1) {
-            const item it(p, n);
+        do {
+            const item it(p, at.item);
             f.load(p, it, first_row + WEIGHTS_ARE_M * (threadIdx.x % WARPGROUP / WARP * 16));
             if constexpr (A::SPLIT)
                 sum_split(it);
             else
                 sum_plain(it);
-
-            if (p.park_overlays_rings)
-                cvy_sync_threads(AMONG_CONSUMERS, CONSUMER_THREADS);
-            cvy_barrier_wait(address_of(control().park_empty), parity);
-            park(f);
-            if (!is_last_item(p, n))
-                warp_arrive(address_of(control().park_full));
-        }
+            if constexpr (A::SCALED) {
+                const verdict v = await_verdict(at.verdicts);
+                if (__builtin_expect(!v.is(verdict::WHOLE), 0)) {
+                    if (!v.is(verdict::FAILED))
+                        add_range(totals, f.for_range(v.exponent()));
+                    if (v.ends_item()) {
+                        await_park();
+                        park(totals, f.without_unscaling());
+                    }
+                    return v;
+                }
+            }
+            await_park();
+            park(sum, f);
+            if (p.repairs && cvy_sync_any(WITHIN_CONSUMER + index, WARPGROUP, met_non_finite()))
+                break;
+            at.hand_over(p);
+        } while (at.item < p.items);
+        return verdict::of(verdict::WHOLE, 0);
     }
 };
 
-template <typename A> CVY_DEVICE void multiply(const parameter &p, int index)
+template <typename A>
+CVY_DEVICE verdict run_shape(const parameter &p, int index, progress &at, float *totals)
 {
 #define CVY_HALO_CASE(rows, positions)                                                             \
     if (p.shape == CVY_HALO_SHAPE_ID(rows, positions))                                             \
-        return consumer<A, rows, positions>(p, index).run();
+        return consumer<A, rows, positions>(p, index, at).run(totals);
 
     CVY_HALO_SMALL_SHAPES(CVY_HALO_CASE)
     if constexpr (!A::SPLIT) {
         CVY_HALO_LARGE_SHAPES(CVY_HALO_CASE)
     }
 #undef CVY_HALO_CASE
+    __builtin_unreachable();
+}
+
+/* What is rare stands outside the shapes, so that there is one copy of its code. */
+template <typename A> CVY_DEVICE void multiply(const parameter &p, int index)
+{
+    alignas(16) float totals[MOST_SUMS / A::PLANES]; /* of ranges, in local memory */
+    progress at = {(int)blockIdx.x, 1, {}, {}, {}};
+    CVY_NO_UNROLL
+    do {
+        /* The shuffle keeps every shape's addresses from being hoisted out of this loop. */
+        const verdict v = run_shape<A>(p, cvy_uniform(index), at, totals);
+        if (at.item >= p.items)
+            return;
+        if (A::SCALED && v.is(verdict::FAILED)) {
+            CVY_NO_UNROLL
+            for (int i = 0; i < p.tile_rows * p.tile_positions / CONSUMER_THREADS; i += 4)
+                *(float4 *)(totals + i) = {};
+        }
+        if (!v.ends_item())
+            continue;
+        if (p.repairs) {
+            cvy_sync_threads(WITHIN_CONSUMER + index, WARPGROUP);
+            repair<A>(p, item(p, at.item), index);
+        }
+        at.hand_over(p);
+    } while (at.item < p.items);
 }
 
 } // namespace halo

@@ -7,6 +7,7 @@
  *   slot      one staged position in one stride phase
  *   stage     all slots of a tile, for a few steps' channels and one outer tap
  *   piece     the weights of a few steps
+ *   pass      all stages of an item; f32 inputs of very different sizes need several
  *   park      the shared memory where a tile's sums wait to be stored */
 #ifndef CVY_GPU_KERNELS_HALO_PARAMETERS_H
 #define CVY_GPU_KERNELS_HALO_PARAMETERS_H
@@ -34,6 +35,7 @@ enum {
     CVY_HALO_MAX_SPLITS = 8,   /* the portable size of a cluster */
     CVY_HALO_MAX_STAGES = 8,   /* in the ring of pixels */
     CVY_HALO_MAX_PIECES = 16,  /* in the ring of weights */
+    CVY_HALO_VERDICTS = 16,    /* in the ring that tells how each pass ended */
     CVY_HALO_PARK_PADDING = 4, /* floats after each position, against bank conflicts */
     CVY_HALO_LOAD_WORDS = 48,  /* that a staging thread keeps in flight */
     CVY_HALO_PACK_THREADS = 256
@@ -85,6 +87,15 @@ typedef struct cvy_halo_rows {
     cvy_divider granule, granules;
 } cvy_halo_rows;
 
+/* Tap j of position q reads input q * stride + j * input_step - pad. In output phase r it is the
+ * filter's tap t, where t * dilation = origin + j * per_tap + r * per_phase. Without such a t its
+ * weights are zero. */
+typedef struct cvy_halo_taps {
+    cvy_divider count, dilation, up;
+    int kernel, input_step, pad;
+    int64_t origin, per_tap, per_phase;
+} cvy_halo_taps;
+
 /* One slot, or a pair of them. */
 typedef struct __attribute__((aligned(8))) cvy_halo_entry {
     int32_t source;   /* the offset in x of its first channel, or -1 for zeros */
@@ -95,7 +106,8 @@ typedef struct cvy_halo_control {
     uint64_t pixels_full[CVY_HALO_MAX_STAGES], pixels_empty[CVY_HALO_MAX_STAGES];
     uint64_t weights_full[CVY_HALO_MAX_PIECES], weights_empty[CVY_HALO_MAX_PIECES];
     uint64_t park_full, park_empty;
-    int stage_exponent[CVY_HALO_MAX_STAGES];
+    uint64_t verdict_full[CVY_HALO_VERDICTS];
+    int stage_exponent[CVY_HALO_MAX_STAGES], verdict[CVY_HALO_VERDICTS];
     uint32_t largest[2][CVY_HALO_HELPERS + 1];
 } cvy_halo_control;
 
@@ -103,7 +115,7 @@ typedef struct cvy_halo_parameter {
     cvy_tensor_map weights_map, x_map;
     const void *x, *residual;
     void *y;
-    const float *scale, *bias, *row_scale;
+    const float *scale, *bias, *row_scale, *channel_scale;
     cvy_halo_strides x_strides, y_strides, residual_strides;
     convoy_pad_mode pad_mode;
     convoy_act act;
@@ -132,6 +144,7 @@ typedef struct cvy_halo_parameter {
     cvy_divider span;
     int pixel_ring, weight_ring, weights_stay;
     int park_at, pixels_at, weights_at, table_at; /* control is at 0 */
+    int peaks_at;                                 /* each slot's largest magnitude, if scaled */
     int park_overlays_rings;
 
     cvy_halo_loader loader;
@@ -147,23 +160,22 @@ typedef struct cvy_halo_parameter {
     int rounds_per_finisher;
     int columns_in_turn; /* finishers take whole columns of units in turn, not a range of rounds */
     cvy_divider runs;
+    int repairs; /* a sum that is not finite may be wrong */
 
     uint32_t step_offset[CVY_HALO_MAX_STEPS]; /* of each step's pixels in a stage, in 16 bytes */
     uint8_t piece_end[CVY_HALO_MAX_STEPS];    /* the step after the piece that starts at each */
-} cvy_halo_parameter;
 
-/* Tap j of output phase r is the filter's tap t, where
- * t * dilation = origin + j * per_tap + r * per_phase. Without such a t it is zero. */
-typedef struct cvy_halo_taps {
-    int count, kernel, dilation;
-    cvy_divider up;
-    int64_t origin, per_tap, per_phase;
-} cvy_halo_taps;
+    /* Only for repairs. */
+    const char *weights;
+    cvy_halo_taps taps[CVY_AXES];
+} cvy_halo_parameter;
 
 typedef struct cvy_halo_pack_parameter {
     const void *w;
-    char *weights;    /* [group][high, low][channel step][tap][row / 8][2][8][16 bytes] */
-    float *row_scale; /* [group][output channel]: what undoes the scaling of weights */
+    char *weights; /* [group][high, low][channel step][tap][row / 8][2][8][16 bytes] */
+    /* Scaled weights were divided by both of these. */
+    float *row_scale;     /* [group][output channel] */
+    float *channel_scale; /* [group][channel step][input channel]: powers of four, or 0 */
     cvy_weight_strides strides;
     cvy_halo_taps axis[CVY_AXES];
     cvy_halo_rows rows;

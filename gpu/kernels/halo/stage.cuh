@@ -4,8 +4,10 @@
 #ifndef CVY_GPU_KERNELS_HALO_STAGE_CUH
 #define CVY_GPU_KERNELS_HALO_STAGE_CUH
 
-#include "gpu/kernels/halo/block.cuh"
-#include "gpu/kernels/halo/split.cuh"
+#include <initializer_list>
+
+#include "gpu/kernels/epilogue.cuh"
+#include "gpu/kernels/halo/range.cuh"
 #include "gpu/kernels/padding.cuh"
 
 namespace halo
@@ -73,16 +75,18 @@ CVY_DEVICE cvy_halo_entry read_entry(uint32_t table, int index)
     return entry;
 }
 
+/* Not by ld.global.nc, which is only for memory that nothing writes while this kernel runs: the
+ * kernel that makes x may still be running when this one starts. */
 template <int BYTES> CVY_DEVICE void load_input(uint32_t *v, const void *from)
 {
     if constexpr (BYTES == 2)
-        asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(v[0]) : "l"(from));
+        asm volatile("ld.global.u16 %0, [%1];" : "=r"(v[0]) : "l"(from));
     else if constexpr (BYTES == 4)
-        asm volatile("ld.global.nc.u32 %0, [%1];" : "=r"(v[0]) : "l"(from));
+        asm volatile("ld.global.u32 %0, [%1];" : "=r"(v[0]) : "l"(from));
     else if constexpr (BYTES == 8)
-        asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(v[0]), "=r"(v[1]) : "l"(from));
+        asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(v[0]), "=r"(v[1]) : "l"(from));
     else
-        asm volatile("ld.global.nc.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+        asm volatile("ld.global.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
                      : "l"(from));
 }
@@ -93,6 +97,14 @@ CVY_DEVICE void store_chunk(uint32_t stage_address, uint32_t chunk, const uint32
         "{.reg .pred p; setp.ne.b32 p, %5, 0;"
         "@p st.shared.v4.b32 [%0], {%1, %2, %3, %4};}" ::"r"(stage_address + chunk * CHUNK_BYTES),
         "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]), "r"((int)enabled));
+}
+
+/* Magnitudes are ordered as their bits are, with NaN on top. */
+CVY_DEVICE void raise_peak(uint32_t address, float magnitude, bool enabled)
+{
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %2, 0; @p red.shared.max.u32 [%0], %1;}" ::"r"(address),
+        "r"(__float_as_uint(magnitude)), "r"((int)enabled));
 }
 
 /* __byte_perm() would spend an instruction on masking the selector. */
@@ -120,8 +132,9 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
     /* Of the stage in hand. */
     const T *x;   /* at the part's first channel */
     int channels; /* from there to the end of the group */
-    uint32_t stage_address, largest;
-    float scale;
+    uint32_t stage_address;
+    /* Where x is scaled. For a range, `channel_scale` holds roots that include the range's. */
+    float channel_scale[8], scale, floor, largest;
 
     CVY_DEVICE loader(const parameter &parameters, const crew &c) : p(parameters)
     {
@@ -164,28 +177,65 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
         store_chunk(stage_address, chunk, halves, enabled);
     }
 
-    /* Split, a step is two chunks of high parts and then two of low parts. */
-    CVY_DEVICE void store_scaled(const uint32_t (&v)[8], uint32_t slot, bool enabled)
+    /* The operands of a whole tile. `slot` numbers the slots in the table's order. */
+    CVY_DEVICE void convert_all(const uint32_t (&v)[8], uint32_t (&high)[4], uint32_t (&low)[4],
+                                int slot, bool enabled)
     {
-        uint32_t high[4], low[4];
+        float peak;
         CVY_UNROLL
         for (int i = 0; i < 8; i += 2) {
-            largest = max(largest, max(magnitude_key(v[i]), magnitude_key(v[i + 1])));
-            split_pair(__uint_as_float(v[i]), __uint_as_float(v[i + 1]), scale, high[i / 2],
-                       low[i / 2]);
+            const float first = __uint_as_float(v[i]) * channel_scale[i];
+            const float second = __uint_as_float(v[i + 1]) * channel_scale[i + 1];
+            const float both = cvy_max_nan(fabsf(first), fabsf(second));
+            peak = i == 0 ? both : cvy_max_nan(peak, both);
+            split_pair(first * scale, second * scale, high[i / 2], low[i / 2]);
         }
-        const uint32_t chunk = slot ^ (A::SPLIT ? part + (part & ~1) : part);
-        store_chunk(stage_address, chunk, high, enabled);
-        if constexpr (A::SPLIT)
-            store_chunk(stage_address, chunk ^ 2, low, enabled);
+        largest = cvy_max_nan(largest, peak);
+        raise_peak(memory + p.peaks_at + slot * sizeof(float), peak, enabled);
     }
 
-    /* One slot's part, where a word is an f32 or two 16-bit channels. */
-    template <int COUNT>
-    CVY_DEVICE void store_words(uint32_t (&v)[COUNT], uint32_t slot, bool enabled)
+    /* The operands of one range. NaN and infinities belong to all ranges, since adding them again
+     * changes nothing. Split, they are low parts, which meet only the weights' high parts: those
+     * have the weights' signs. */
+    CVY_DEVICE void convert_range(const uint32_t (&v)[8], uint32_t (&high)[4], uint32_t (&low)[4])
+    {
+        CVY_UNROLL
+        for (int i = 0; i < 8; i += 2) {
+            float x[2], taken[2];
+            CVY_UNROLL
+            for (int j = 0; j < 2; j++) {
+                x[j] = __uint_as_float(v[i + j]);
+                const float scaled = x[j] * channel_scale[i + j] * channel_scale[i + j];
+                const bool later = fabsf(scaled) < floor;
+                largest = later ? fmaxf(largest, fabsf(scaled)) : largest;
+                taken[j] = !later && fabsf(scaled) < RANGE_CEILING ? scaled : 0;
+            }
+            if constexpr (A::SPLIT) {
+                high[i / 2] = cvy_narrow_pair<cvy_f16>(taken[0], taken[1]);
+                const float2 kept = cvy_widen_pair<cvy_f16>(high[i / 2]);
+                taken[0] = (taken[0] - kept.x) * LOW_GAIN;
+                taken[1] = (taken[1] - kept.y) * LOW_GAIN;
+            }
+            (A::SPLIT ? low : high)[i / 2] = cvy_narrow_pair<cvy_f16>(
+                isfinite(x[0]) ? taken[0] : x[0], isfinite(x[1]) ? taken[1] : x[1]);
+        }
+    }
+
+    /* One slot's part, where a word is an f32 or two 16-bit channels. Split, a step is two chunks
+     * of high parts and then two of low parts. */
+    template <bool RANGE, int COUNT>
+    CVY_DEVICE void store_words(uint32_t (&v)[COUNT], int slot, uint32_t target, bool enabled)
     {
         if constexpr (A::SCALED) {
-            store_scaled(v, slot, enabled);
+            uint32_t high[4], low[4];
+            if constexpr (RANGE)
+                convert_range(v, high, low);
+            else
+                convert_all(v, high, low, slot, enabled);
+            const uint32_t chunk = target ^ (A::SPLIT ? part + (part & ~1) : part);
+            store_chunk(stage_address, chunk, high, enabled);
+            if constexpr (A::SPLIT)
+                store_chunk(stage_address, chunk ^ 2, low, enabled);
         } else {
             if constexpr (A::TF32) {
                 CVY_UNROLL
@@ -194,11 +244,11 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
             }
             CVY_UNROLL
             for (int i = 0; i < COUNT / 4; i++)
-                store_chunk(stage_address, slot ^ part * (COUNT / 4) ^ i, v + 4 * i, enabled);
+                store_chunk(stage_address, target ^ part * (COUNT / 4) ^ i, v + 4 * i, enabled);
         }
     }
 
-    CVY_DEVICE void store(uint32_t (&v)[WORDS], int entry, uint32_t targets)
+    template <bool RANGE> CVY_DEVICE void store(uint32_t (&v)[WORDS], int entry, uint32_t targets)
     {
         constexpr uint32_t LOW_HALVES = 0x5410, HIGH_HALVES = 0x7632;
         const bool enabled = entry < p.entries;
@@ -209,7 +259,8 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
                 CVY_UNROLL
                 for (int i = 0; i < PART_CHANNELS; i++)
                     pixel[i] = v[2 * i + second];
-                store_words(pixel, targets >> 16 * second & 0xffff, enabled);
+                store_words<RANGE>(pixel, 2 * entry + second, targets >> 16 * second & 0xffff,
+                                   enabled);
             }
         } else if constexpr (PAIRS) {
             /* Half of the threads store their second pixel first, which costs nothing and spreads
@@ -222,7 +273,7 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
         } else if constexpr (sizeof(T) == 2 && !VECTORS) {
             store_halves(v, LOW_HALVES, targets ^ part, enabled);
         } else {
-            store_words(v, targets, enabled);
+            store_words<RANGE>(v, entry, targets, enabled);
         }
     }
 
@@ -234,7 +285,8 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
     /* Puts up to BATCHES batches in flight before it stores any, and before it waits for the stage
      * to empty. Nesting them keeps ptxas from holding registers for the batches that are skipped.
      */
-    template <bool RAGGED, int BATCH> CVY_DEVICE void bring(const cvy_halo_entry *entries, int done)
+    template <bool RANGE, bool RAGGED, int BATCH>
+    CVY_DEVICE void bring(const cvy_halo_entry *entries, int done)
     {
         const int per_pass = p.entries_per_pass.value, first = done + BATCH * PASSES * per_pass;
         uint32_t v[PASSES][WORDS];
@@ -244,7 +296,7 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
 
         if (BATCH + 1 < BATCHES<RAGGED> && first + PASSES * per_pass < p.entries) {
             if constexpr (BATCH + 1 < BATCHES<RAGGED>)
-                bring<RAGGED, BATCH + 1>(entries + PASSES, done);
+                bring<RANGE, RAGGED, BATCH + 1>(entries + PASSES, done);
         } else if (done == 0) {
             cvy_barrier_wait(barrier(offsetof(cvy_halo_control, pixels_empty)), ring.parity ^ 1);
         }
@@ -252,12 +304,12 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
         asm volatile("" : "+r"(entry)); /* recomputed, not kept */
         CVY_UNROLL
         for (int j = 0; j < PASSES; j++)
-            store(v[j], entry + j * per_pass, entries[j].targets);
+            store<RANGE>(v[j], entry + j * per_pass, entries[j].targets);
     }
 
     /* Shared memory answers slowly while wgmma runs, so a round asks it for all its entries at
      * once. */
-    template <bool RAGGED> CVY_DEVICE void bring_all()
+    template <bool RANGE, bool RAGGED> CVY_DEVICE void bring_all()
     {
         constexpr int ENTRIES = BATCHES<RAGGED> * PASSES;
         const int per_pass = p.entries_per_pass.value;
@@ -269,12 +321,23 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
             for (int j = 0; j < ENTRIES; j++)
                 entries[j] = read_entry(memory + p.table_at,
                                         min(done + j * per_pass + first_entry, p.entries - 1));
-            bring<RAGGED, 0>(entries, done);
+            bring<RANGE, RAGGED, 0>(entries, done);
         } while ((done += ENTRIES * per_pass) < p.entries);
     }
 
-    /* Gives the largest magnitude_key() that this thread saw. */
-    CVY_DEVICE uint32_t load_stage(const item &it, const stage &st, float factor)
+    /* A channel's scale is a power of four, so halving its exponent gives its root. */
+    CVY_DEVICE void aim_at_range(const tile_scale &range)
+    {
+        floor = range.floor();
+        CVY_UNROLL
+        for (float &factor : channel_scale) {
+            const float root = factor > 0 ? power_of_two(exponent_of(factor) / 2) : 0;
+            factor = fminf(root * range.root(), power_of_two(EXPONENT_BIAS));
+        }
+    }
+
+    /* Gives this thread's share of what tile_scale::holds() takes. */
+    CVY_DEVICE float load_stage(const item &it, const stage &st, const tile_scale &chosen)
     {
         const int channel = st.first_channel_step * A::STEP_CHANNELS,
                   left = p.in_channels - channel;
@@ -284,13 +347,23 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
         asm("" : "+l"(x)); /* keeps the compiler from taking the sum apart for each load */
         channels = left - part * PART_CHANNELS;
         stage_address = memory + p.pixels_at + ring.index * p.stage_bytes;
-        scale = factor;
         largest = 0;
+        if constexpr (A::SCALED) {
+            const float *scales =
+                channel_scales<A>(p, it, st.first_channel_step) + part * PART_CHANNELS;
+            cvy_load_vector(channel_scale, channels > 0 ? scales : p.channel_scale);
+            if (__builtin_expect(chosen.mode != tile_scale::WHOLE, 0)) {
+                aim_at_range(chosen);
+                bring_all<true, LOADER == CVY_HALO_ELEMENTS>();
+                return largest;
+            }
+            scale = chosen.factor();
+        }
         if (LOADER == CVY_HALO_ELEMENTS && left % PART_CHANNELS != 0 &&
             left < p.stage_channel_steps * A::STEP_CHANNELS)
-            bring_all<LOADER == CVY_HALO_ELEMENTS>();
+            bring_all<false, LOADER == CVY_HALO_ELEMENTS>();
         else
-            bring_all<false>();
+            bring_all<false, false>();
         return largest;
     }
 
@@ -302,15 +375,60 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
     }
 };
 
-/* The largest of all stagers' values. Successive calls take turns with two buffers. */
-CVY_DEVICE uint32_t largest_of_crew(const parameter &p, const crew &c, uint32_t largest, int turn)
+/* The largest of all stagers' magnitudes. Successive calls take turns with two buffers. */
+CVY_DEVICE float largest_of_crew(const parameter &p, const crew &c, float own, int turn)
 {
     uint32_t *of_warps = control().largest[turn];
-    largest = __reduce_max_sync(~0u, largest);
+    const uint32_t largest = __reduce_max_sync(~0u, __float_as_uint(own));
     if (lane() == 0)
         of_warps[c.thread / WARP] = largest;
     c.sync();
-    return __reduce_max_sync(~0u, of_warps[min(lane(), p.stagers - 1)]);
+    return __uint_as_float(__reduce_max_sync(~0u, of_warps[min(lane(), p.stagers - 1)]));
+}
+
+/* Clears a thread's share of the peaks, and gives the least of them that was not zero. */
+CVY_DEVICE float take_least_peak(const parameter &p, const crew &c, float least)
+{
+    float4 *const peaks = shared_at<float4>(p.peaks_at);
+    CVY_NO_UNROLL
+    for (int i = c.thread; 4 * i < p.slots; i += c.threads) {
+        const float4 four = peaks[i];
+        peaks[i] = {};
+        CVY_UNROLL
+        for (const float peak : {four.x, four.y, four.z, four.w})
+            least = peak > 0 ? fminf(least, peak) : least;
+    }
+    return least;
+}
+
+/* Gives the least peak of this thread's slots. */
+template <typename A, cvy_halo_loader LOADER>
+CVY_DEVICE float stage_pass(loader<A, LOADER> &l, const crew &c, const item &it, tile_scale &scale,
+                            int &turn)
+{
+    const parameter &p = l.p;
+    float least = INFINITY;
+    for (int s = it.first_stage; s < it.end_stage; s++) {
+        const stage st(p, s);
+        if (s == it.first_stage || st.first_channel_step == 0) {
+            if constexpr (!A::SCALED) /* else largest_of_crew() has had a barrier */
+                c.sync();
+            fill_table<LOADER == CVY_HALO_PAIRS>(p, c, it, st.outer_tap);
+            c.sync();
+            cvy_await_previous();
+        }
+        float largest;
+        do {
+            largest = l.load_stage(it, st, scale);
+        } while (A::SCALED && !scale.holds(largest_of_crew(p, c, largest, turn ^= 1)));
+        if (A::SCALED && c.thread == 0)
+            control().stage_exponent[l.ring.index] = scale.stage_exponent();
+        l.publish();
+        if (A::SCALED && (s + 1 == it.end_stage ||
+                          st.first_channel_step + p.stage_channel_steps >= p.channel_steps))
+            least = take_least_peak(p, c, least);
+    }
+    return least;
 }
 
 template <typename A, cvy_halo_loader LOADER> CVY_DEVICE void stage_items(const parameter &p)
@@ -318,27 +436,22 @@ template <typename A, cvy_halo_loader LOADER> CVY_DEVICE void stage_items(const 
     const crew c = {(int)threadIdx.x - CONSUMER_THREADS, p.stagers * WARP};
     loader<A, LOADER> l(p, c);
     tile_scale scale;
+    cvy_ring verdicts;
     int turn = 0;
+    if constexpr (A::SCALED)
+        take_least_peak(p, c, 0);
 
-    for (int n = blockIdx.x; n < p.items; n += gridDim.x) {
-        const item it(p, n);
-        scale = p.invariant ? tile_scale{} : tile_scale{scale.exponent};
-        for (int s = it.first_stage; s < it.end_stage; s++) {
-            const stage st(p, s);
-            if (s == it.first_stage || st.first_channel_step == 0) {
-                c.sync();
-                fill_table<LOADER == CVY_HALO_PAIRS>(p, c, it, st.outer_tap);
-                c.sync();
-                cvy_await_previous();
-            }
-            uint32_t largest;
-            do {
-                largest = l.load_stage(it, st, operand_scale(scale.exponent));
-            } while (A::SCALED && !scale.holds(largest_of_crew(p, c, largest, turn ^= 1)));
-            if (A::SCALED && c.thread == 0)
-                control().stage_exponent[l.ring.index] = scale.exponent;
-            l.publish();
+    for (int n = blockIdx.x; n < p.items;) {
+        const float least = stage_pass(l, c, item(p, n), scale, turn);
+        if constexpr (A::SCALED) {
+            const verdict v =
+                scale.conclude(cvy_sync_any(AMONG_STAGERS, c.threads, scale.starves(least)));
+            publish_verdict(verdicts, v, c.thread == 0);
+            if (!v.ends_item())
+                continue;
+            scale.start_tile(p.invariant);
         }
+        n += gridDim.x;
     }
 }
 

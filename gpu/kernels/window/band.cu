@@ -89,6 +89,15 @@ template <int CHANNELS, int PRODUCTS> struct band_sums {
         }
     }
 
+    /* NaN if an input was not finite, since that shows in every column of a product. */
+    CVY_DEVICE float probe(float so_far) const
+    {
+        CVY_UNROLL
+        for (int j = 0; j < PRODUCTS; j++)
+            so_far = fmaf(value[0][j][0], 0, fmaf(value[0][j][2], 0, so_far));
+        return so_far;
+    }
+
     /* `half` picks the first or the last 8 places. */
     CVY_DEVICE void deposit(const cvy_tile_parameter &p, int half, int at, bool adds) const
     {
@@ -106,7 +115,7 @@ template <int CHANNELS, int PRODUCTS> struct band_sums {
 };
 
 template <typename Shape>
-CVY_DEVICE void band(const cvy_tile_parameter &p, const cvy_tile_step &step)
+CVY_DEVICE void band(const cvy_tile_parameter &p, const cvy_tile_step &step, float &probe)
 {
     const cvy_tasks &tasks = p.tasks;
     const int member = threadIdx.x % WARP, word = own_word(p) * sizeof(uint32_t);
@@ -125,6 +134,7 @@ CVY_DEVICE void band(const cvy_tile_parameter &p, const cvy_tile_step &step)
                 sums.template convolve<decltype(element), taps.value>(p, step.planes, from);
             });
         });
+        probe = sums.probe(probe);
         CVY_UNROLL
         for (int half = 0; half < 2; half++) {
             const int place = half * CVY_BAND_ROWS / 2 + member / QUAD;
@@ -148,13 +158,18 @@ static __global__ __launch_bounds__(WIDE ? CVY_WIDE_THREADS : CVY_NARROW_BAND_TH
 {
 #if __CUDA_ARCH__ >= 800
     cvy_run_tiles<CVY_TILE_BAND, CVY_FOLD_WEIGHTED>(p, [&](const cvy_tile_step &step) CVY_INLINE {
-        const auto run = [&](auto shape) CVY_INLINE { band<decltype(shape)>(p, step); };
+        float probe = 0;
+        const auto run = [&](auto shape) CVY_INLINE {
+            band<decltype(shape)>(p, step, probe);
+            return isnan(probe);
+        };
         int core = p.tasks.core;
         if constexpr (WIDE) {
             CVY_WIDE_BAND_CORES(CVY_RUN_IF_CHOSEN)
         } else {
             CVY_NARROW_BAND_CORES(CVY_RUN_IF_CHOSEN)
         }
+        return false;
     });
 #else
     (void)p;

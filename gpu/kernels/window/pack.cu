@@ -62,7 +62,7 @@ CVY_DEVICE uint32_t word_at(const cvy_window_pack_parameter &p, const word_place
     if (p.kind != CVY_TABLE_PLANAR_BAND && p.kind != CVY_TABLE_ACROSS_BAND)
         return __float_as_uint(cvy_widen(first));
     if constexpr (sizeof(T) == 4)
-        return cvy_round_to_tf32(__float_as_uint(first));
+        return cvy_round_to_finite_tf32(__float_as_uint(first));
     else
         return first.bits | (uint32_t)weight_at<T>(p, at, 1).bits << 16;
 }
