@@ -129,6 +129,23 @@ def test_new_sizes_are_not_captured_again():
     assert_runs_in_convoy(4, fast, x)
 
 
+class PoolsBySize(Decides):
+    def forward(self, x):
+        y = self.net(x)
+        return functional.avg_pool2d(y, y.size(3)) + functional.max_pool2d(y, y.shape[2:])
+
+
+def test_nor_where_a_pooling_takes_its_window_from_the_size():
+    model = PoolsBySize().eval()
+    fast, before = optimize(model), captures()
+    for size in range(6, 12):
+        x = torch.randn(2, 4, size, size)
+        assert_close(fast(x), model(x))
+    assert captures() - before == 2
+    assert_runs_in_convoy(3, fast, x)
+    assert_close(fast(x[..., :8]), model(x[..., :8]))
+
+
 class Counts(Decides):
     calls = 0
 

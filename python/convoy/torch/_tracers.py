@@ -2,15 +2,17 @@
 Convoy itself, the user's torch.compile(), or torch.export. It changes no setting."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx, nn
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
+from torch.nn import functional
 
-from convoy.torch import _guards
+from convoy.torch import _aten, _guards
 from convoy.torch._fuse import Options, fuse, fuse_module
+from convoy.torch._probe import bind, value
 from convoy.torch._report import Scope
 
 # Dynamo unrolls loops. Past these, capturing a loop's body once is quicker by far.
@@ -72,6 +74,25 @@ def _after_each_node(graph: fx.Graph, action: Callable[[fx.Node], None]) -> None
     vars(graph)["create_node"] = create_node
 
 
+def _generalize_pooling(node: fx.Node) -> None:
+    """Makes avg_pool2d(x, x.shape[2:]) the global pooling that it is, before Dynamo evaluates it.
+    Its window must be a constant, so it would tie the capture to one size."""
+    op = _aten.FUNCTIONS.get(node.target) if node.op == "call_function" else None
+    a = {} if op is None or len(op._schema.returns) > 1 else bind(op, node.args, node.kwargs)
+    x = a.get("input") or a.get("self")
+    if op is None or "kernel_size" not in a or not isinstance(x, fx.Node):
+        return
+    name, rank = _aten.WINDOWS[op.overloadpacket]
+    kernel: Any = fx.map_arg(a["kernel_size"], value)
+    kernel = list(kernel) if isinstance(kernel, Sequence) else [kernel] * rank
+    usual = {"padding": 0, "dilation": 1, "divisor_override": None, "return_indices": False}
+    plain = all(a.get(key, v) in (v, [v], [v] * rank, (v,) * rank) for key, v in usual.items())
+    varies = any(isinstance(size, torch.SymInt) for size in kernel)
+    if plain and varies and kernel == list(value(x).shape[-rank:]):
+        node.target = getattr(functional, f"adaptive_{name.removesuffix('pool')}_pool{rank}d")
+        node.args, node.kwargs = (x, 1), {}
+
+
 def claims_under_dynamo(own: Callable[[dict[fx.Node, str]], None] | None = None) -> Claims:
     """Puts the pass in front of whichever back end this capture has. `own` marks a capture that
     Convoy began, and is told of its layers."""
@@ -93,13 +114,14 @@ def claims_under_dynamo(own: Callable[[dict[fx.Node, str]], None] | None = None)
                 _guards.count_by_model()
             return backend(module, inputs)
 
-        def limit(node: fx.Node) -> None:
-            if len(claims.graph.nodes) > _MOST_NODES:
+        def watch(node: fx.Node) -> None:
+            if claims.limited and len(claims.graph.nodes) > _MOST_NODES:
                 raise TooLong(f"it has over {_MOST_NODES} steps")
+            if claims.open:
+                _generalize_pooling(node)
 
         output.compiler_fn = fuse_first
-        if own is not None:
-            _after_each_node(claims.graph, limit)
+        _after_each_node(claims.graph, watch)
     found: Claims = output.convoy_claims
     return found
 
