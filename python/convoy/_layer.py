@@ -287,7 +287,7 @@ class OneCall(Layer):
     def _plan_for(
         self, key: object, x: Array, residual: Array | None, out: Array | None
     ) -> tuple[_Plan, Geometry]:
-        """Checking and planning take longer than a small layer, so calls that are alike share it."""
+        """Checking and planning take longer than a small layer, so like calls share them."""
         key = (key, self._keys, self._weights.geometries)
         known = self._plans.get(key)
         if known is None:

@@ -4,6 +4,7 @@ import argparse
 import statistics
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from uneven import best_seconds, suite_layers
@@ -22,7 +23,7 @@ def main() -> None:
     speedups = []
     for name, x, w, keys in suite_layers(arguments.suite, arguments.nhwc):
         transposed = keys.get("op") == "transposed"
-        given = {k: int(keys[k]) for k in ("stride", "dilation", "groups") if k in keys}
+        given: dict[str, Any] = {k: int(keys[k]) for k in ("stride", "dilation", "groups") if k in keys}
         given["padding"] = int(keys.get("pad", 0))
         bias = torch.randn(w.shape[1] * given.get("groups", 1) if transposed else w.shape[0])
         ours = convoy.conv_transpose if transposed else convoy.conv

@@ -85,7 +85,7 @@ def networks(photo: Path, voice: Path) -> Iterator[tuple[str, torch.nn.Module, t
     name = "facebook/wav2vec2-base-960h"
     yield name, transformers.AutoModel.from_pretrained(name).feature_extractor, speech(voice)
     name = "openai/whisper-tiny"
-    features = transformers.WhisperFeatureExtractor()(
+    features = transformers.AutoFeatureExtractor.from_pretrained(name)(
         speech(voice)[0].numpy() / 10, sampling_rate=16000
     )
     encoder = transformers.AutoModel.from_pretrained(name).encoder
