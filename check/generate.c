@@ -203,8 +203,8 @@ static void draw_keys(draft *d)
     p->scale = one_in(d, 2);
     p->bias = !one_in(d, 3);
     p->residual = one_in(d, 3);
-    p->act = one_in(d, 3) ? CONVOY_ACT_RELU : (convoy_act)between(d, 0, CONVOY_ACT_TANH);
-    if (p->act == CONVOY_ACT_LEAKY_RELU && one_in(d, 2))
+    p->act = one_in(d, 3) ? CONVOY_ACT_RELU : (convoy_act)between(d, 0, CONVOY_ACT_MISH);
+    if (cvy_act_has_alpha(p->act) && one_in(d, 2))
         p->alpha = one_in(d, 4) ? 1.5f : 0.2f;
 }
 

@@ -113,10 +113,9 @@ cvy_verdict cvy_judge(const cvy_reference *r, const cvy_sample *sample,
     const cvy_tensor tensor = {y, r->problem.dtype, r->y};
     const bool pools_maximum = r->problem.op == CONVOY_OP_MAXPOOL;
     cvy_verdict v = judge_sample(r, sample, tolerance, y);
-    /* GELU and SiLU may turn the infinity of an empty window into a NaN. */
+    /* A gated activation may turn the infinity of an empty window into a NaN. */
     const bool nan_is_wrong =
-        !tolerance->data.non_finite && !(pools_maximum && (r->problem.act == CONVOY_ACT_GELU ||
-                                                           r->problem.act == CONVOY_ACT_SILU));
+        !tolerance->data.non_finite && !(pools_maximum && cvy_act_is_gated(r->problem.act));
     if (nan_is_wrong && cvy_count_nans(pool, &tensor, !pools_maximum) > 0)
         report_non_finite(r, y, !pools_maximum, &v);
     if (v.ok)

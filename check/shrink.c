@@ -24,7 +24,7 @@ static bool drop_key(convoy_problem *p, int step)
         memset(field, 0, sizeof(int32_t));
     else if (key->kind == CVY_KEY_DIMS && field != p->x && field != p->w)
         memset(field, 0, sizeof p->x_strides);
-    if (field == &p->alpha || p->act != CONVOY_ACT_LEAKY_RELU)
+    if (field == &p->alpha || !cvy_act_has_alpha(p->act))
         p->alpha = 0;
     return true;
 }

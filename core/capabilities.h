@@ -21,7 +21,10 @@ enum {
                           1 << CONVOY_PAD_REPLICATE | 1 << CONVOY_PAD_CIRCULAR,
     CVY_BASIC_ACTS = 1 << CONVOY_ACT_NONE | 1 << CONVOY_ACT_RELU | 1 << CONVOY_ACT_RELU6 |
                      1 << CONVOY_ACT_LEAKY_RELU | 1 << CONVOY_ACT_GELU | 1 << CONVOY_ACT_SILU |
-                     1 << CONVOY_ACT_SIGMOID | 1 << CONVOY_ACT_TANH
+                     1 << CONVOY_ACT_SIGMOID | 1 << CONVOY_ACT_TANH,
+    /* Those of cpu/simd/activation.h and of the GPU's epilogue. */
+    CVY_KERNEL_ACTS = CVY_BASIC_ACTS | 1 << CONVOY_ACT_GELU_TANH | 1 << CONVOY_ACT_HARDSWISH |
+                      1 << CONVOY_ACT_HARDSIGMOID | 1 << CONVOY_ACT_ELU | 1 << CONVOY_ACT_MISH
 };
 
 /* The reason names the problem's value, and those that would do. */

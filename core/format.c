@@ -52,7 +52,7 @@ static const char *value_text(const cvy_key *key, const convoy_problem *p, cvy_n
                                                     : 0;
         return choice == usual ? "" : key->words[choice];
     case CVY_KEY_FLOAT:
-        if (p->alpha == CVY_DEFAULT_ALPHA)
+        if (p->alpha == cvy_default_alpha(p->act))
             return "";
         *room = shortest(p->alpha, true);
         return room->text;

@@ -10,8 +10,9 @@ static const char *const ops[] = {"conv", "transposed", "maxpool", "avgpool", NU
 static const char *const flags[] = {"0", "1", NULL};
 static const char *const pad_modes[] = {"zeros",    "reflect",   "replicate",
                                         "circular", "symmetric", NULL};
-static const char *const acts[] = {"none", "relu",    "relu6", "leaky_relu", "gelu",
-                                   "silu", "sigmoid", "tanh",  NULL};
+static const char *const acts[] = {"none",        "relu",    "relu6", "leaky_relu", "gelu",
+                                   "silu",        "sigmoid", "tanh",  "gelu_tanh",  "hardswish",
+                                   "hardsigmoid", "elu",     "mish",  NULL};
 static const char *const dtypes[] = {"f32", "f16", "bf16", NULL};
 static const char *const layouts[] = {"", "nchw", "nhwc", NULL};
 static const char *const w_layouts[] = {"oihw", "ohwi", "hwio", NULL};

@@ -227,8 +227,8 @@ static bool read_value(const cvy_key *key, slice value, convoy_problem *p, cvy_r
     case CVY_KEY_FLOAT:
         if (!read_real(key, value, p, why))
             return false;
-        /* In the struct, 0 stands for the default slope. */
-        if (p->alpha == 0 && p->act == CONVOY_ACT_LEAKY_RELU)
+        /* In the struct, 0 stands for the default. */
+        if (p->alpha == 0 && cvy_act_has_alpha(p->act))
             p->act = CONVOY_ACT_RELU;
         return true;
     case CVY_KEY_DOUBLE:

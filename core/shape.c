@@ -87,11 +87,11 @@ static bool check_labels_and_slope(convoy_problem *p, cvy_reason *why)
     if (!isfinite(p->seconds) || p->seconds < 0)
         return cvy_decline(why, "seconds=%g must be a time of 0 or more", p->seconds);
     if (p->alpha == 0)
-        p->alpha = CVY_DEFAULT_ALPHA;
+        p->alpha = cvy_default_alpha(p->act);
     if (!isfinite(p->alpha))
         return cvy_decline(why, "alpha=%g must be finite", p->alpha);
-    if (p->alpha != CVY_DEFAULT_ALPHA && p->act != CONVOY_ACT_LEAKY_RELU)
-        return cvy_decline(why, "alpha=%g needs act=leaky_relu", p->alpha);
+    if (p->alpha != cvy_default_alpha(p->act) && !cvy_act_has_alpha(p->act))
+        return cvy_decline(why, "alpha=%g needs act=leaky_relu or elu", p->alpha);
     return true;
 }
 

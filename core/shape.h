@@ -9,7 +9,22 @@
 #define CVY_MAX_CHANNELS (INT64_C(1) << 24)
 #define CVY_MAX_WINDOW (INT64_C(1) << 24) /* a stride, a padding, a dilated kernel, all taps */
 
-#define CVY_DEFAULT_ALPHA 0.01f
+static inline bool cvy_act_has_alpha(convoy_act act)
+{
+    return act == CONVOY_ACT_LEAKY_RELU || act == CONVOY_ACT_ELU;
+}
+
+static inline float cvy_default_alpha(convoy_act act)
+{
+    return act == CONVOY_ACT_ELU ? 1 : 0.01f;
+}
+
+/* Whether an activation is its argument times a gate that rises from 0 to 1. */
+static inline bool cvy_act_is_gated(convoy_act act)
+{
+    return act == CONVOY_ACT_GELU || act == CONVOY_ACT_SILU || act == CONVOY_ACT_GELU_TANH ||
+           act == CONVOY_ACT_HARDSWISH || act == CONVOY_ACT_MISH;
+}
 
 /* Checks a problem and makes every default explicit: strides, dilations, groups and count are at
  * least 1, padding is CONVOY_PADDING_UNEVEN, both layouts are named, `kernel` is filled in for

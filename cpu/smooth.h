@@ -7,6 +7,7 @@
 #include "cpu/isa.h"
 
 /* In place, on whole vectors. */
-void CVY_ISA_NAME(cvy_activate_smoothly)(float *values, int64_t vectors, convoy_act act);
+void CVY_ISA_NAME(cvy_activate_smoothly)(float *values, int64_t vectors, convoy_act act,
+                                         float alpha);
 
 #endif

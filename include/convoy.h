@@ -74,7 +74,12 @@ typedef enum convoy_act {
     CONVOY_ACT_GELU, /* by erf */
     CONVOY_ACT_SILU,
     CONVOY_ACT_SIGMOID,
-    CONVOY_ACT_TANH
+    CONVOY_ACT_TANH,
+    CONVOY_ACT_GELU_TANH, /* GELU's tanh form */
+    CONVOY_ACT_HARDSWISH,
+    CONVOY_ACT_HARDSIGMOID, /* x / 6 + 1 / 2, kept between 0 and 1 */
+    CONVOY_ACT_ELU,
+    CONVOY_ACT_MISH
 } convoy_act;
 
 /* The type of x, w, residual and y. Scale, bias and all sums are f32. */
@@ -124,7 +129,7 @@ typedef struct convoy_problem {
     int32_t flip, ceil_mode, count_pad;
     int32_t scale, bias, residual; /* 1 where the run is given that tensor */
     convoy_act act;
-    float alpha; /* the slope of CONVOY_ACT_LEAKY_RELU; 0 means 0.01 */
+    float alpha; /* of CONVOY_ACT_LEAKY_RELU, where 0 means 0.01, or of ELU, where it means 1 */
     convoy_dtype dtype;
     convoy_math math;
     convoy_layout layout, y_layout;

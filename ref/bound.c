@@ -14,7 +14,7 @@
 #define ACTIVATION_UNITS 8.0 /* of a polynomial or a hardware approximation */
 #define NARROW_STEPS 3.0     /* roundings to a 16-bit type within the epilogue */
 #define TRANSFORM_QUANTA 0.4 /* exact data leaves a transform well short of the next multiple */
-#define STEEPEST_SMOOTH 1.13 /* the largest slope of GELU, and above that of SiLU */
+#define STEEPEST_SMOOTH 1.13 /* the largest slope of GELU, and above those of SiLU and Mish */
 #define WINDOW_FACTOR 16.0   /* on the bound at the largest input of a window */
 #define WORTH_REFINING 0.25  /* of the bound that ignores a transform's neighbours */
 
@@ -80,7 +80,14 @@ static double steepest_slope(const convoy_problem *p)
 {
     switch (p->act) {
     case CONVOY_ACT_LEAKY_RELU:
+    case CONVOY_ACT_ELU:
         return fmax(1, fabsf(p->alpha));
+    case CONVOY_ACT_HARDSWISH:
+        return 1.5;
+    case CONVOY_ACT_HARDSIGMOID:
+        return 1.0 / 6;
+    case CONVOY_ACT_GELU_TANH:
+    case CONVOY_ACT_MISH:
     case CONVOY_ACT_GELU:
     case CONVOY_ACT_SILU:
         return STEEPEST_SMOOTH;
@@ -91,23 +98,22 @@ static double steepest_slope(const convoy_problem *p)
     }
 }
 
-/* The activation's own error. That of a smooth one is absolute, as in 1 + erf(v). */
+double cvy_smooth_error_scale(const convoy_problem *p, double argument)
+{
+    if (cvy_act_is_piecewise(p->act))
+        return 0;
+    if (cvy_act_is_gated(p->act))
+        return isfinite(argument) ? fabs(argument) : 1;
+    return p->act == CONVOY_ACT_ELU ? fabsf(p->alpha) : 1;
+}
+
+/* The activation's own error. */
 static double activation_bound(const convoy_problem *p, const cvy_exact *e)
 {
-    const double last_place = cvy_type_unit(p->dtype) * fabs(e->value);
-    switch (p->act) {
-    case CONVOY_ACT_LEAKY_RELU:
-        return CVY_UNIT * fabs(e->value);
-    case CONVOY_ACT_GELU:
-    case CONVOY_ACT_SILU:
-        return last_place +
-               ACTIVATION_UNITS * CVY_UNIT * (isfinite(e->argument) ? fabs(e->argument) : 1);
-    case CONVOY_ACT_SIGMOID:
-    case CONVOY_ACT_TANH:
-        return last_place + ACTIVATION_UNITS * CVY_UNIT;
-    default:
-        return 0;
-    }
+    if (cvy_act_is_piecewise(p->act))
+        return cvy_act_clamps(p->act) ? 0 : CVY_UNIT * fabs(e->value);
+    return cvy_type_unit(p->dtype) * fabs(e->value) +
+           ACTIVATION_UNITS * CVY_UNIT * cvy_smooth_error_scale(p, e->argument);
 }
 
 static double output_bound(const convoy_problem *p, const cvy_tolerance *t, const cvy_exact *e,
@@ -166,8 +172,7 @@ static cvy_match match_non_finite(const cvy_reference *r, const cvy_tolerance *t
         return CVY_MATCH; /* it spread over a vendor's tile, or a weight met a padding zero */
     if (isnan(got) && isinf(e->sum.value) && follows_window(&t->accuracy))
         return CVY_MATCH; /* an infinity's low part is a NaN */
-    if (isnan(got) && e->argument == -INFINITY &&
-        (p->act == CONVOY_ACT_GELU || p->act == CONVOY_ACT_SILU))
+    if (isnan(got) && e->argument == -INFINITY && cvy_act_is_gated(p->act))
         return CVY_MATCH; /* infinity times zero, as PyTorch has it */
     if (t->accuracy.swallows_nan && !isfinite(e->argument) &&
         (p->act != CONVOY_ACT_NONE || p->op == CONVOY_OP_MAXPOOL))

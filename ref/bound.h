@@ -38,6 +38,9 @@ typedef struct cvy_comparison {
 /* The largest relative error of one rounding to a type. */
 double cvy_type_unit(convoy_dtype dtype);
 
+/* A smooth activation's error is absolute, as in 1 + erf(v): some units of this. 0 for others. */
+double cvy_smooth_error_scale(const convoy_problem *p, double argument);
+
 /* Whether the problem's math admits a candidate that rounds so. */
 bool cvy_math_admits(const convoy_problem *normal, const cvy_accuracy *accuracy, cvy_reason *why);
 

@@ -187,6 +187,16 @@ double cvy_reference_activation(const convoy_problem *problem, double v)
         return 1 / (1 + exp(-v));
     case CONVOY_ACT_TANH:
         return tanh(v);
+    case CONVOY_ACT_GELU_TANH: /* (1 + tanh(z)) / 2 is the sigmoid of 2 z, which does not cancel */
+        return v == -INFINITY ? 0 : v / (1 + exp(-2 * sqrt(M_2_PI) * (v + 0.044715 * v * v * v)));
+    case CONVOY_ACT_HARDSWISH:
+        return v < -3 ? 0 : v > 3 ? v : v * (v + 3) / 6;
+    case CONVOY_ACT_HARDSIGMOID:
+        return v < -3 ? 0 : v > 3 ? 1 : (v + 3) / 6;
+    case CONVOY_ACT_ELU:
+        return v < 0 ? problem->alpha * expm1(v) : v;
+    case CONVOY_ACT_MISH:
+        return v == -INFINITY ? 0 : v * tanh(log1p(exp(v)));
     default:
         return v;
     }

@@ -47,7 +47,7 @@ static const cvy_solver reference = {.name = "ref",
                                      .device = CONVOY_DEVICE_CPU,
                                      .capabilities = {CVY_CONVOLUTIONS | CVY_POOLINGS,
                                                       CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
-                                                      CVY_BASIC_ACTS},
+                                                      CVY_KERNEL_ACTS},
                                      .list = list,
                                      .pack = pack,
                                      .run = run};

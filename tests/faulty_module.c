@@ -71,7 +71,7 @@ static const cvy_solver solver = {"onednn",
                                   CONVOY_DEVICE_CPU,
                                   true,
                                   .capabilities = {CVY_CONVOLUTIONS | CVY_POOLINGS, CVY_FLOAT_TYPES,
-                                                   CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},
+                                                   CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
                                   .list = list,
                                   .pack = pack,
                                   .run = run};

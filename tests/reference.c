@@ -79,10 +79,15 @@ static void activations_by_table(void **state)
                  {CONVOY_ACT_GELU, 0.841344746069, -0.158655253931, 0},
                  {CONVOY_ACT_SILU, 0.731058578630, -0.268941421370, 0},
                  {CONVOY_ACT_SIGMOID, 0.731058578630, 0.268941421370, 0},
-                 {CONVOY_ACT_TANH, 0.761594155956, -0.761594155956, -1}};
+                 {CONVOY_ACT_TANH, 0.761594155956, -0.761594155956, -1},
+                 {CONVOY_ACT_GELU_TANH, 0.841191990608, -0.158808009392, 0},
+                 {CONVOY_ACT_HARDSWISH, 2.0 / 3, -1.0 / 3, 0},
+                 {CONVOY_ACT_HARDSIGMOID, 2.0 / 3, 1.0 / 3, 0},
+                 {CONVOY_ACT_ELU, 1, -0.632120558829, -1},
+                 {CONVOY_ACT_MISH, 0.865098388267, -0.303401461374, 0}};
     (void)state;
     for (int i = 0; i < CVY_COUNT(cases); i++) {
-        const convoy_problem p = {.act = cases[i].act};
+        const convoy_problem p = {.act = cases[i].act, .alpha = 1};
         assert_true(fabs(cvy_reference_activation(&p, 1) - cases[i].at_one) < 1e-11);
         assert_true(fabs(cvy_reference_activation(&p, -1) - cases[i].at_minus_one) < 1e-11);
         assert_true(cvy_reference_activation(&p, -INFINITY) == cases[i].at_minus_infinity);

@@ -96,9 +96,10 @@ static void change_activation(cvy_theory *t, const cvy_departure *d)
 {
     convoy_problem *p = &t->reference.problem;
     t->activates_twice = d->how == ACT_TWICE;
-    t->gelu_by_tanh = d->how == ACT_GELU_BY_TANH;
-    if (d->how == ACT_OTHER)
+    if (d->how == ACT_OTHER) {
         p->act = (convoy_act)d->value[0];
+        p->alpha = cvy_default_alpha(p->act);
+    }
     if (d->how == ACT_SLOPE) {
         p->act = CONVOY_ACT_LEAKY_RELU;
         p->alpha = (float)d->number;

@@ -93,19 +93,19 @@ static void list_activations(listing *l)
 {
     static const double slopes[] = {0.01, 0.1, 0.2, 0.3}; /* others are fitted */
     const convoy_act stated = l->p->act;
-    for (convoy_act act = CONVOY_ACT_NONE; act <= CONVOY_ACT_TANH; act++) {
+    for (convoy_act act = CONVOY_ACT_NONE; act <= CONVOY_ACT_MISH; act++) {
         cvy_departure d = departure(CVY_CAUSE_ACTIVATION, ACT_OTHER, act);
         d.rare = act > CONVOY_ACT_RELU;
         if (act != stated && act != CONVOY_ACT_LEAKY_RELU)
             add(l, d, "the activation is %s",
-                act == CONVOY_ACT_NONE ? "missing" : cvy_act_name(act));
+                act == CONVOY_ACT_NONE        ? "missing"
+                : act == CONVOY_ACT_GELU_TANH ? "gelu_tanh, GELU's tanh form"
+                                              : cvy_act_name(act));
     }
     for (int i = 0; i < CVY_COUNT(slopes); i++)
         add_whole(l, cvy_leaky_slope(slopes[i]), true);
     if (stated > CONVOY_ACT_RELU6)
         add(l, departure(CVY_CAUSE_ACTIVATION, ACT_TWICE, 0), "the activation is applied twice");
-    if (stated == CONVOY_ACT_GELU)
-        add(l, departure(CVY_CAUSE_ACTIVATION, ACT_GELU_BY_TANH, 0), "GELU is its tanh form");
 }
 
 static int64_t other_pad(const convoy_problem *p, int a, int way)

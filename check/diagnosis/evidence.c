@@ -43,9 +43,7 @@ static bool has_epilogue(const convoy_problem *p)
 
 static double activation_error(const convoy_problem *p, const cvy_exact *x)
 {
-    if (p->act == CONVOY_ACT_GELU || p->act == CONVOY_ACT_SILU)
-        return SMOOTH_UNITS * CVY_UNIT * fabs(x->argument);
-    return p->act == CONVOY_ACT_SIGMOID || p->act == CONVOY_ACT_TANH ? SMOOTH_UNITS * CVY_UNIT : 0;
+    return SMOOTH_UNITS * CVY_UNIT * cvy_smooth_error_scale(p, x->argument);
 }
 
 /* Fills in the sizes and expected errors, and returns what to allow beyond the reference's bound.

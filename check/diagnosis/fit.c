@@ -23,7 +23,7 @@ enum {
     CHANNEL_WITNESSES = 32
 };
 
-/* Above zero, GELU and SiLU rise, and lie less than 1 below their argument. */
+/* Above zero, the gated activations rise, and lie less than 1 below their argument. */
 static double invert_smooth(const convoy_problem *p, double got)
 {
     double low = got, high = got + 1;
@@ -38,12 +38,15 @@ double cvy_implied_argument(const convoy_problem *p, double got)
 {
     if (!isfinite(got))
         return NAN;
+    if (cvy_act_is_gated(p->act))
+        return got > 0 ? invert_smooth(p, got) : NAN;
     switch (p->act) {
     case CONVOY_ACT_LEAKY_RELU:
         return p->alpha > 0 && got < 0 ? got / p->alpha : p->alpha >= 0 && got > 0 ? got : NAN;
-    case CONVOY_ACT_GELU:
-    case CONVOY_ACT_SILU:
-        return got > 0 ? invert_smooth(p, got) : NAN;
+    case CONVOY_ACT_ELU:
+        return got > 0 && p->alpha >= 0 ? got : NAN;
+    case CONVOY_ACT_HARDSIGMOID:
+        return got > 0 && got < 1 ? 6 * got - 3 : NAN;
     case CONVOY_ACT_SIGMOID:
         return fabs(2 * got - 1) < SATURATED ? log(got / (1 - got)) : NAN;
     case CONVOY_ACT_TANH:

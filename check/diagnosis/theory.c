@@ -211,8 +211,6 @@ static cvy_sum sum_at(const cvy_theory *t, const cvy_point *output)
 
 static double activate(const cvy_theory *t, double v)
 {
-    if (t->gelu_by_tanh)
-        return v * (1 + tanh(M_2_SQRTPI * M_SQRT1_2 * (v + 0.044715 * v * v * v))) / 2;
     if (t->activates_twice)
         v = cvy_reference_activation(&t->reference.problem, v);
     return cvy_reference_activation(&t->reference.problem, v);
@@ -232,8 +230,7 @@ cvy_exact cvy_theory_at(const cvy_theory *t, const cvy_point *output)
     cvy_point source = *output;
     source.at[1] = channel_in_place(t, CVY_ORDER_OF_Y, output->at[1]);
     cvy_exact e = cvy_reference_finish(&t->reference, &source, sum_at(t, &source));
-    if (!t->factors && !t->offsets && !t->scale && !t->bias && !t->residual &&
-        !t->activates_twice && !t->gelu_by_tanh)
+    if (!t->factors && !t->offsets && !t->scale && !t->bias && !t->residual && !t->activates_twice)
         return e;
     e.bias = used(t->bias, e.bias, e.scale, 0);
     e.residual = used(t->residual, e.residual, e.scale, 0);

@@ -67,7 +67,7 @@ typedef struct cvy_theory {
     cvy_term_use scale, bias, residual;
     const double *factors, *offsets; /* on each channel's sum; either may be NULL */
     double doubt;                    /* of those, as a share of an output's size */
-    bool activates_twice, gelu_by_tanh;
+    bool activates_twice;
     cvy_arithmetic arithmetic;
 } cvy_theory;
 

@@ -185,7 +185,7 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 const cvy_solver cvy_cpu_depthwise = {
     .name = "cpu.depthwise",
     .device = CONVOY_DEVICE_CPU,
-    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},
+    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
     .list = list_depthwise,
     .prepare = prepare,
     .pack = pack,
@@ -195,7 +195,7 @@ const cvy_solver cvy_cpu_depthwise = {
 const cvy_solver cvy_cpu_grouped = {
     .name = "cpu.grouped",
     .device = CONVOY_DEVICE_CPU,
-    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},
+    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
     .list = list_grouped,
     .prepare = prepare,
     .pack = pack,

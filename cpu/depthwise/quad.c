@@ -124,12 +124,12 @@ CVY_INLINE side side_at(form f, const cvy_problem *p, const cvy_image_box *tile,
 }
 
 static __attribute__((noinline)) void activate_quad(const quads *q, float *y, side h, side w,
-                                                    convoy_act act)
+                                                    const cvy_epilogue *e)
 {
     for (int o = 0; o < SIDE * SIDE; o++)
         if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
             CVY_ISA_NAME(cvy_activate_smoothly)
-    (y + o / SIDE * q->y_row + o % SIDE * q->y_pixel, q->channels / VEC_LANES, act);
+    (y + o / SIDE * q->y_row + o % SIDE * q->y_pixel, q->channels / VEC_LANES, e->act, e->alpha);
 }
 
 /* Steps through the first output of each pair. */
@@ -158,7 +158,7 @@ CVY_INLINE void convolve_quads(form f, const cvy_problem *p, const cvy_image_box
             else
                 convolve_quad(f, &q, x + h.x + w.x, y + h.y + w.y, h, w);
             if (!cvy_act_is_piecewise(p->epilogue.act))
-                activate_quad(&q, y + h.y + w.y, h, w, p->epilogue.act);
+                activate_quad(&q, y + h.y + w.y, h, w, &p->epilogue);
         }
     }
 }
@@ -202,5 +202,4 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
         convolve_as(3, 2, p, tile, q, x, y);
 }
 
-const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_quad) = {VEC_LANES, SIDE,
-                                                                     convolve_tile};
+const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_quad) = {VEC_LANES, SIDE, convolve_tile};

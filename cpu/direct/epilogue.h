@@ -105,13 +105,13 @@ CVY_INLINE void activate_tile(tile_shape t, tile sums, convoy_act act, float alp
             sums[s][u] = vec_activate_piecewise(sums[s][u], act, alpha);
 }
 
-CVY_INLINE void activate_tile_smoothly(tile_shape t, tile sums, convoy_act act)
+CVY_INLINE void activate_tile_smoothly(tile_shape t, tile sums, convoy_act act, float alpha)
 {
     vec spilled[SUM_REGISTERS];
     EACH (s, t.sites)
         EACH (u, t.units)
             spilled[s * t.units + u] = sums[s][u];
-    CVY_ISA_NAME(cvy_activate_smoothly)((float *)spilled, t.sites * t.units, act);
+    CVY_ISA_NAME(cvy_activate_smoothly)((float *)spilled, t.sites * t.units, act, alpha);
     EACH (s, t.sites)
         EACH (u, t.units)
             sums[s][u] = spilled[s * t.units + u];
@@ -207,7 +207,7 @@ CVY_INLINE void finish_in_registers(tile_shape t, const cvy_tile_job *job, tile_
     else if (job->act == CONVOY_ACT_LEAKY_RELU)
         activate_tile(t, sums, CONVOY_ACT_LEAKY_RELU, job->alpha);
     else if (job->act != CONVOY_ACT_NONE)
-        activate_tile_smoothly(t, sums, job->act);
+        activate_tile_smoothly(t, sums, job->act, job->alpha);
     if (!t.along_pixels && job->streams)
         store_tile(t, job, at, sums, true);
     else

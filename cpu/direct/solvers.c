@@ -122,7 +122,7 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 static const cvy_solver direct = {
     .name = "cpu.direct",
     .device = CONVOY_DEVICE_CPU,
-    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},
+    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
     .list = list,
     .prepare = prepare,
     .pack = pack,

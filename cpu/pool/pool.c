@@ -281,7 +281,7 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 const cvy_solver cvy_cpu_pool = {
     .name = "cpu.pool",
     .device = CONVOY_DEVICE_CPU,
-    .capabilities = {CVY_POOLINGS, CVY_FLOAT_TYPES, CVY_ZERO_PADDING, CVY_BASIC_ACTS},
+    .capabilities = {CVY_POOLINGS, CVY_FLOAT_TYPES, CVY_ZERO_PADDING, CVY_KERNEL_ACTS},
     .list = list,
     .prepare = prepare,
     .run = run,

@@ -88,6 +88,41 @@ CVY_INLINE vec vec_gelu(vec x)
     return vec_fma(-a * fraction, shifted_to_power_of_two(shifted), vec_at_least(x, vec_zero()));
 }
 
+/* (1 + tanh(z)) / 2 is the sigmoid of 2 z. */
+CVY_INLINE vec vec_gelu_tanh(vec x)
+{
+    x = vec_at_least(x, vec_splat(-11));
+    return x / one_plus_exp(x * vec_fma(x * x, vec_splat(-0.0713548163f), vec_splat(-1.59576912f)));
+}
+
+CVY_INLINE vec vec_hardsigmoid(vec x)
+{
+    const vec line = vec_fma(x, vec_splat(1.0f / 6), vec_splat(0.5f));
+    return vec_at_most(vec_at_least(line, vec_zero()), vec_splat(1));
+}
+
+CVY_INLINE vec vec_hardswish(vec x)
+{
+    return vec_at_least(x, vec_splat(-3)) * vec_hardsigmoid(x);
+}
+
+CVY_INLINE vec vec_elu(vec x, float alpha)
+{
+    vec power;
+    const vec rest = split_exp(vec_at_most(vec_at_least(x, vec_splat(-32)), vec_zero()), &power);
+    return vec_select(vec_less(x, vec_zero()), vec_fma(rest, power, power - 1) * alpha, x);
+}
+
+/* With e = e^x, tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2). */
+CVY_INLINE vec vec_mish(vec x)
+{
+    vec power;
+    x = vec_at_least(x, vec_splat(-80));
+    const vec rest = split_exp(vec_at_most(x, vec_splat(20)), &power);
+    const vec e = vec_fma(rest, power, power);
+    return x * (vec_fma(e, e, e + e) / vec_fma(e, e + 2, vec_splat(2)));
+}
+
 /* Other activations leave x as it is. */
 CVY_INLINE vec vec_activate_piecewise(vec x, convoy_act act, float alpha)
 {
@@ -100,6 +135,14 @@ CVY_INLINE vec vec_activate_piecewise(vec x, convoy_act act, float alpha)
     return x;
 }
 
+/* The rarer of the long ones, which would only swell the loops that choose at run time. */
+static __attribute__((noinline, unused)) vec vec_activate_apart(vec x, convoy_act act, float alpha)
+{
+    if (act == CONVOY_ACT_GELU_TANH)
+        return vec_gelu_tanh(x);
+    return act == CONVOY_ACT_ELU ? vec_elu(x, alpha) : vec_mish(x);
+}
+
 CVY_INLINE vec vec_activate(vec x, convoy_act act, float alpha)
 {
     if (cvy_act_is_piecewise(act))
@@ -108,7 +151,13 @@ CVY_INLINE vec vec_activate(vec x, convoy_act act, float alpha)
         return vec_gelu(x);
     if (act == CONVOY_ACT_SILU)
         return vec_silu(x);
-    return act == CONVOY_ACT_SIGMOID ? vec_sigmoid(x) : vec_tanh(x);
+    if (act == CONVOY_ACT_HARDSWISH)
+        return vec_hardswish(x);
+    if (act == CONVOY_ACT_HARDSIGMOID)
+        return vec_hardsigmoid(x);
+    if (act == CONVOY_ACT_SIGMOID)
+        return vec_sigmoid(x);
+    return act == CONVOY_ACT_TANH ? vec_tanh(x) : vec_activate_apart(x, act, alpha);
 }
 
 #endif

@@ -278,7 +278,7 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 const cvy_solver cvy_cpu_winograd = {
     .name = "cpu.winograd",
     .device = CONVOY_DEVICE_CPU,
-    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},
+    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
     .list = list,
     .prepare = prepare,
     .pack = cvy_winograd_pack,

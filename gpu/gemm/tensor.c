@@ -306,7 +306,7 @@ static bool list_stem(const cvy_request *request, cvy_offers *offers, cvy_reason
 #define SOLVER(solver_name, lister)                                                                \
     {                                                                                              \
         .name = (solver_name), .device = CONVOY_DEVICE_CUDA,                                       \
-        .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_BASIC_ACTS},  \
+        .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS}, \
         .list = (lister), .prepare = prepare, .pack = pack, .run = run, .describe = describe       \
     }
 

@@ -29,6 +29,8 @@ CVY_DEVICE float cvy_min_nan(float a, float b)
 #endif
 }
 
+constexpr float CVY_LOG2_E = 1.44269504f;
+
 CVY_DEVICE float cvy_exp2(float x)
 {
     float power;
@@ -38,9 +40,8 @@ CVY_DEVICE float cvy_exp2(float x)
 
 CVY_DEVICE float cvy_sigmoid(float x)
 {
-    constexpr float LOG2_E = 1.44269504f;
     float inverse;
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(1.0f + cvy_exp2(-LOG2_E * x)));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(1.0f + cvy_exp2(-CVY_LOG2_E * x)));
     return inverse;
 }
 
@@ -61,6 +62,15 @@ CVY_DEVICE float cvy_gelu(float x)
     return x * (x < 0.0f ? tail : 1.0f - tail);
 }
 
+/* With e = e^x, Mish's tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2). */
+CVY_DEVICE float cvy_elu_or_mish(float x, convoy_act act, float alpha)
+{
+    const float e = cvy_exp2(CVY_LOG2_E * fminf(x, 20.0f)), n = e * (e + 2.0f);
+    if (act == CONVOY_ACT_ELU)
+        return x < 0.0f ? alpha * (e - 1.0f) : x;
+    return x > 20.0f ? x : x * __fdividef(n, n + 2.0f);
+}
+
 template <int N, typename F> CVY_DEVICE void cvy_map(float (&v)[N], F f)
 {
     CVY_UNROLL
@@ -68,7 +78,7 @@ template <int N, typename F> CVY_DEVICE void cvy_map(float (&v)[N], F f)
         v[i] = f(v[i]);
 }
 
-/* Branches once for all N values. Each value adds about 45 instructions of code. */
+/* Branches once for all N values. Each value adds about 70 instructions of code. */
 template <int N> CVY_DEVICE void cvy_activate(float (&v)[N], convoy_act act, float alpha)
 {
     if (act == CONVOY_ACT_NONE)
@@ -83,8 +93,17 @@ template <int N> CVY_DEVICE void cvy_activate(float (&v)[N], convoy_act act, flo
         cvy_map(v, [](float x) { return cvy_gelu(x); });
     else if (act == CONVOY_ACT_TANH)
         cvy_map(v, [](float x) { return tanhf(x); });
-    else /* silu and sigmoid */
+    else if (act == CONVOY_ACT_SILU || act == CONVOY_ACT_SIGMOID)
         cvy_map(v, [=](float x) { return (act == CONVOY_ACT_SILU ? x : 1.0f) * cvy_sigmoid(x); });
+    else if (act == CONVOY_ACT_HARDSWISH || act == CONVOY_ACT_HARDSIGMOID)
+        cvy_map(v, [=](float x) {
+            const float gate = cvy_min_nan(cvy_max_nan(fmaf(x, 1.0f / 6, 0.5f), 0.0f), 1.0f);
+            return (act == CONVOY_ACT_HARDSWISH ? x : 1.0f) * gate;
+        });
+    else if (act == CONVOY_ACT_GELU_TANH) /* (1 + tanh(z)) / 2 is the sigmoid of 2 z */
+        cvy_map(v, [](float x) { return x * cvy_sigmoid(x * fmaf(x * x, 0.0713548163f, 1.59576912f)); });
+    else
+        cvy_map(v, [=](float x) { return cvy_elu_or_mish(x, act, alpha); });
 }
 
 CVY_DEVICE float cvy_activate(float x, convoy_act act, float alpha)

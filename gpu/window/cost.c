@@ -11,9 +11,12 @@ double cvy_activation_cost(convoy_act act)
         return 0;
     case CONVOY_ACT_GELU:
     case CONVOY_ACT_TANH:
+    case CONVOY_ACT_ELU:
+    case CONVOY_ACT_MISH:
         return 14;
     case CONVOY_ACT_SILU:
     case CONVOY_ACT_SIGMOID:
+    case CONVOY_ACT_GELU_TANH:
         return 7;
     default:
         return 2;

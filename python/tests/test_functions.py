@@ -67,6 +67,18 @@ def test_the_epilogue_writes_in_place_into_a_view(device):
     assert_close(convoy.conv(x, w, residual=bias), functional.conv2d(x.double(), w.double()) + bias)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("act", ["gelu_tanh", "hardswish", "hardsigmoid", "elu", "mish"])
+def test_activations_match_pytorchs_over_the_whole_range(device, act):
+    functions = torch.nn.functional
+    theirs = getattr(functions, act, lambda v: functions.gelu(v, approximate="tanh"))
+    far = torch.logspace(-30, 38, 200)
+    x = torch.cat([torch.linspace(-30, 30, 6001), far, -far, torch.tensor([torch.nan, torch.inf])])
+    x, w = x.view(1, 1, -1).to(device), torch.ones(1, 1, 1, device=device)
+    y, right = convoy.conv(x, w, act=act), theirs(x.double()).float()
+    torch.testing.assert_close(y, right, rtol=1e-6, atol=1e-6, equal_nan=True)
+
+
 def test_numpy_keeps_its_layout_and_type():
     x = channels_last(normal(1, 4, 9, 9)).half().numpy()
     x.flags.writeable = False

@@ -23,7 +23,9 @@ def main() -> None:
     speedups = []
     for name, x, w, keys in suite_layers(arguments.suite, arguments.nhwc):
         transposed = keys.get("op") == "transposed"
-        given: dict[str, Any] = {k: int(keys[k]) for k in ("stride", "dilation", "groups") if k in keys}
+        given: dict[str, Any] = {
+            k: int(keys[k]) for k in ("stride", "dilation", "groups") if k in keys
+        }
         given["padding"] = int(keys.get("pad", 0))
         bias = torch.randn(w.shape[1] * given.get("groups", 1) if transposed else w.shape[0])
         ours = convoy.conv_transpose if transposed else convoy.conv
