@@ -163,6 +163,14 @@ def test_a_model_that_is_never_the_same_twice_stops_being_captured():
     assert_runs_in_convoy(1, fast, x)
 
 
+def test_a_reset_of_the_compiler_does_not_count_as_a_change():
+    fast, x = optimize(Net()), torch.rand(2, 4, 5, 5)
+    for _ in range(4):
+        fast(x)
+        torch.compiler.reset()
+    assert_runs_in_convoy(1, fast, x)
+
+
 class Loops(Decides):
     def forward(self, x):
         return sum(self.net(x + step) for step in range(200))

@@ -101,7 +101,6 @@ ARCHITECTURES: dict[str, Callable[[], Case]] = {
             "tf_mobilenetv3_small_minimal_100",
             "regnetx_002",
             "mobilenetv4_conv_small_035",
-            "dla46_c",
             "vovnet39a",
             "darknet17",
             "cs3darknet_focus_s",
@@ -110,6 +109,7 @@ ARCHITECTURES: dict[str, Callable[[], Case]] = {
             "convnextv2_atto",
         )
     },
+    "timm/dla46_c": _T("dla46_c", 128),  # fewer pixels leave its last norms ill-conditioned
     "timm/test_vit": _T("test_vit", img_size=64),
     "timm/resnetblur": _T("resnetblur18", **_ONE_EACH),
     "timm/seresnext": _T("seresnext26d_32x4d", **_ONE_EACH),

@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from convoy.torch._aten import Unsupported, aten
-from convoy.torch._match import Match, Matcher, is_static
+from convoy.torch._match import Match, Matcher, is_input, is_static
 from convoy.torch._operators import FOLD, LAYER, PACK
 from convoy.torch._probe import on_fakes, value
 from convoy.torch._report import Scope
@@ -91,9 +91,9 @@ class _Rewriter:
         groups: dict[Any, list[Match]] = collections.defaultdict(list)
         for match in matches:
             terms = match.terms()
-            static = all(is_static(n) for n in terms if n)
-            if match.norm or (match.bias and static and value(match.bias).dtype != torch.float32):
-                when = self.epochs[match.nodes[-1]] if static else match.nodes[-1]
+            given = all(is_input(n) for n in terms if n)
+            if match.norm or (match.bias and given and value(match.bias).dtype != torch.float32):
+                when = self.epochs[match.nodes[-1]] if given else match.nodes[-1]
                 kind = *map(bool, terms), match.norm and match.norm.eps, value(match.x).device
                 groups[self._is_frozen(match, terms), when, kind].append(match)
         for (frozen, _, _), group in groups.items():
@@ -104,7 +104,7 @@ class _Rewriter:
         groups: dict[Any, list[Match]] = collections.defaultdict(list)
         for match in matches:
             w, last = match.w, match.nodes[-1]
-            ready = w and is_static(w) and not match.gain and value(w).dtype == value(last).dtype
+            ready = w and is_input(w) and not match.gain and value(w).dtype == value(last).dtype
             if ready and value(last).is_cuda and not self._is_frozen(match, [w]):
                 groups[self.epochs[last], value(last).device].append(match)
         for group in groups.values():

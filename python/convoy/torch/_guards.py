@@ -20,21 +20,27 @@ def _when_guards_are_built(action: Callable[[Any], None]) -> None:
     install_guard(GlobalStateSource().make_guard(lambda builder, guard: action(builder)))
 
 
-def _methods_check(kinds: set[type]) -> Callable[[], bool]:
-    snapshots = []
+def _global_hooks() -> list[list[Any]]:
+    kinds = "forward", "forward_pre", "backward", "backward_pre"
+    return [list(getattr(nn.modules.module, f"_global_{k}_hooks").values()) for k in kinds]
+
+
+def _code_check(kinds: set[type]) -> Callable[[], bool]:
+    hooks, snapshots = _global_hooks(), []
     for kind in kinds:
         bases = (base for base in kind.__mro__ if base not in nn.Module.__mro__)
         names = {n for base in bases for n, m in vars(base).items() if inspect.isfunction(m)}
         methods = operator.attrgetter("__call__", "forward", *names)
         snapshots.append((kind, methods, methods(kind)))
 
-    def methods_are_unchanged() -> bool:
+    def methods_and_global_hooks_are_unchanged() -> bool:
         try:
-            return all([methods(kind) == before for kind, methods, before in snapshots])
+            same = all([methods(kind) == before for kind, methods, before in snapshots])
         except AttributeError:
             return False
+        return same and _global_hooks() == hooks
 
-    return methods_are_unchanged
+    return methods_and_global_hooks_are_unchanged
 
 
 def _kind(guard: Any) -> Any:
@@ -86,7 +92,7 @@ def guard_modules() -> None:
         # Else PyTorch 2.11 skips a module's guards while the dictionaries in it are unchanged.
         builder.guard_manager.find_tag_safe_roots = lambda: None
         values = (builder.get(module.make_guard(GuardBuilder.TYPE_MATCH)) for module in modules)
-        check = _methods_check({type(m) for m in values if isinstance(m, nn.Module)})
+        check = _code_check({type(m) for m in values if isinstance(m, nn.Module)})
         code = [f"{check.__name__}()"]
         builder.add_python_lambda_leaf_guard_to_root(code, code, {check.__name__: check})
 

@@ -4,11 +4,10 @@ import dataclasses
 import operator
 from typing import Any
 
-from torch import Tensor, fx, nn
+from torch import SymInt, Tensor, fx, nn
 from torch.fx.experimental.symbolic_shapes import (
     free_unbacked_symbols,
     statically_known_true,
-    sym_eq,
 )
 
 from convoy.torch import _aten
@@ -57,16 +56,20 @@ class Match:
         return " + ".join(name for name in names if name != "none")
 
 
+def is_input(node: fx.Node) -> bool:
+    return node.op in ("placeholder", "get_attr")
+
+
 def is_static(node: fx.Node) -> bool:
     """Whether it is a parameter or a buffer of the model."""
-    marks = node.meta.get("tensor_dict", {})
-    return node.op in ("placeholder", "get_attr") and (
-        isinstance(value(node), nn.Parameter) or "_dynamo_static_input_type" in marks
-    )
+    marked = "_dynamo_static_input_type" in node.meta.get("tensor_dict", {})
+    return is_input(node) and (marked or isinstance(value(node), nn.Parameter))
 
 
 def _same(a: Any, b: Any) -> bool:
-    return len(a) == len(b) and statically_known_true(sym_eq(tuple(a), tuple(b)))
+    """At the sizes of this capture, which adds no guard. The operator is right at any other."""
+    a, b = ([n.node.hint if isinstance(n, SymInt) else n for n in sizes] for sizes in (a, b))
+    return bool(a == b) and None not in a
 
 
 def _lies_as(a: Tensor, b: Tensor) -> bool:
@@ -81,7 +84,7 @@ class Matcher:
         self.steps = {node: probe(node, _ANSWERS) for node in self.nodes}
         self.reshaped = {memory for step in self.steps.values() for memory in step.reshapes}
         # Nothing keeps a later call's inputs from sharing memory, so they count as one.
-        self.outside = self._memory([n for n in self.nodes if n.op in ("placeholder", "get_attr")])
+        self.outside = self._memory([n for n in self.nodes if is_input(n)])
         self.taken: set[fx.Node] = set()
 
     @staticmethod

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 from torch._dynamo.comptime import comptime
+from torch._dynamo.eval_frame import _debug_get_cache_entry_list
 from torch.autograd import forward_ad
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
@@ -95,6 +96,7 @@ class _Captures:
     def __init__(self) -> None:
         self.name = f"optimized_{next(_serials)}"
         frame = types.FunctionType(_frame.__code__.replace(co_name=self.name), dict(globals()))
+        self.code = frame.__code__
         self.capture = torch.compile(frame, backend=self._backend, fullgraph=True)
         self.reuse = torch._dynamo.run(frame)
         self.count = 0
@@ -113,6 +115,8 @@ class _Captures:
         busy = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
         if self.stopped or busy or torch._C._len_torch_dispatch_stack():
             return self.reuse(method, args, kwargs)
+        if self.count and not _debug_get_cache_entry_list(self.code):  # torch.compiler.reset()
+            self.count = self.repeats = 0
         before = self.count
         if self.repeats >= _MOST_REPEATS or (
             before and before >= min(_MOST_CAPTURES, torch._dynamo.config.recompile_limit)
