@@ -8,8 +8,8 @@ static const char *const columns[] = {
     "x=1x8x90x1 w=8x8x4x1 stride=3x2 dilation=2x1 pad=1x1 pad_end=4x2 flip=1 w_layout=ohwi",
     "x=2x16x70x1x1 w=16x4x3x1x1 groups=4 dtype=bf16",
     "x=1x16x5x60x1 w=16x16x3x3x1 pad=1x1x0 scale=1",
-    "x=1x4x50x1 w=6x4x3x1 residual=1 x_strides=0x500x7x1 y_strides=0x200x3x1 "
-    "residual_strides=0x1x0x0",
+    "x=1x4x50x1 w=6x4x3x1 residual=1 x_strides=0x500x7x1 residual_strides=0x1x0x0",
+    "x=1x4x50x1 w=6x4x3x1 residual=1 y_strides=0x200x3x1",
     "op=transposed x=1x16x40x1 w=16x20x8x1 stride=4x2 pad=2x0 output_padding=1x1",
     "op=maxpool x=2x20x400x1 kernel=3x1 stride=2x1 ceil_mode=1",
     "op=avgpool x=1x5x100x1 kernel=9x1 pad=4x0 count_pad=1"};

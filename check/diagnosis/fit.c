@@ -288,7 +288,8 @@ typedef struct {
 
 static extent extent_of(const channel_fit *fits, int64_t channels, model m, double error)
 {
-    extent x = {.least = {INFINITY, INFINITY}, .most = {-INFINITY, -INFINITY}};
+    extent x = {.least = {.factor = INFINITY, .offset = INFINITY},
+                .most = {.factor = -INFINITY, .offset = -INFINITY}};
     for (int64_t k = 0; k < channels; k++) {
         const terms *t = &fits[k].under[m];
         if (fits[k].count < FEWEST_WITNESSES ||
