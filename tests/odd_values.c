@@ -13,6 +13,7 @@
 enum { REFERENCE_PRODUCTS = 150000, RMS_POINTS = 64, VARIANTS = 2 };
 
 static const char *const layers[] = {
+    "op=avgpool x=1x3x200 kernel=37 pad=18",
     "x=1x8x40x1 w=8x8x5x1 pad=2x0",
     "x=2x32x9x10 w=32x32x3x3 pad=1",
     "x=2x32x70 w=24x32x7 pad=3",

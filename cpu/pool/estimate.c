@@ -85,8 +85,28 @@ static double cube_tile_cycles(const cvy_pool_plan *plan)
             cvy_real_parts(tile->channels, plan->vector) * 9 * tap_cycles(&plan->problem));
 }
 
+static double long_tile_cycles(const cvy_pool_plan *plan)
+{
+    const double call_cycles = 90, from_l2 = 2.5, lone_output = 2;
+    const cvy_problem *p = &plan->problem;
+    const cvy_tile_size *tile = &plan->tiling.tile;
+    double vector = from_l2;
+    for (int a = 0; a < CVY_AXES; a++)
+        for (int64_t taps = p->kernel[a]; taps > 1; taps = cvy_pool_part(taps))
+            vector +=
+                from_l2 +
+                pass_cycles(p, cvy_pool_part(taps) ? CVY_POOL_PARTS + taps % CVY_POOL_PARTS : taps);
+    const bool lone = plan->lanes == CVY_LANES_PIXELS && p->stride[CVY_W] > 1;
+    const double output = lone ? lone_output : (from_l2 + pass_cycles(p, 1)) / plan->vector;
+    return cvy_padded_floats(p, tile) / plan->vector * vector +
+           (double)(tile->axis[CVY_D] * tile->axis[CVY_H]) *
+               (call_cycles + output * (double)(tile->channels * tile->axis[CVY_W]));
+}
+
 static double tile_cycles(const cvy_pool_plan *plan)
 {
+    if (plan->variant == CVY_POOL_LONG)
+        return long_tile_cycles(plan);
     if (plan->variant == CVY_POOL_SQUARE)
         return cvy_square_cycles(&plan->problem, &plan->tiling.tile, plan->vector);
     if (plan->variant == CVY_POOL_CUBE)

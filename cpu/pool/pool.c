@@ -9,8 +9,8 @@
 
 enum { PASS_FLOATS = 2048 }; /* of the lines of small planes that pass together */
 
-static const char *const variant_names[CVY_POOL_VARIANTS] = {"direct", "window", "channels",
-                                                             "pixels", "square", "cube"};
+static const char *const variant_names[CVY_POOL_VARIANTS] = {
+    "direct", "window", "channels", "pixels", "square", "cube", "long"};
 
 /* A plan in the making. */
 typedef struct {
@@ -25,8 +25,10 @@ static bool is_separable(cvy_pool_variant v)
     return v == CVY_POOL_CHANNELS || v == CVY_POOL_PIXELS;
 }
 
-static cvy_lanes lanes_of(cvy_pool_variant v)
+static cvy_lanes lanes_of(const cvy_problem *p, cvy_pool_variant v)
 {
+    if (v == CVY_POOL_LONG)
+        return p->x.channel == 1 && p->groups > 1 ? CVY_LANES_CHANNELS : CVY_LANES_PIXELS;
     return v == CVY_POOL_PIXELS || v == CVY_POOL_SQUARE ? CVY_LANES_PIXELS : CVY_LANES_CHANNELS;
 }
 
@@ -86,7 +88,13 @@ static double lay_out_scratch(const draft *d, const cvy_tile_size *tile, cvy_poo
 {
     const double channels = (double)tile->channels;
     double floats = 0;
-    if (d->plan.stage_x)
+    if (d->plan.variant == CVY_POOL_LONG) {
+        const double padded = cvy_padded_floats(&d->plan.problem, tile);
+        cvy_reserve_floats(&floats, padded);
+        plan->ring_at = cvy_reserve_floats(&floats, padded);
+        plan->lines_at = cvy_reserve_floats(&floats, padded);
+        plan->factors_at = cvy_reserve_floats(&floats, (double)tile->axis[CVY_W]);
+    } else if (d->plan.stage_x)
         cvy_reserve_floats(&floats, cvy_input_pixels(&d->plan.problem, tile) * channels);
     if (d->plan.stage_y)
         plan->y_at = cvy_reserve_floats(&floats, (double)cvy_volume(tile->axis) * channels);
@@ -130,9 +138,16 @@ static bool fits_passes(const cvy_problem *p, cvy_pool_variant v, int vector)
     for (int a = 0; a < CVY_AXES && v == CVY_POOL_CUBE; a++)
         if (p->kernel[a] != CVY_POOL_CUBE_TAPS || p->stride[a] != 1 || p->dilation[a] != 1)
             return false;
-    for (int a = 0; a < CVY_AXES; a++)
-        if (p->kernel[a] > CVY_POOL_MAX_TAPS || cvy_reach(p, a, p->out[a]) > INT64_C(1) << 41)
+    int64_t longest = 0;
+    for (int a = 0; a < CVY_AXES; a++) {
+        if (cvy_reach(p, a, p->out[a]) > INT64_C(1) << 41)
             return false;
+        longest = cvy_max(longest, p->kernel[a]);
+    }
+    if (v == CVY_POOL_LONG)
+        return cvy_pool_part(longest) > 0;
+    if (longest > CVY_POOL_MAX_TAPS)
+        return false;
     return v != CVY_POOL_WINDOW || cvy_volume(p->kernel) <= CVY_POOL_MAX_TAPS;
 }
 
@@ -153,11 +168,11 @@ static bool draft_passes(draft *d)
     const cvy_epilogue *e = &p->epilogue;
     if (!fits_passes(p, plan->variant, plan->vector))
         return false;
-    const cvy_lanes lanes = lanes_of(plan->variant);
+    const cvy_lanes lanes = lanes_of(p, plan->variant);
     const int64_t stride = p->stride[CVY_W];
     plan->lanes = lanes;
     plan->splits = lanes == CVY_LANES_PIXELS && stride != 1 && stride != 2 && stride != 4;
-    plan->stage_x = !cvy_suits_lanes(p, &p->x, lanes);
+    plan->stage_x = plan->variant == CVY_POOL_LONG || !cvy_suits_lanes(p, &p->x, lanes);
     plan->stage_y = !cvy_suits_lanes(p, &p->y, lanes) || e->scale || e->bias || e->residual ||
                     e->act != CONVOY_ACT_NONE;
     plan->prefetch = !plan->stage_x && !plan->stage_y && gains_by_prefetching(d);
@@ -178,6 +193,8 @@ static bool draft_passes(draft *d)
         else
             d->unit.channels = p->groups;
     }
+    if (plan->variant == CVY_POOL_LONG && lanes == CVY_LANES_CHANNELS)
+        d->unit.channels = CVY_LINE_FLOATS;
     cvy_fit_tile(p, &d->unit, 2, pressure, d, tile);
     d->unit.channels = lanes == CVY_LANES_CHANNELS ? CVY_LINE_FLOATS : 1;
     cvy_fit_tile(p, &d->unit, 0, limit_pressure, d, tile);
@@ -207,9 +224,12 @@ static void draft_direct(draft *d)
 static const cvy_pool_kernel *pick_kernel(const cvy_problem *p, const cvy_cpu *cpu,
                                           cvy_pool_variant v)
 {
-    const convoy_isa isa = lanes_of(v) == CVY_LANES_PIXELS ? cvy_isa_for_pixels(p, cpu) : cpu->isa;
+    const convoy_isa isa =
+        lanes_of(p, v) == CVY_LANES_PIXELS ? cvy_isa_for_pixels(p, cpu) : cpu->isa;
     if (is_separable(v))
         return CVY_ISA_PICK(cvy_pool_separable, isa);
+    if (v == CVY_POOL_LONG)
+        return CVY_ISA_PICK(cvy_pool_long, isa);
     if (v == CVY_POOL_CUBE)
         return CVY_ISA_PICK(cvy_pool_cube, isa);
     if (v == CVY_POOL_SQUARE)

@@ -7,6 +7,7 @@
 
 enum {
     CVY_POOL_CUBE_TAPS = 3,
+    CVY_POOL_PARTS = 4,          /* that `long` joins into one window */
     CVY_POOL_MAX_TAPS = 128,     /* of one pass */
     CVY_POOL_MAX_CHANNELS = 1024 /* of a direct pooling's tile, whose sums lie on the stack */
 };
@@ -18,6 +19,7 @@ typedef enum cvy_pool_variant {
     CVY_POOL_PIXELS,
     CVY_POOL_SQUARE,
     CVY_POOL_CUBE,
+    CVY_POOL_LONG,
     CVY_POOL_VARIANTS
 } cvy_pool_variant;
 
@@ -33,7 +35,8 @@ typedef struct cvy_pool_plan {
     int64_t ring_rows;  /* reduced along D and kept for the windows of H */
     int64_t line_pitch; /* floats of a row that is reduced along D and H, padding included */
     /* Where the parts of a worker's scratch start, in floats. Staged x comes first. `cube` keeps
-     * its planes in the ring, and a pixel of padding in the phases. */
+     * its planes in the ring, and a pixel of padding in the phases. `long` takes turns with x, the
+     * ring and the lines. */
     int64_t y_at, ring_at, lines_at, phases_at, factors_at;
 } cvy_pool_plan;
 
@@ -46,7 +49,23 @@ CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_separable);
 CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_window);
 CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_square);
 CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_cube);
+CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_long);
 CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_direct);
+
+/* The taps in each part of a long window, or 0 where it is short enough for one pass. */
+static inline int64_t cvy_pool_part(int64_t taps)
+{
+    return taps < 2 * CVY_POOL_PARTS ? 0 : taps / CVY_POOL_PARTS;
+}
+
+/* The floats of a tile's inputs and their padding. */
+static inline double cvy_padded_floats(const cvy_problem *p, const cvy_tile_size *tile)
+{
+    double floats = (double)tile->channels;
+    for (int a = 0; a < CVY_AXES; a++)
+        floats *= (double)cvy_reach(p, a, tile->axis[a]);
+    return floats;
+}
 
 /* One thread's time. */
 double cvy_pool_seconds(const cvy_pool_plan *plan, const cvy_cpu *cpu);

@@ -185,6 +185,24 @@ static void reduce_sum(const cvy_reduction *s)
         reduce_as(s, false, 4);
 }
 
+void cvy_make_factors(const cvy_problem *p, cvy_span outputs, int64_t divisor, float *factors)
+{
+    const int64_t whole = p->kernel[CVY_W];
+    const float usual = cvy_pool_factor(divisor * whole);
+    for (int64_t i = 0; i < outputs.count; i += VEC_LANES)
+        vec_store(factors + i, vec_splat(usual));
+    /* Clipped windows lie at the two ends. */
+    for (int end = 0; end < 2; end++) {
+        for (int64_t n = 0; n < outputs.count; n++) {
+            const int64_t i = end ? outputs.count - 1 - n : n;
+            const int64_t part = cvy_pool_taps_of(p, CVY_W, outputs.first + i).divisor;
+            if (part == whole)
+                break;
+            factors[i] = cvy_pool_factor(divisor * part);
+        }
+    }
+}
+
 void cvy_fill_neutral(float *to, int64_t length, bool maximum)
 {
     const vec nothing = vec_splat(maximum ? -INFINITY : 0);

@@ -3,7 +3,7 @@
 #define CVY_CPU_POOL_REDUCE_H
 
 #include "cpu/isa.h"
-#include "cpu/window/tile.h"
+#include "cpu/window/taps.h"
 
 /* A loop over rows. Steps count floats. */
 typedef struct cvy_reduce_loop {
@@ -34,10 +34,15 @@ typedef struct cvy_reduction {
 } cvy_reduction;
 
 #define cvy_reduce CVY_ISA_NAME(cvy_reduce)
+#define cvy_make_factors CVY_ISA_NAME(cvy_make_factors)
 #define cvy_fill_neutral CVY_ISA_NAME(cvy_fill_neutral)
 
 /* Merges the rows into one where they have no gaps. */
 void cvy_reduce(cvy_reduction *s);
+
+/* Writes, in whole vectors, what the sums of these outputs of a row are multiplied by. `divisor` is
+ * the share of D and H. */
+void cvy_make_factors(const cvy_problem *p, cvy_span outputs, int64_t divisor, float *factors);
 
 /* Writes what an empty window gives. */
 void cvy_fill_neutral(float *to, int64_t length, bool maximum);

@@ -136,32 +136,13 @@ static void split_phases(const tile_state *t, cvy_span rows)
     }
 }
 
-static void make_factors(tile_state *t, int64_t divisor)
-{
-    const cvy_span outputs = t->out.axis[CVY_W];
-    const int64_t whole = t->p->kernel[CVY_W];
-    const float usual = cvy_pool_factor(divisor * whole);
-    for (int64_t i = 0; i < outputs.count; i += VEC_LANES)
-        vec_store(t->factors + i, vec_splat(usual));
-    /* Clipped windows lie at the two ends. */
-    for (int end = 0; end < 2; end++) {
-        for (int64_t n = 0; n < outputs.count; n++) {
-            const int64_t i = end ? outputs.count - 1 - n : n;
-            const int64_t part = cvy_pool_taps_of(t->p, CVY_W, outputs.first + i).divisor;
-            if (part == whole)
-                break;
-            t->factors[i] = cvy_pool_factor(divisor * part);
-        }
-    }
-    t->divisor = divisor;
-}
-
 /* Rows count from the first of the tile, whose plane of y starts at `to`. */
 static void reduce_width(tile_state *t, float *to, cvy_span rows, int64_t divisor)
 {
     const int64_t stride = t->p->stride[CVY_W], pixels = t->out.axis[CVY_W].count;
     if (!t->maximum && divisor != t->divisor)
-        make_factors(t, divisor);
+        cvy_make_factors(t->p, t->out.axis[CVY_W], divisor, t->factors);
+    t->divisor = divisor;
     cvy_reduction *s = begin_pass(t, t->w_offsets, t->p->kernel[CVY_W]);
     s->to = to + rows.first * t->y.axis[CVY_H];
     s->factors = t->maximum ? NULL : t->factors;
