@@ -180,4 +180,12 @@ CVY_DEVICE uint32_t cvy_round_to_finite_tf32(uint32_t bits)
     return fabsf(__uint_as_float(bits)) > CVY_LARGEST_TF32 ? bits : cvy_round_to_tf32(bits);
 }
 
+/* Like that in fewer instructions, with ties away from zero. It adds half of the last place that a
+ * tensor core keeps, towards zero so that nothing overflows. */
+CVY_DEVICE uint32_t cvy_tf32_operand(uint32_t bits)
+{
+    const float binade = __uint_as_float(bits & 0xff800000);
+    return __float_as_uint(__fmaf_rz(binade, 0x1p-11f, __uint_as_float(bits)));
+}
+
 #endif

@@ -164,9 +164,7 @@ static void fill_parameter(const cvy_tile_problem *t, const cvy_fit *fit, const 
         .affine_at = g->affine_at,
         .factors_at = g->factors_at,
         .weights = weight_box_of(fit, g),
-        .tasks = tasks_of(t, fit, g, odd_mask),
-        .group_inputs = p->in_channels,
-        .group_outputs = p->out_channels};
+        .tasks = tasks_of(t, fit, g, odd_mask)};
     cvy_fill_lines(t, fit, k);
     fill_epilogue(p, s->splits > 1 ? &(cvy_epilogue){0} : &p->epilogue, k);
 }
@@ -238,7 +236,6 @@ static convoy_status run(const cvy_plan *plan, const void *memory, const cvy_arg
     cvy_tile_parameter k = state->parameter;
     k.x = args->x;
     k.weights.table = args->packed ? (const char *)args->packed + state->table_at : NULL;
-    k.weights_by_tap = args->packed;
     k.output = split ? (cvy_window_output){.y = args->workspace, .dtype = CONVOY_F32}
                      : cvy_window_output_of(&plan->problem, args);
     align_walks(state, &k);

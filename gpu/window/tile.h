@@ -152,10 +152,6 @@ typedef struct cvy_tile_parameter {
     cvy_weight_box weights;
     cvy_tasks tasks;
     cvy_line line[CVY_MOST_LINES];
-
-    /* Only for repairs. */
-    const float *weights_by_tap;
-    int group_inputs, group_outputs;
 } cvy_tile_parameter;
 
 #endif

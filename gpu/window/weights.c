@@ -89,7 +89,7 @@ bool cvy_size_weights(const cvy_problem *p, cvy_candidate *candidate, cvy_reason
                            p->groups * p->in_channels * p->out_channels * cvy_volume(p->kernel));
     const int64_t bands = has_bands(p);
     candidate->packed_bytes = bytes_before(p, CVY_TABLE_KINDS);
-    candidate->weight_format = cvy_weight_format(p, "cuda.window", &bands, 1);
+    candidate->weight_format = cvy_weight_format(p, "cuda.windows", &bands, 1);
     return true;
 }
 

@@ -41,6 +41,23 @@ CVY_DEVICE weight_place place_of(const cvy_window_pack_parameter &p, const word_
     return {at.run * (int)p.tap_words.value + at.word, at.plane, at.tap - pairs + element};
 }
 
+CVY_DEVICE bool is_band(const cvy_window_pack_parameter &p)
+{
+    return p.kind == CVY_TABLE_PLANAR_BAND || p.kind == CVY_TABLE_ACROSS_BAND;
+}
+
+/* In a band only the places without a weight hold +0. */
+CVY_DEVICE float band_operand(float w)
+{
+    const uint32_t bits = cvy_round_to_finite_tf32(__float_as_uint(w));
+    return bits ? __uint_as_float(bits) : -0.0f;
+}
+
+template <typename T> CVY_DEVICE T band_operand(T w)
+{
+    return w.bits ? w : T{0x8000};
+}
+
 template <typename T>
 CVY_DEVICE T weight_at(const cvy_window_pack_parameter &p, const word_place &at, int element)
 {
@@ -51,20 +68,21 @@ CVY_DEVICE T weight_at(const cvy_window_pack_parameter &p, const word_place &at,
     const cvy_weight_strides &s = p.strides;
     int group = w.output;
     const int k = cvy_take(group, p.out_channels);
-    return ((const T *)p.w)[s.origin + group * s.group + k * s.out + w.input * s.in +
-                            at.d * s.axis[CVY_D] + at.h * s.axis[CVY_H] + w.tap * s.axis[CVY_W]];
+    const T weight =
+        ((const T *)p.w)[s.origin + group * s.group + k * s.out + w.input * s.in +
+                         at.d * s.axis[CVY_D] + at.h * s.axis[CVY_H] + w.tap * s.axis[CVY_W]];
+    return is_band(p) ? band_operand(weight) : weight;
 }
 
 template <typename T>
 CVY_DEVICE uint32_t word_at(const cvy_window_pack_parameter &p, const word_place &at)
 {
     const T first = weight_at<T>(p, at, 0);
-    if (p.kind != CVY_TABLE_PLANAR_BAND && p.kind != CVY_TABLE_ACROSS_BAND)
-        return __float_as_uint(cvy_widen(first));
-    if constexpr (sizeof(T) == 4)
-        return cvy_round_to_finite_tf32(__float_as_uint(first));
-    else
-        return first.bits | (uint32_t)weight_at<T>(p, at, 1).bits << 16;
+    if constexpr (sizeof(T) == 2) {
+        if (is_band(p))
+            return first.bits | (uint32_t)weight_at<T>(p, at, 1).bits << 16;
+    }
+    return __float_as_uint(cvy_widen(first));
 }
 
 __global__ __launch_bounds__(CVY_PACK_THREADS) void pack(CVY_PARAMETER cvy_window_pack_parameter p)

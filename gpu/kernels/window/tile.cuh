@@ -3,7 +3,6 @@
 #define CVY_GPU_KERNELS_WINDOW_TILE_CUH
 
 #include "gpu/kernels/window/drain.cuh"
-#include "gpu/kernels/window/repair.cuh"
 #include "gpu/kernels/window/stage.cuh"
 
 /* What a core is to do with the staged box. */
@@ -67,7 +66,7 @@ CVY_DEVICE void cvy_deposit(const float (&sum)[N], int at, int pitch, bool adds)
 }
 
 /* A block takes every `tile_step`th tile, each in one step or several. A step's inputs are on their
- * way while the previous tile drains. A band's fold() tells whether it met a non-finite input. */
+ * way while the previous tile drains. */
 template <cvy_tile_kind KIND, cvy_fold FOLD, typename F>
 CVY_DEVICE void cvy_run_tiles(const cvy_tile_parameter &p, F fold)
 {
@@ -78,7 +77,6 @@ CVY_DEVICE void cvy_run_tiles(const cvy_tile_parameter &p, F fold)
     const cvy_walk_item drained = cvy_walk_to(p.out.walk, threadIdx.x);
     const int first_plane = b.split * p.step_planes;
     int tile = b.first_tile, plane = first_plane, finished = -1; /* the last is an origin along W */
-    [[maybe_unused]] bool spoiled = false;
     cvy_origin origin = cvy_origin_of(p, tile);
     cvy_fill_input_rows(p, b.base, origin);
     __syncthreads();
@@ -114,16 +112,8 @@ CVY_DEVICE void cvy_run_tiles(const cvy_tile_parameter &p, F fold)
                 cvy_fill_input_rows(p, b.base, origin);
             }
         }
-        if constexpr (KIND == CVY_TILE_BAND) {
-            spoiled = __syncthreads_or(fold(step) || spoiled);
-            if (spoiled && finished >= 0) {
-                cvy_repair(p, tile - p.tile_step);
-                spoiled = false;
-            }
-        } else {
-            fold(step);
-            __syncthreads();
-        }
+        fold(step);
+        __syncthreads();
     }
 }
 
