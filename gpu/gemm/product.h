@@ -102,6 +102,13 @@ typedef struct cvy_slab {
     int32_t pass_offset;
 } cvy_slab;
 
+/* TF32 parts lose digits near underflow, which shows where the other factor is huge. So a term with
+ * extreme weights has them divided by a power of two, and its inputs multiplied. */
+typedef struct cvy_term_scales {
+    uint32_t any;  /* of the scales is not 1 */
+    float scale[]; /* [group][chunk][term] */
+} cvy_term_scales;
+
 /* `peers` blocks share each tile of columns of each group, and deal out the tiles of pixels among
  * their teams. In cuda.small and cuda.lean the teams share one tile's sum instead. */
 typedef struct cvy_product_run {
@@ -113,6 +120,7 @@ typedef struct cvy_product_run {
     float alpha, floor; /* 0 for relu; minus infinity for no activation */
     const void *x, *packed, *residual;
     const float *scale, *bias;
+    const cvy_term_scales *term_scales; /* for split products */
     void *y;
 } cvy_product_run;
 
@@ -128,6 +136,7 @@ typedef struct cvy_product_pack {
     int32_t parts;
     const void *w;
     uint32_t *packed;
+    cvy_term_scales *term_scales; /* follow the weights, for split products */
 } cvy_product_pack;
 
 #endif

@@ -2,6 +2,7 @@
  * sm_80 and later; the others on Hopper. They share weight formats. */
 #include <inttypes.h>
 #include <math.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -28,7 +29,8 @@ typedef struct state {
     cvy_tile tile;
     cvy_accesses accesses;
     form usual, spare;
-    cvy_call pack;
+    cvy_call scale_terms, pack;
+    int64_t weight_bytes;
 } state;
 
 static const cvy_tile SPARE_TILE = {CVY_WGMMA, 64, 4, 2, 1};
@@ -50,9 +52,21 @@ static uint64_t format_of(const cvy_problem *p, int order)
     return cvy_weight_format(p, "cuda.gemm", words, CVY_COUNT(words));
 }
 
-static int64_t packed_bytes(const cvy_problem *p, const cvy_product *product)
+static int64_t weight_bytes(const cvy_problem *p, const cvy_product *product)
 {
     return p->groups * product->chunks * product->width * CVY_CHUNK_BYTES * cvy_parts_of(p);
+}
+
+/* Of a split product, with their padding. */
+static int64_t terms_of(const cvy_problem *p, const cvy_product *product)
+{
+    return p->groups * product->chunks * (CVY_CHUNK_BYTES / (int64_t)sizeof(float));
+}
+
+static int64_t packed_bytes(const cvy_problem *p, const cvy_product *product)
+{
+    const size_t scales = offsetof(cvy_term_scales, scale) + terms_of(p, product) * sizeof(float);
+    return weight_bytes(p, product) + (cvy_parts_of(p) == 2 ? (int64_t)scales : 0);
 }
 
 static bool accepts(const cvy_problem *p, const cvy_gpu *gpu, cvy_engine engine, cvy_reason *why)
@@ -203,10 +217,15 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
     cvy_task task;
     if (!cvy_task_of(&plan->problem, (int)plan->candidate.choice[CHOICE_ORDER], &task, why))
         return CONVOY_ERROR_DECLINED;
-    const int64_t words = (int64_t)(plan->candidate.packed_bytes / sizeof(uint32_t));
+    const int64_t bytes = weight_bytes(&plan->problem, &task.product);
+    const int64_t words = bytes / (int64_t)sizeof(uint32_t);
+    const int64_t terms = terms_of(&plan->problem, &task.product);
     state s = {
         .tile = *cvy_tile_at((int)plan->candidate.choice[CHOICE_TILE]),
         .accesses = task.accesses,
+        .weight_bytes = bytes,
+        .scale_terms.launch = {.grid = {(uint32_t)cvy_ceil_div(terms, PACK_THREADS / CVY_WARP)},
+                               .threads = PACK_THREADS},
         .pack.launch = {.grid = {(uint32_t)cvy_ceil_div(words, PACK_THREADS)},
                         .threads = PACK_THREADS},
     };
@@ -215,6 +234,8 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
         status = prepare_form(plan, &task, SPARE_TILE, &s.spare, why);
     if (status == CONVOY_OK)
         status = cvy_call_find(&s.pack, plan->device, 0, why, "product.pack");
+    if (status == CONVOY_OK)
+        status = cvy_call_find(&s.scale_terms, plan->device, 0, why, "product.term_scales");
     if (status != CONVOY_OK)
         return status;
     if (!(plan->state = malloc(sizeof s)))
@@ -230,19 +251,27 @@ static convoy_status pack(const cvy_plan *plan, const void *w, void *packed, voi
     const cvy_product_pack job = {
         .product = s->usual.run.product,
         .problem = plan->problem,
-        .words = (int64_t)(plan->candidate.packed_bytes / sizeof(uint32_t)),
+        .words = s->weight_bytes / (int64_t)sizeof(uint32_t),
         .parts = cvy_parts_of(&plan->problem),
         .w = w,
         .packed = packed,
+        .term_scales = (void *)((char *)packed + s->weight_bytes),
     };
-    return cvy_call_launch(&s->pack, plan->device, &job, stream, why);
+    const cvy_device *d = plan->device;
+    convoy_status status = CONVOY_OK;
+    if (job.parts == 2)
+        status = d->ops->fill(d, job.term_scales, 0, sizeof job.term_scales->any, stream, why);
+    if (job.parts == 2 && status == CONVOY_OK)
+        status = cvy_call_launch(&s->scale_terms, d, &job, stream, why);
+    return status == CONVOY_OK ? cvy_call_launch(&s->pack, d, &job, stream, why) : status;
 }
 
-static cvy_product_run job_of(const form *f, const cvy_args *args)
+static cvy_product_run job_of(const state *s, const form *f, const cvy_args *args)
 {
     cvy_product_run job = f->run;
     job.x = args->x;
     job.packed = args->packed;
+    job.term_scales = (const void *)((const char *)args->packed + s->weight_bytes);
     job.scale = args->scale;
     job.bias = args->bias;
     job.residual = args->residual;
@@ -253,10 +282,10 @@ static cvy_product_run job_of(const form *f, const cvy_args *args)
 static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason *why)
 {
     const state *s = plan->state;
-    cvy_product_run job = job_of(&s->usual, args);
+    cvy_product_run job = job_of(s, &s->usual, args);
     if (lay_out(s->tile.engine, s->accesses, args->residual, &job))
         return cvy_call_launch(&s->usual.call, plan->device, &job, args->stream, why);
-    job = job_of(&s->spare, args);
+    job = job_of(s, &s->spare, args);
     cvy_lay_slabs(&job, s->accesses);
     return cvy_call_launch(&s->spare.call, plan->device, &job, args->stream, why);
 }

@@ -38,7 +38,8 @@ CVY_DEVICE uint32_t low_part(uint32_t whole, uint32_t high)
     return __float_as_uint(__uint_as_float(whole) - __uint_as_float(high));
 }
 
-/* The packed weight of a tap that a phase lacks is -0, which no other is. */
+/* Packed weights hold -0 where there is no weight, as at a tap that a phase lacks, and only there.
+ */
 template <typename T> constexpr uint32_t NO_TAP = 1u << (8 * sizeof(T) - 1);
 
 CVY_DEVICE int lane()
@@ -193,6 +194,11 @@ struct share {
     {
         const int eights = ((group * run.product.chunks + chunk) * run.product.width + column) / 8;
         return (const char *)run.packed + (int64_t)eights * Math::EIGHT_COLUMNS_BYTES;
+    }
+
+    CVY_DEVICE const float *term_scales(const cvy_product_run &run, int chunk) const
+    {
+        return run.term_scales->scale + (group * run.product.chunks + chunk) * split::CHUNK;
     }
 };
 

@@ -81,12 +81,14 @@ template <typename Math, int COLUMNS> class lean_ring
         }
     }
 
-    CVY_DEVICE void multiply(float (&sum)[COLUMNS / 2], const cvy_ring &at) const
+    CVY_DEVICE void multiply(float (&sum)[COLUMNS / 2], const cvy_ring &at, int chunk,
+                             const balancer<Math> &balance) const
     {
         const uint32_t slab = memory + at.index * SLOT_BYTES;
         fragments a;
         cvy_barrier_wait(gates + at.index * sizeof(uint64_t), at.parity);
         read_fragments<T>(a, CVY_PIXEL_ROWS, slab + fragment_address<T>(CVY_PIXEL_ROWS));
+        balance(a, chunk);
         engine::template multiply<FRAGMENTS>(sum, a, engine::matrix_at(slab + CVY_SLAB_BYTES),
                                              false, [] {});
     }
@@ -256,6 +258,7 @@ __global__ void __launch_bounds__(TEAMS *CVY_TEAM_THREADS, CVY_WGMMA_TEAMS / TEA
     int ahead = own_team;
     place term = slots.term_of(ahead);
     cvy_await_previous();
+    const balancer<Math> balance(run, own);
 
     CVY_NO_UNROLL
     for (int slot = 0; slot < run.depth && ahead < chunks; slot++) {
@@ -269,7 +272,7 @@ __global__ void __launch_bounds__(TEAMS *CVY_TEAM_THREADS, CVY_WGMMA_TEAMS / TEA
     cvy_ring at;
     CVY_NO_UNROLL
     for (int chunk = own_team; chunk < chunks; chunk += TEAMS, at.advance(run.depth)) {
-        slots.multiply(sum, at);
+        slots.multiply(sum, at, chunk, balance);
         if (ahead < chunks) {
             sync_team(own_team);
             slots.fetch(ahead, term, at.index);

@@ -64,7 +64,8 @@ template <typename Math, int COLUMNS> class matrix_sweep
     }
 
     /* Without a residual, y leaves through the slab of the last chunk. */
-    CVY_DEVICE void compute_tile(float (&sum)[COLUMNS / 2], int first_pixel)
+    CVY_DEVICE void compute_tile(float (&sum)[COLUMNS / 2], int first_pixel,
+                                 const balancer<Math> &balance)
     {
         const bool last_tile = first_pixel + job.stride >= job.pixels_end;
         const int chunks = run.product.chunks, refills = chunks - !run.residual;
@@ -76,6 +77,7 @@ template <typename Math, int COLUMNS> class matrix_sweep
             engine.sync();
             if (chunk < refills)
                 refill();
+            balance(a, chunk);
             engine.multiply(run, own, sum, a, {chunk, 0, chunk == 0, false, last_tile});
         }
         tile_view target;
@@ -103,6 +105,7 @@ template <typename Math, int COLUMNS> class matrix_sweep
     {
         cvy_admit_next();
         cvy_await_previous();
+        const balancer<Math> balance(run, own);
         engine.start(run, own);
         out.start(own);
         CVY_NO_UNROLL
@@ -111,7 +114,7 @@ template <typename Math, int COLUMNS> class matrix_sweep
         float sum[COLUMNS / 2] = {};
         CVY_NO_UNROLL
         for (int first = job.pixel; first < job.pixels_end; first += job.stride)
-            compute_tile(sum, first);
+            compute_tile(sum, first, balance);
         await_copies<0>();
     }
 };

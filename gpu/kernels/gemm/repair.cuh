@@ -27,6 +27,8 @@ CVY_DEVICE float plain_sum(const cvy_product_run &run, const share &own, int pix
             const place term = place_of_index(p.terms, p.x, first + lane(), p.terms.count);
             x = load_element((const T *)run.x + (int)((uint32_t)origin.offset + term.offset),
                              missing(origin.word, term.word, p.terms));
+            if constexpr (Math::SPLIT)
+                x = __float_as_uint(__uint_as_float(x) * own.term_scales(run, 0)[first + lane()]);
         }
         const char *from = own.weights<Math>(run, first / Math::CHUNK) +
                            column / 8 * Math::EIGHT_COLUMNS_BYTES + column % 8 * 16 +

@@ -83,11 +83,14 @@ template <typename Math> class windows
             load_groups<false>(entries);
     }
 
-    /* A term past the end has a weight of zero, which would turn an infinity into NaN. */
+    /* A term past the end has a weight of zero, which would turn an infinity into NaN. A thread
+     * that has such terms has one last. */
     CVY_DEVICE void take(fragments &a, int batch)
     {
         constexpr uint32_t LOW_HALVES = 0x5410;
-        if (p.terms.count - batch * BATCH < BATCH) {
+        const uint32_t(&last)[2] = raw[GROUPS - 1][3];
+        const float probe = cvy_element_of<T>(last, 0) - cvy_element_of<T>(last + 1, 0);
+        if (__builtin_expect(__any_sync(~0u, !isfinite(probe)), 0)) {
             const int left = p.terms.count - batch * BATCH - term_in_group(lane() % 4, 0);
             CVY_UNROLL
             for (int i = 0; i < GROUPS * 8; i++) {
@@ -141,6 +144,7 @@ __global__ void __launch_bounds__(
     x.aim((const T *)run.x, own.group, first_pixel);
     cvy_admit_next();
     cvy_await_previous();
+    const balancer<Math> balance(run, own);
     engine.start(run, own);
     out.start(own);
     x.load(0);
@@ -162,6 +166,7 @@ __global__ void __launch_bounds__(
             const unsigned fragment = batch * x.BATCH_FRAGMENTS;
             fragments a;
             x.take(a, batch);
+            balance(a, batch * x.BATCH / Math::CHUNK);
             engine.template multiply<windows<Math>::BATCH_FRAGMENTS>(
                 sum, a, engine.weights(fragment / FRAGMENTS, fragment % FRAGMENTS), batch == 0,
                 [&] {

@@ -117,12 +117,13 @@ template <typename Math, int COLUMNS, typename Engine> class sweep
         engine.sync();
     }
 
-    CVY_DEVICE void multiply(cursor c, int slot)
+    CVY_DEVICE void multiply(cursor c, int slot, const balancer<Math> &balance)
     {
         fragments a;
         await_slab();
         read_fragments<T>(a, run.x_slab.rows,
                           out.slabs + slot * CVY_SLAB_BYTES + fragment_address<T>(run.x_slab.rows));
+        balance(a, c.step);
         const bool half = p.terms.count - c.step * Math::CHUNK <= Math::CHUNK / 2;
         engine.multiply(
             run, own, sum, a,
@@ -151,6 +152,7 @@ template <typename Math, int COLUMNS, typename Engine> class sweep
     {
         cvy_admit_next();
         cvy_await_previous();
+        const balancer<Math> balance(run, own);
         cursor now = {job.pixel, job.chunk}, ahead = now;
         engine.start(run, own);
         if (job.finishes && now.pixel < job.pixels_end)
@@ -159,7 +161,7 @@ template <typename Math, int COLUMNS, typename Engine> class sweep
         for (int slot = 0, filled = 0; now.pixel < job.pixels_end;) {
             if (filled) {
                 if (now.step < job.chunks_end)
-                    multiply(now, slot);
+                    multiply(now, slot, balance);
                 else
                     store(now, slot);
                 advance(now);

@@ -50,12 +50,31 @@ template <typename T> CVY_DEVICE void read_fragments(fragments &a, cvy_rows rows
     }
 }
 
+/* Applies cvy_term_scales to a chunk of x. It reads the packed weights. */
+template <typename Math> struct balancer {
+    const cvy_product_run &run;
+    const share &own;
+    const bool needed = Math::SPLIT && run.term_scales->any;
+
+    CVY_DEVICE balancer(const cvy_product_run &r, const share &s) : run(r), own(s) {}
+
+    CVY_DEVICE void operator()(fragments &a, int chunk) const
+    {
+        if (__builtin_expect(!needed, 1))
+            return;
+        const float *scale = own.term_scales(run, chunk) + lane() % 4;
+        CVY_UNROLL
+        for (int i = 0; i < 4 * FRAGMENTS; i++)
+            a[i / 4][i % 4] = __float_as_uint(__uint_as_float(a[i / 4][i % 4]) * scale[i / 2 * 4]);
+    }
+};
+
 /* Rounds TF32's operands, or splits them. */
 template <typename Math> CVY_DEVICE void round_fragment(uint32_t (&a)[4], uint32_t (&low)[4])
 {
     CVY_UNROLL
     for (int i = 0; i < 4 && Math::WIDE; i++) {
-        const uint32_t high = Math::SPLIT ? high_part(a[i]) : cvy_round_to_finite_tf32(a[i]);
+        const uint32_t high = Math::SPLIT ? high_part(a[i]) : cvy_tf32_operand(a[i]);
         low[i] = low_part(a[i], high);
         a[i] = high;
     }
