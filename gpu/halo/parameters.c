@@ -180,7 +180,6 @@ static void set_stages(const cvy_halo_layer *layer, const cvy_halo_tiling *t, cv
     k->pixels_at = t->pixels_at;
     k->weights_at = t->weights_at;
     k->table_at = t->table_at;
-    k->peaks_at = t->peaks_at;
     k->park_overlays_rings = t->park_overlays_rings;
     k->invariant = t->choice.invariant;
     k->map_dims = t->map_dims;

@@ -270,8 +270,7 @@ static bool lay_out(const cvy_halo_layer *layer, const cvy_gpu *gpu, cvy_halo_ti
         PARK_SLACK;
     t->park_overlays_rings = t->items == t->blocks && !t->choice.invariant;
     t->table_at = round_up(sizeof(cvy_halo_control), 16);
-    t->peaks_at = round_up(t->table_at + t->slots * (int)sizeof(cvy_halo_entry), 16);
-    t->park_at = round_up(t->peaks_at + (layer->scaled ? t->slots * (int)sizeof(float) : 0), 128);
+    t->park_at = round_up(t->table_at + t->slots * (int)sizeof(cvy_halo_entry), 128);
     t->pixels_at =
         round_up(t->park_at + (t->park_overlays_rings ? 0 : park_bytes), STAGE_ALIGNMENT);
     if (!size_rings(layer, t, gpu->shared_per_block - t->pixels_at))

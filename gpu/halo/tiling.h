@@ -38,7 +38,7 @@ typedef struct cvy_halo_tiling {
     int pixel_ring, weight_ring;
     bool weights_stay; /* the ring holds all that a block ever needs */
     bool park_overlays_rings;
-    int table_at, peaks_at, park_at, pixels_at, weights_at, shared_bytes;
+    int table_at, park_at, pixels_at, weights_at, shared_bytes;
     int finishers, map_dims;
 } cvy_halo_tiling;
 

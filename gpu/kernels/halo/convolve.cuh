@@ -16,15 +16,13 @@ static_assert(CONSUMER_REGISTERS + HELPER_REGISTERS == 2 * CVY_HALO_REGISTERS, "
 /* A warp sets up barriers one after another, so all warps take a share. */
 template <typename A> CVY_DEVICE void init_barriers(const parameter &p, int warp)
 {
-    static_assert(CVY_HALO_MAX_PIECES == WARPS && CVY_HALO_VERDICTS == WARPS &&
-                      CVY_HALO_MAX_STAGES < WARPS,
-                  "one for each warp");
+    static_assert(CVY_HALO_MAX_PIECES == WARPS && CVY_HALO_MAX_STAGES < WARPS, "one for each warp");
     cvy_halo_control &c = control();
     if (!cvy_elect())
         return;
     cvy_barrier_init(address_of(c.weights_full[warp]), 1);
     cvy_barrier_init(address_of(c.weights_empty[warp]), CONSUMER_WARPS * ARRIVING_LANES);
-    if constexpr (A::SCALED)
+    if (A::SCALED && warp < CVY_HALO_VERDICTS)
         cvy_barrier_init(address_of(c.verdict_full[warp]), 1);
     if (warp < CVY_HALO_MAX_STAGES) {
         cvy_barrier_init(address_of(c.pixels_full[warp]), max(p.stagers * ARRIVING_LANES, 1));

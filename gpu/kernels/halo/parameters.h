@@ -35,7 +35,7 @@ enum {
     CVY_HALO_MAX_SPLITS = 8,   /* the portable size of a cluster */
     CVY_HALO_MAX_STAGES = 8,   /* in the ring of pixels */
     CVY_HALO_MAX_PIECES = 16,  /* in the ring of weights */
-    CVY_HALO_VERDICTS = 16,    /* in the ring that tells how each pass ended */
+    CVY_HALO_VERDICTS = 10,    /* in the ring that tells how each pass ended */
     CVY_HALO_PARK_PADDING = 4, /* floats after each position, against bank conflicts */
     CVY_HALO_LOAD_WORDS = 48,  /* that a staging thread keeps in flight */
     CVY_HALO_PACK_THREADS = 256
@@ -144,7 +144,6 @@ typedef struct cvy_halo_parameter {
     cvy_divider span;
     int pixel_ring, weight_ring, weights_stay;
     int park_at, pixels_at, weights_at, table_at; /* control is at 0 */
-    int peaks_at;                                 /* each slot's largest magnitude, if scaled */
     int park_overlays_rings;
 
     cvy_halo_loader loader;

@@ -62,8 +62,8 @@ struct tile_scale {
     };
     static constexpr int FIRST_GUESS = 6; /* suits a largest magnitude from 1 to 256 */
     static constexpr float LEAST_TOP = 0x1p8f, LARGEST_F16 = 65504;
-    /* Between these, product_scale() is normal and the sums of a whole tile cannot overflow. */
-    static constexpr int LEAST = LEAST_EXPONENT + 2 * TOP_EXPONENT, MOST = 100;
+    /* Between these, product_scale() is normal, and only what is negligible scales to zero. */
+    static constexpr int LEAST = LEAST_EXPONENT + 2 * TOP_EXPONENT, MOST = 32;
     static constexpr int SURVEY_EXPONENT = 140; /* makes every weighted magnitude finite */
     static constexpr int NEGLIGIBLE = -130;     /* a product below this has underflowed */
     static constexpr int LEAST_SUBNORMAL = -149;
@@ -83,6 +83,7 @@ struct tile_scale {
     }
 
     CVY_DEVICE float factor() const { return power_of_two(TOP_EXPONENT - exponent); }
+    CVY_DEVICE float inverse() const { return power_of_two(exponent - TOP_EXPONENT); }
 
     /* A range's factor can be far beyond f32, so it is applied as its square root, twice. */
     CVY_DEVICE float root() const { return power_of_two((TOP_EXPONENT - exponent) / 2); }
