@@ -114,6 +114,7 @@ CODE = {
     "BatchNorm2d.forward": lambda _, patch: patch.setattr(nn.BatchNorm2d, "forward", halved),
     "ReLU.forward": lambda _, patch: patch.setattr(nn.ReLU, "forward", halved),
     "Net.forward": lambda _, patch: patch.setattr(Net, "forward", halved),
+    "torch.relu": lambda _, patch: patch.setattr(torch, "relu", torch.neg),
     "functional.relu": lambda _, patch: patch.setattr(functional, "relu", lambda x, **_: -x),
     "functional.conv2d": lambda _, patch: patch.setattr(functional, "conv2d", lambda x, *_: -x),
 }

@@ -2,14 +2,25 @@
 
 import inspect
 import operator
+import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
 from torch import nn
 from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import AttrSource, GlobalStateSource
+from torch._dynamo.source import AttrSource, GlobalStateSource, LocalSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
+
+from convoy.torch import _aten
+
+_METHODS = types.FunctionType, classmethod, staticmethod
+# Dynamo does not look inside functional.relu() and the like, which a fused layer no longer calls.
+_FUSED = *_aten.WINDOWS, *_aten.NORMS, *_aten.ACTIVATIONS
+_FUSED_FUNCTIONS = operator.attrgetter(
+    *(op.__name__ for op in _FUSED if hasattr(torch, op.__name__))
+)
 
 
 def current_output() -> Any:
@@ -26,10 +37,11 @@ def _global_hooks() -> list[list[Any]]:
 
 
 def _code_check(kinds: set[type]) -> Callable[[], bool]:
-    hooks, snapshots = _global_hooks(), []
+    hooks = _global_hooks()
+    snapshots: list[tuple[Any, Any, Any]] = [(torch, _FUSED_FUNCTIONS, _FUSED_FUNCTIONS(torch))]
     for kind in kinds:
         bases = (base for base in kind.__mro__ if base not in nn.Module.__mro__)
-        names = {n for base in bases for n, m in vars(base).items() if inspect.isfunction(m)}
+        names = {n for base in bases for n, m in vars(base).items() if isinstance(m, _METHODS)}
         methods = operator.attrgetter("__call__", "forward", *names)
         snapshots.append((kind, methods, methods(kind)))
 
@@ -68,12 +80,14 @@ def _guard_patches(builder: Any, guard: Any) -> None:
         manager.add_lambda_guard(patches_are_unchanged, description, guard.user_stack)
 
 
-def guard_modules() -> None:
+def guard_modules(entered: Iterable[type] = ()) -> None:
     """Dynamo takes for granted that a module gains no hook, and keeps its class and methods.
 
     It does note each empty table of hooks that it reads, and so every module that was called.
+    `entered` are the classes of those whose methods were called directly.
     """
-    guards, modules = list(current_output().guards), set()
+    guards, frame = list(current_output().guards), current_output().local_scope
+    modules: set[Any] = {LocalSource(n) for n, m in frame.items() if isinstance(m, nn.Module)}
     for guard in guards:
         if _kind(guard) is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT:
             table = guard.originating_source
@@ -92,7 +106,7 @@ def guard_modules() -> None:
         # Else PyTorch 2.11 skips a module's guards while the dictionaries in it are unchanged.
         builder.guard_manager.find_tag_safe_roots = lambda: None
         values = (builder.get(module.make_guard(GuardBuilder.TYPE_MATCH)) for module in modules)
-        check = _code_check({type(m) for m in values if isinstance(m, nn.Module)})
+        check = _code_check({type(m) for m in values if isinstance(m, nn.Module)} | {*entered})
         code = [f"{check.__name__}()"]
         builder.add_python_lambda_leaf_guard_to_root(code, code, {check.__name__: check})
 

@@ -37,6 +37,7 @@ class Claims:
         self.open: list[tuple[Options, Scope]] = []
         self.nodes: dict[fx.Node, tuple[Options, Scope] | None] = {}
         self.visits: collections.Counter[int] = collections.Counter()
+        self.kinds: set[type] = set()
 
     def _mark(self) -> None:
         for node in reversed(self.graph.nodes):
@@ -46,6 +47,7 @@ class Claims:
 
     def enter(self, options: Options, scope: Callable[[], Scope], module: nn.Module) -> None:
         self._mark()
+        self.kinds.add(type(module))
         self.visits[id(module)] += 1
         if self.limited and self.visits[id(module)] > _MOST_VISITS and module._modules:
             raise TooLong(f"it calls one module over {_MOST_VISITS} times")
@@ -103,7 +105,7 @@ def claims_under_dynamo(own: Callable[[dict[fx.Node, str]], None] | None = None)
 
         def fuse_first(module: fx.GraphModule, inputs: list[Any]) -> Any:
             vars(claims.graph).pop("create_node", None)
-            _guards.guard_modules()
+            _guards.guard_modules(claims.kinds)
             calls = fuse_module(module, claims.by_name())
             if own is not None:
                 own(calls)
