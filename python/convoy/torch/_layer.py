@@ -107,7 +107,6 @@ def filter_of(w: Tensor, gain: Tensor | None, dtype: torch.dtype) -> Tensor:
 
 
 def _window(layer: Layer, x: Tensor, w: Tensor | None) -> Tensor:
-    y: Tensor
     if w is not None:
         pad = layer.pad
         if layer.pad_mode != "zeros" or pad != layer.pad_end:
@@ -117,14 +116,14 @@ def _window(layer: Layer, x: Tensor, w: Tensor | None) -> Tensor:
         geometry = layer.stride, pad, layer.dilation, layer.op == "transposed"
         return torch.convolution(x, w, None, *geometry, layer.output_padding, layer.groups)
     name = f"{layer.op.removesuffix('pool')}_pool{layer.rank}d"
+    window: tuple[Any, ...] = layer.kernel, layer.stride, layer.pad
     if not layer.kernel:
-        y = getattr(functional, f"adaptive_{name}")(x, 1)
+        name, window = f"adaptive_{name}", (1,)
     elif layer.op == "maxpool":
-        window = layer.kernel, layer.stride, layer.pad, layer.dilation
-        y = getattr(functional, name)(x, *window, ceil_mode=layer.ceil_mode)
+        window += layer.dilation, layer.ceil_mode
     else:
-        window = layer.kernel, layer.stride, layer.pad, layer.ceil_mode  # type: ignore[assignment]
-        y = getattr(functional, name)(x, *window, layer.count_pad)
+        window += layer.ceil_mode, layer.count_pad
+    y: Tensor = getattr(functional, name)(x, *window)
     return y
 
 
@@ -140,7 +139,7 @@ def in_pytorch(layer: Layer, operands: Operands) -> Tensor:
     y = (y if batched is x else y.squeeze(0)).to(x.dtype)
     y = y if residual is None else y + residual
     if layer.act == "leaky_relu":
-        return functional.leaky_relu(y, layer.alpha)
-    if layer.act != "none":
+        y = functional.leaky_relu(y, layer.alpha)
+    elif layer.act != "none":
         y = getattr(functional, layer.act)(y)
     return y
