@@ -24,7 +24,7 @@ from torch_models import (
 )
 
 import convoy.torch
-from convoy.torch import optimize
+from convoy.torch import _method, optimize
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +94,16 @@ def test_a_model_that_cannot_be_captured_whole_runs_in_parts():
         "max_pool2d": "maxpool",
     }
     assert "test_torch.py:" in fast.convoy_report.untraced["model"]
+
+
+def test_a_batch_norm_that_a_cuda_graph_records_unfused_does_without_cudnn(monkeypatch):
+    monkeypatch.setattr("convoy.torch._kept.is_capturing", lambda tensor: tensor.dim() == 4)
+    monkeypatch.setattr("convoy.torch._method._Captures.call", lambda *_: _method._MISSED)
+    model, x = nn.Sequential(nn.MaxPool2d(2), prepared(nn.BatchNorm2d(4))), torch.rand(2, 4, 5, 5)
+    fast = optimize(model.eval())
+    assert_close(fast(x), model(x))
+    ran = operators(fast, x)
+    assert (ran["aten::native_batch_norm"], ran["aten::batch_norm"]) == (1, 0)
 
 
 def test_other_methods_and_children_gain_too():

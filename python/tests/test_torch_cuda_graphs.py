@@ -56,8 +56,8 @@ def spoil_free_memory():
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_first_call_that_is_captured_spoils_nothing(model, frozen):
     fast, x = optimize(model, frozen=frozen), example()
-    expected = model(x)
     graph, y = capture(fast, x)
+    expected = model(x)
     assert_close(fast(x), expected)
     graph.replay()
     assert_close(y, expected)

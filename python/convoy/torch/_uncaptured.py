@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from convoy.torch import _aten
+from convoy.torch import _aten, _kept
 from convoy.torch._aten import Unsupported
 from convoy.torch._fuse import Options
 from convoy.torch._operators import LAYER
@@ -18,6 +19,14 @@ from convoy.torch._report import Report, label
 _PLAIN = (Tensor, nn.Parameter, FakeTensor)
 
 Observer = Callable[..., None]  # of a layer's name and the arguments of convoy::layer
+
+
+def _batch_norm(x: Tensor, mean: Tensor | None, variance: Tensor | None, **rest: Any) -> Tensor:
+    """cuDNN cannot start while a CUDA graph is recorded, and a fused model never started it."""
+    if rest["training"] or mean is None or not _kept.is_capturing(x):
+        return functional.batch_norm(x, mean, variance, **rest)
+    terms = rest["weight"], rest["bias"], mean, variance
+    return torch.native_batch_norm(x, *terms, False, 0.0, rest["eps"])[0]
 
 
 class LayerByLayer(TorchFunctionMode):
@@ -52,9 +61,11 @@ class LayerByLayer(TorchFunctionMode):
         return x, w, None, bias, None, None, None, *layer
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        op = None if torch.compiler.is_dynamo_compiling() else _aten.FUNCTIONS.get(func)
-        if op is None:
+        if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs or {})
+        op = _aten.FUNCTIONS.get(func)
+        if op is None:
+            return (_batch_norm if func is functional.batch_norm else func)(*args, **kwargs or {})
         name = label(self.name, self.is_layer, op)
         try:
             arguments = self._arguments(op, bind(op, args, kwargs))

@@ -18,6 +18,7 @@ from convoy.torch._plans import Call, Plan
 # A format is worth replacing where its plan is estimated to be this much slower than the best.
 _WORTH_REPACKING = 1.03
 _STREAMS = 8
+_HOST_SECONDS = 50e-6  # roughly what a layer costs the host, with its packing
 _ALIGNMENT = 256  # as the allocator's
 _VOID, _DIGEST = ffi.typeof("void *"), ffi.typeof("uint64_t *")
 
@@ -112,7 +113,8 @@ def _side_streams(device: torch.device) -> list[torch.cuda.Stream]:
 def pack_ahead(weights: list[Tensor]) -> Tensor:
     """Packs each of the weights for the plan that it last met, and gives their owner.
 
-    A packing kernel is too small to fill a GPU, so these run side by side.
+    A packing kernel is too small to fill a GPU, so these run side by side. Where the host is the
+    limit, the streams would only add to its work, and each layer is left to pack for itself.
     """
     device = weights[0].device
     owner = torch.empty(1, dtype=torch.uint8, device=device)
@@ -122,7 +124,8 @@ def pack_ahead(weights: list[Tensor]) -> Tensor:
         if geometry == (w.data_ptr(), w.shape, w.stride(), w.dtype) and w.device == device:
             jobs.append((w, geometry, plan, size))
             size += -(-plan.packed_bytes // _ALIGNMENT) * _ALIGNMENT
-    if not jobs:
+    host_bound = sum(job[2].seconds for job in jobs) < _HOST_SECONDS * len(jobs)
+    if not jobs or (host_bound and not _kept.is_capturing(owner)):
         return owner
 
     memory, shelf = torch.empty(size, dtype=torch.uint8, device=device), _kept.shelf(owner)
