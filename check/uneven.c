@@ -175,6 +175,7 @@ static void causal(canvas *c)
 /* A dim scene with a bright light in it. */
 static void high_dynamic_range(canvas *c)
 {
+    c->data->facts.absorbs = true;
     paint_x(c, whole(&c->r.x), (range){0, 0.01, false});
     paint_x(c, some_patch(c, 1), constant(c->f16 ? F16_OUTLIER / 8 : 6e4));
     paint_x(c, some_patch(c, 0), constant(c->f16 ? F16_OUTLIER / 8 : 300));

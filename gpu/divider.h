@@ -1,5 +1,5 @@
 /* Division by a run-time constant as a multiplication and a shift. The host makes the divider;
- * gpu/kernels/common.cuh uses it. */
+ * gpu/common/common.cuh uses it. */
 #ifndef CVY_GPU_DIVIDER_H
 #define CVY_GPU_DIVIDER_H
 

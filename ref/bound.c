@@ -59,7 +59,11 @@ static double sum_bound(const cvy_tolerance *t, const cvy_exact *e, const cvy_su
         return 0;
     const double n = (double)sum->terms, scale = fabs(e->scale);
     const double s1 = scale * sum->magnitude + fabs(e->bias) + fabs(e->residual);
-    double bound = SUM_UNITS * sqrt(n) * CVY_UNIT * s1;
+    const double random_walk = SUM_UNITS * sqrt(n);
+    /* Errors of one sign add up to n, but a plain sum may take no more than a window's factor. */
+    const bool biased = t->data.absorbs && factor == 1 && a->gain == 0;
+    double bound = CVY_UNIT * s1 *
+                   (biased ? fmin(fmax(n, random_walk), WINDOW_FACTOR * random_walk) : random_walk);
     if (a->split)
         bound += SPLIT_UNITS * CVY_UNIT * s1;
     else if (a->tensor_cores)
@@ -170,7 +174,7 @@ static cvy_match match_non_finite(const cvy_reference *r, const cvy_tolerance *t
         ((t->accuracy.foreign && p->math != CONVOY_MATH_DIRECT) ||
          !filter_is_finite(r, output->at[1])))
         return CVY_MATCH; /* it spread over a vendor's tile, or a weight met a padding zero */
-    if (isnan(got) && isinf(e->sum.value) && follows_window(&t->accuracy))
+    if (isnan(got) && isinf(e->sum.value) && t->accuracy.split)
         return CVY_MATCH; /* an infinity's low part is a NaN */
     if (isnan(got) && e->argument == -INFINITY && cvy_act_is_gated(p->act))
         return CVY_MATCH; /* infinity times zero, as PyTorch has it */

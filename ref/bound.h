@@ -13,6 +13,7 @@ typedef struct cvy_data_facts {
     double quantum;        /* if not 0, every product is a small whole multiple of this */
     bool integers;         /* x and w are integers under 2^11 */
     bool non_finite;       /* x or w has a NaN or an infinity */
+    bool absorbs; /* tiny terms follow huge ones of their sign, so their roundings all go one way */
 } cvy_data_facts;
 
 /* What a result is held to. */

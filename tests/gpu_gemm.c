@@ -33,7 +33,7 @@ static int64_t element_at(const cvy_product *p, const cvy_side *side, const cvy_
     return ~word & side->guards ? ABSENT : offset + pixel * o->image;
 }
 
-typedef void (*task_check)(const convoy_problem *normal, const cvy_task *task, int order);
+typedef void (*task_check)(const convoy_problem *normal, const cvy_gemm_task *task, int order);
 
 static void check_random_tasks(task_check check)
 {
@@ -41,7 +41,7 @@ static void check_random_tasks(task_check check)
     for (int i = 0; i < PROBLEMS; i++) {
         const convoy_problem normal = cvy_random_problem(SEED, i, PRODUCTS);
         cvy_problem p;
-        cvy_task task;
+        cvy_gemm_task task;
         cvy_lower(&normal, &p);
         const int order = i % 2 ? i / 2 % CVY_ORDERS : cvy_best_order(&p);
         if (cvy_is_pooling(p.op) || p.batch == 0 || !cvy_task_of(&p, order, &task, &why))
@@ -52,7 +52,7 @@ static void check_random_tasks(task_check check)
     assert_true(checked > PROBLEMS / 2);
 }
 
-static void check_outputs(const convoy_problem *normal, const cvy_task *task, int order)
+static void check_outputs(const convoy_problem *normal, const cvy_gemm_task *task, int order)
 {
     (void)order;
     const cvy_product *p = &task->product;
@@ -100,7 +100,7 @@ static int64_t input_at(const cvy_problem *p, int order, int64_t pixel, int64_t 
     return offset + pixel * p->x.image;
 }
 
-static void check_inputs(const convoy_problem *normal, const cvy_task *task, int order)
+static void check_inputs(const convoy_problem *normal, const cvy_gemm_task *task, int order)
 {
     const cvy_product *p = &task->product;
     const cvy_view x = cvy_view_of(normal, CVY_X);
@@ -126,7 +126,7 @@ static int dealt(const cvy_slab *s, const cvy_deal *d, int thread)
 }
 
 /* Follows a team's copy of its last slab of the last group. */
-static void check_slab(const cvy_task *task, const cvy_side *side, const cvy_offsets *o,
+static void check_slab(const cvy_gemm_task *task, const cvy_side *side, const cvy_offsets *o,
                        const cvy_slab *s, uintptr_t base)
 {
     const cvy_product *p = &task->product;
@@ -160,7 +160,7 @@ static void check_slab(const cvy_task *task, const cvy_side *side, const cvy_off
     }
 }
 
-static void check_slabs(const convoy_problem *normal, const cvy_task *task, int order)
+static void check_slabs(const convoy_problem *normal, const cvy_gemm_task *task, int order)
 {
     (void)normal, (void)order;
     static _Alignas(CVY_WIDEST_PIECE) char memory[CVY_WIDEST_PIECE];
@@ -202,7 +202,7 @@ static void common_layers_move_in_the_widest_pieces(void **state)
     for (int i = 0; i < CVY_COUNT(cases); i++) {
         const convoy_problem normal = problem_of(cases[i].text);
         cvy_problem p;
-        cvy_task task;
+        cvy_gemm_task task;
         cvy_lower(&normal, &p);
         assert_true(cvy_task_of(&p, cvy_best_order(&p), &task, &why));
         assert_int_equal(task.accesses.x.rows, cases[i].x_rows);

@@ -4,7 +4,7 @@
 
 #include <cudnn.h>
 
-#include "gpu/kernels/visit.h"
+#include "gpu/common/visit.h"
 
 typedef cudnnBackendDescriptor_t cvy_cudnn_object;
 

@@ -119,7 +119,7 @@ typedef struct tile_cost {
     double chunks;
 } tile_cost;
 
-static tile_cost tile_cost_of(const cvy_task *task, const cvy_gpu *gpu, cvy_tile tile)
+static tile_cost tile_cost_of(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy_tile tile)
 {
     const engine_clocks *c = &engines[tile.engine];
     const cvy_product *p = &task->product;
@@ -154,7 +154,7 @@ static tile_cost tile_cost_of(const cvy_task *task, const cvy_gpu *gpu, cvy_tile
 }
 
 /* Of the busiest multiprocessor. */
-static double busy_clocks(const cvy_task *task, const cvy_gpu *gpu, const cvy_tiling *t)
+static double busy_clocks(const cvy_gemm_task *task, const cvy_gpu *gpu, const cvy_gemm_tiling *t)
 {
     const cvy_tile tile = t->tile;
     const engine_clocks *c = &engines[tile.engine];
@@ -180,7 +180,7 @@ static double busy_clocks(const cvy_task *task, const cvy_gpu *gpu, const cvy_ti
 }
 
 /* The teams of a block write neighbouring tiles at about the same time, which joins some parts. */
-static double memory_seconds(const cvy_task *task, const cvy_gpu *gpu, int teams)
+static double memory_seconds(const cvy_gemm_task *task, const cvy_gpu *gpu, int teams)
 {
     const cvy_product *p = &task->product;
     double bytes = cvy_traffic_bytes(task->problem);
@@ -192,7 +192,7 @@ static double memory_seconds(const cvy_task *task, const cvy_gpu *gpu, int teams
     return bytes / (common.memory * gpu->memory_bytes_per_second);
 }
 
-double cvy_tiling_seconds(const cvy_task *task, const cvy_gpu *gpu, const cvy_tiling *t)
+double cvy_tiling_seconds(const cvy_gemm_task *task, const cvy_gpu *gpu, const cvy_gemm_tiling *t)
 {
     return engines[t->tile.engine].launch / gpu->hertz +
            soft_max(busy_clocks(task, gpu, t) / gpu->hertz,

@@ -105,7 +105,7 @@ static int order_of(const cvy_request *request)
     return cvy_best_order(request->problem);
 }
 
-static void offer_tile(const cvy_task *task, int order, int index, double seconds,
+static void offer_tile(const cvy_gemm_task *task, int order, int index, double seconds,
                        cvy_offers *offers)
 {
     const cvy_problem *p = task->problem;
@@ -133,7 +133,7 @@ static bool list_engine(cvy_engine engine, const cvy_request *request, cvy_offer
     if (!accepts(p, gpu, engine, why))
         return false;
     const int order = order_of(request);
-    cvy_task task;
+    cvy_gemm_task task;
     if (!cvy_task_of(p, order, &task, why) ||
         (engine == CVY_LEAN && !suits_lean(&task.product, why)))
         return false;
@@ -152,7 +152,7 @@ static bool list_engine(cvy_engine engine, const cvy_request *request, cvy_offer
     double least = INFINITY;
     const cvy_tile *tile;
     for (int i = 0; (tile = cvy_tile_at(i)); i++) {
-        cvy_tiling tiling;
+        cvy_gemm_tiling tiling;
         if (tile->engine != engine || !cvy_tile_task(&task, gpu, *tile, &tiling))
             continue;
         const double seconds = cvy_tiling_seconds(&task, gpu, &tiling);
@@ -170,11 +170,11 @@ static bool list_engine(cvy_engine engine, const cvy_request *request, cvy_offer
     return true;
 }
 
-static convoy_status prepare_form(const cvy_plan *plan, const cvy_task *task, cvy_tile tile,
+static convoy_status prepare_form(const cvy_plan *plan, const cvy_gemm_task *task, cvy_tile tile,
                                   form *f, cvy_reason *why)
 {
     const cvy_problem *p = &plan->problem;
-    cvy_tiling t;
+    cvy_gemm_tiling t;
     if (!cvy_tile_task(task, &plan->machine->gpu, tile, &t))
         return cvy_fail(why, CONVOY_ERROR_DECLINED, "the tile needs over 2^31 blocks");
     *f = (form){
@@ -214,7 +214,7 @@ static convoy_status prepare_form(const cvy_plan *plan, const cvy_task *task, cv
 
 static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
 {
-    cvy_task task;
+    cvy_gemm_task task;
     if (!cvy_task_of(&plan->problem, (int)plan->candidate.choice[CHOICE_ORDER], &task, why))
         return CONVOY_ERROR_DECLINED;
     const int64_t bytes = weight_bytes(&plan->problem, &task.product);

@@ -39,7 +39,7 @@ const cvy_tile *cvy_tile_at(int index)
     return index < CVY_COUNT(tiles) ? &tiles[index] : NULL;
 }
 
-bool cvy_task_of(const cvy_problem *p, int order, cvy_task *task, cvy_reason *why)
+bool cvy_task_of(const cvy_problem *p, int order, cvy_gemm_task *task, cvy_reason *why)
 {
     task->problem = p;
     task->parts = cvy_parts_of(p);
@@ -55,7 +55,7 @@ static int registers_for(const cvy_gpu *gpu, int teams)
     return gpu->registers_per_sm / (teams * CVY_TEAM_THREADS) / 8 * 8;
 }
 
-static int table_bytes(const cvy_task *task, cvy_tile tile)
+static int table_bytes(const cvy_gemm_task *task, cvy_tile tile)
 {
     const cvy_product *p = &task->product;
     const int outputs =
@@ -66,7 +66,8 @@ static int table_bytes(const cvy_task *task, cvy_tile tile)
 }
 
 /* Sets the slots for weights, the registers and the static shared memory. */
-static bool size_block(const cvy_task *task, const cvy_gpu *gpu, int slot_bytes, cvy_tiling *t)
+static bool size_block(const cvy_gemm_task *task, const cvy_gpu *gpu, int slot_bytes,
+                       cvy_gemm_tiling *t)
 {
     const cvy_tile tile = t->tile;
     const int chunks = task->product.chunks;
@@ -102,7 +103,7 @@ static bool size_block(const cvy_task *task, const cvy_gpu *gpu, int slot_bytes,
 
 /* The blocks that share a tile of columns: as few as keep the GPU evenly busy, since each loads the
  * weights and fills its ring anew. */
-static int peers_of(const cvy_tiling *t, int64_t column_tiles, int64_t places)
+static int peers_of(const cvy_gemm_tiling *t, int64_t column_tiles, int64_t places)
 {
     const double start_tiles = 1; /* what starting a block costs */
     const int64_t most = cvy_ceil_div(t->pixel_tiles, t->tile.teams);
@@ -121,12 +122,13 @@ static int peers_of(const cvy_tiling *t, int64_t column_tiles, int64_t places)
     return (int)best;
 }
 
-bool cvy_tile_task(const cvy_task *task, const cvy_gpu *gpu, cvy_tile tile, cvy_tiling *tiling)
+bool cvy_tile_task(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy_tile tile,
+                   cvy_gemm_tiling *tiling)
 {
     const cvy_product *p = &task->product;
     const int slot_bytes = tile.columns * task->parts * CVY_CHUNK_BYTES;
-    cvy_tiling t = {.tile = tile,
-                    .dynamic_bytes = tile.teams * CVY_TEAM_BYTES(tile.depth, tile.columns)};
+    cvy_gemm_tiling t = {.tile = tile,
+                         .dynamic_bytes = tile.teams * CVY_TEAM_BYTES(tile.depth, tile.columns)};
     if (tile.columns > p->width || tile.columns * task->parts > 128 ||
         !size_block(task, gpu, slot_bytes, &t))
         return false;

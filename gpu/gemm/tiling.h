@@ -28,20 +28,20 @@ typedef struct cvy_tile {
 } cvy_tile;
 
 /* A problem as a product. */
-typedef struct cvy_task {
+typedef struct cvy_gemm_task {
     const cvy_problem *problem;
     cvy_product product;
     cvy_accesses accesses;
     int parts; /* 2 where products are split */
-} cvy_task;
+} cvy_gemm_task;
 
-typedef struct cvy_tiling {
+typedef struct cvy_gemm_tiling {
     cvy_tile tile;
     int pixel_tiles, column_tiles, peers, slots;
     int64_t blocks;
     cvy_block block; /* with nominal registers */
     int dynamic_bytes, blocks_per_sm;
-} cvy_tiling;
+} cvy_gemm_tiling;
 
 static inline int cvy_parts_of(const cvy_problem *p)
 {
@@ -49,14 +49,16 @@ static inline int cvy_parts_of(const cvy_problem *p)
 }
 
 /* Lowers a problem, with its terms and columns in one of CVY_ORDERS. */
-bool cvy_task_of(const cvy_problem *p, int order, cvy_task *task, cvy_reason *why);
+bool cvy_task_of(const cvy_problem *p, int order, cvy_gemm_task *task, cvy_reason *why);
 
 /* Every tile that has a kernel; NULL past the last. */
 const cvy_tile *cvy_tile_at(int index);
 
 /* False where the tile does not suit the weights or fit the GPU, or needs over 2^31 blocks. */
-bool cvy_tile_task(const cvy_task *task, const cvy_gpu *gpu, cvy_tile tile, cvy_tiling *tiling);
+bool cvy_tile_task(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy_tile tile,
+                   cvy_gemm_tiling *tiling);
 
-double cvy_tiling_seconds(const cvy_task *task, const cvy_gpu *gpu, const cvy_tiling *tiling);
+double cvy_tiling_seconds(const cvy_gemm_task *task, const cvy_gpu *gpu,
+                          const cvy_gemm_tiling *tiling);
 
 #endif

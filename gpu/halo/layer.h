@@ -3,7 +3,7 @@
 #ifndef CVY_GPU_HALO_LAYER_H
 #define CVY_GPU_HALO_LAYER_H
 
-#include "gpu/kernels/halo/parameters.h"
+#include "gpu/halo/kernels/parameters.h"
 
 /* Tap j of position q reads input q * stride + j * dilation - pad, for each of the outputs
  * q * up + r - crop with r below up. */

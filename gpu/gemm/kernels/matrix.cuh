@@ -1,0 +1,176 @@
+/* Copies of slabs to and from a tensor that cvy_lay_matrix() accepts. An offset is then a part for
+ * the tile plus a part for the slab from a table, and a copy takes a fifth of the instructions. */
+#ifndef CVY_GPU_GEMM_KERNELS_MATRIX_CUH
+#define CVY_GPU_GEMM_KERNELS_MATRIX_CUH
+
+#include "gpu/gemm/kernels/finish.cuh"
+
+namespace gemm
+{
+
+/* A thread's first four pieces in any slab of a tile. Piece i exists if `reach`, here and in the
+ * table, is over i * pass_items. */
+struct tile_view {
+    static constexpr int PIECES = THREAD_BYTES / 16;
+    int offset[PIECES], reach;
+};
+
+template <typename T> class matrix
+{
+    static constexpr int PIECES = tile_view::PIECES, CHUNK = CVY_CHUNK_BYTES / sizeof(T);
+    static constexpr int ENTRY_BYTES = 8, ENTRIES = CVY_STEP_BYTES / ENTRY_BYTES;
+    static constexpr int ROW_THREADS = CVY_CHUNK_BYTES / 16; /* of a pixel */
+
+    const cvy_product &p;
+    const cvy_offsets &offsets;
+    const cvy_slab &layout;
+    T *const base;
+    uint32_t entry, address; /* the thread's own */
+
+    template <bool STORE, int BYTES>
+    CVY_DEVICE void move_four(const tile_view &tile, T *origin, uint32_t at, int reach) const
+    {
+        const int pass_bytes = BYTES == 16 ? CVY_SLAB_BYTES / PIECES : layout.pass_bytes;
+        uint32_t v[PIECES][(BYTES + 3) / 4];
+        CVY_UNROLL
+        for (int i = 0; i < PIECES && STORE; i++)
+            load_shared<BYTES>(v[i], at + i * pass_bytes);
+        CVY_UNROLL
+        for (int i = 0; i < PIECES; i++) {
+            T *const element = step(origin, tile.offset[i], p.element_bytes);
+            const bool absent = reach <= i * layout.pass_items;
+            if constexpr (STORE)
+                store_global<BYTES>(element, v[i], absent);
+            else if constexpr (BYTES == 2)
+                v[i][0] = load_element(element, absent);
+            else
+                copy_async<BYTES>(at + i * pass_bytes, element, absent);
+        }
+        CVY_UNROLL
+        for (int i = 0; i < PIECES && BYTES == 2 && !STORE; i++)
+            store_shared<2>(at + i * pass_bytes, v[i]);
+    }
+
+    template <bool STORE, int BYTES>
+    CVY_DEVICE void move_all(const tile_view &tile, T *origin, uint32_t at, int reach) const
+    {
+#pragma unroll 2
+        for (int i = 0; i < THREAD_BYTES / BYTES; i += PIECES) {
+            move_four<STORE, BYTES>(tile, origin, at, reach);
+            origin += (int64_t)PIECES * layout.pass_offset;
+            at += PIECES * layout.pass_bytes;
+            reach -= PIECES * layout.pass_items;
+        }
+    }
+
+  public:
+    CVY_DEVICE matrix(const cvy_product &product, const cvy_offsets &o, const cvy_slab &s,
+                      const void *tensor, uint32_t table)
+        : p(product), offsets(o), layout(s), base((T *)tensor),
+          entry(kept(table + ENTRY_BYTES * (s.rows == CVY_PIXEL_ROWS ? member() % ROW_THREADS
+                                                                     : member() >> s.piece_shift))),
+          address(kept(dealt(s, s.address)))
+    {
+    }
+
+    /* Writes the table for `steps` slabs of the indices [first, end). It needs a barrier. */
+    CVY_DEVICE void tabulate(uint32_t table, const cvy_side &side, int group, int steps, int first,
+                             int end) const
+    {
+        const bool by_pixel = layout.rows == CVY_PIXEL_ROWS;
+        CVY_NO_UNROLL
+        for (int i = threadIdx.x; i < steps * ENTRIES; i += blockDim.x) {
+            const int index = first + i / ENTRIES * CHUNK +
+                              i % ENTRIES * (by_pixel ? layout.index.low : layout.index.high);
+            const int reach = !by_pixel ? end - index : index < end ? CVY_TEAM_PIXELS : 0;
+            const uint32_t start = offsets.origin + group * offsets.group;
+            const uint32_t words[2] = {start + place_of_index(side, offsets, index, end).offset,
+                                       (uint32_t)reach};
+            store_shared<ENTRY_BYTES>(table + i * ENTRY_BYTES, words);
+        }
+    }
+
+    CVY_DEVICE void aim(tile_view &tile, int first_pixel) const
+    {
+        const int number = first_pixel + dealt(layout, layout.pixel);
+        const int own = offset_of_pixel(p, offsets, number);
+        if (layout.rows == CVY_PIXEL_ROWS) {
+            CVY_UNROLL
+            for (int i = 0; i < PIECES; i++)
+                tile.offset[i] = __shfl_sync(~0u, own, i, ROW_THREADS);
+            tile.reach = p.pixels - first_pixel - member() / ROW_THREADS;
+        } else {
+            CVY_UNROLL
+            for (int i = 0; i < PIECES; i++)
+                tile.offset[i] = (int)(own + (uint32_t)i * layout.pass_offset);
+            tile.reach = number < p.pixels ? CHUNK : 0;
+        }
+    }
+
+    /* Slab `number` of the table. A load may still be under way when this returns. */
+    template <bool STORE>
+    CVY_DEVICE void move(const tile_view &tile, uint32_t slab, int number) const
+    {
+        uint32_t words[2];
+        load_shared<ENTRY_BYTES>(words, entry + number * CVY_STEP_BYTES);
+        T *const origin = step(base, (int)words[0], p.element_bytes);
+        const int reach = min(tile.reach, (int)words[1]);
+        if (__builtin_expect(layout.piece_bytes == 16, 1))
+            move_four<STORE, 16>(tile, origin, slab + address, reach);
+        else if (layout.piece_bytes == 8)
+            move_all<STORE, 8>(tile, origin, slab + address, reach);
+        else if (layout.piece_bytes == 4 || sizeof(T) == 4)
+            move_all<STORE, 4>(tile, origin, slab + address, reach);
+        else
+            move_all<STORE, 2>(tile, origin, slab + address, reach);
+    }
+};
+
+/* A team's way from its sums to a y that is a matrix. */
+template <typename Math, int COLUMNS> struct matrix_outlet {
+    using T = typename Math::element;
+    static constexpr int TABLE_BYTES = 2 * ((COLUMNS - 1) / Math::CHUNK + 1) * CVY_STEP_BYTES;
+
+    const cvy_product_run &run;
+    const matrix<T> y, residual;
+    const int own_team, columns, steps;
+    const uint32_t slabs, factors, sums;
+
+    /* Writes the tables, which need a barrier. */
+    CVY_DEVICE matrix_outlet(const cvy_product_run &r, const share &own, uint32_t tables)
+        : run(r), y(r.product, r.product.y, r.y_slab, r.y, tables),
+          residual(r.product, r.product.residual, r.residual_slab, r.residual,
+                   tables + TABLE_BYTES / 2),
+          own_team(team()), columns(min(COLUMNS, r.product.columns.count - own.column)),
+          steps((columns - 1) / Math::CHUNK + 1),
+          slabs(cvy_dynamic_memory() + own_team * CVY_TEAM_BYTES(r.depth, COLUMNS)),
+          factors(kept(slabs + r.depth * CVY_SLAB_BYTES + lane() % 4 * 16)),
+          sums(kept(sums_address<T>(r.y_slab.rows)))
+    {
+        const int end = own.column + columns;
+        y.tabulate(tables, r.product.columns, own.group, steps, own.column, end);
+        if (r.residual)
+            residual.tabulate(tables + TABLE_BYTES / 2, r.product.columns, own.group, steps,
+                              own.column, end);
+    }
+
+    CVY_DEVICE void start(const share &own) const
+    {
+        fetch_factors<COLUMNS>(run, own, slabs + run.depth * CVY_SLAB_BYTES);
+    }
+
+    /* The slab holds the residual, if there is one, and is free afterwards. */
+    CVY_DEVICE void store(const tile_view &tile, const float (&sum)[COLUMNS / 2], uint32_t slab,
+                          int number) const
+    {
+        finish<Math>(run, sum, factors, slab + sums, number * Math::CHUNK, columns,
+                     [](auto &, int) {});
+        sync_team(own_team);
+        y.template move<true>(tile, slab, number);
+        sync_team(own_team);
+    }
+};
+
+} // namespace gemm
+
+#endif

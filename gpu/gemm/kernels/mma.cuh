@@ -1,0 +1,85 @@
+/* Multiplies by mma.sync, with weights that cp.async brings along with each slab of x. */
+#ifndef CVY_GPU_GEMM_KERNELS_MMA_CUH
+#define CVY_GPU_GEMM_KERNELS_MMA_CUH
+
+#include "gpu/common/mma.cuh"
+#include "gpu/gemm/kernels/sweep.cuh"
+
+namespace gemm
+{
+
+/* THREADS threads read each chunk of weights, and fetch it together. */
+template <typename Math, int COLUMNS, int THREADS> struct mma_core {
+    static constexpr int SLOT_BYTES = COLUMNS / 8 * Math::EIGHT_COLUMNS_BYTES;
+    static constexpr int HALF_BYTES = 8 * CVY_CHUNK_BYTES / 2, PART_BYTES = 2 * HALF_BYTES;
+    const int own_team;
+    const uint32_t ring;
+
+    CVY_DEVICE explicit mma_core(const cvy_product_run &run)
+        : own_team(team()), ring(weight_memory<COLUMNS>(run) +
+                                 own_team * CVY_TEAM_THREADS / THREADS * run.depth * SLOT_BYTES)
+    {
+    }
+
+    CVY_DEVICE void start(const cvy_product_run &, const share &) const {}
+
+    CVY_DEVICE void fetch(const cvy_product_run &run, const share &own, int chunk, int slot) const
+    {
+        const int first = threadIdx.x % THREADS * 16;
+        const char *from = own.weights<Math>(run, chunk) + first;
+        CVY_UNROLL
+        for (int at = 0; at < SLOT_BYTES; at += THREADS * 16)
+            copy_async<16>(ring + slot * SLOT_BYTES + first + at, from + at);
+    }
+
+    /* Two fragments. Tensor cores truncate their running sum, so a split product starts from zero,
+     * takes its small terms first, and joins the sum by an ordinary addition. */
+    static CVY_DEVICE void multiply_half(float (&sum)[COLUMNS / 2], uint32_t (*a)[4], uint32_t rows)
+    {
+        constexpr int EIGHTS = Math::SPLIT && COLUMNS > 32 ? 2 : 4; /* whose products interleave */
+        uint32_t low[2][4], w[Math::PARTS][EIGHTS][4];
+        const auto add = [&](float *d, const uint32_t(*x)[4], int part) {
+            CVY_UNROLL
+            for (int i = 0; i < 2 * EIGHTS; i++) {
+                const uint32_t *b = w[part][i % EIGHTS] + i / EIGHTS * 2;
+                cvy_mma<typename Math::element>(d + i % EIGHTS * 4, x[i / EIGHTS], b[0], b[1]);
+            }
+        };
+        round_fragment<Math>(a[0], low[0]);
+        round_fragment<Math>(a[1], low[1]);
+        CVY_UNROLL
+        for (int first = 0; first < COLUMNS / 8; first += EIGHTS) {
+            CVY_UNROLL
+            for (int i = 0; i < Math::PARTS * EIGHTS; i++)
+                cvy_load_matrices<false>(w[i / EIGHTS][i % EIGHTS],
+                                         rows + (first + i % EIGHTS) * Math::EIGHT_COLUMNS_BYTES +
+                                             i / EIGHTS * PART_BYTES);
+            if constexpr (Math::SPLIT) {
+                float d[4 * EIGHTS] = {};
+                add(d, low, 0);
+                add(d, a, 1);
+                add(d, a, 0);
+                CVY_UNROLL
+                for (int i = 0; i < 4 * EIGHTS; i++)
+                    sum[4 * first + i] += d[i];
+            } else {
+                add(sum + 4 * first, a, 0);
+            }
+        }
+    }
+
+    CVY_DEVICE void multiply(const cvy_product_run &, const share &, float (&sum)[COLUMNS / 2],
+                             fragments &a, const turn &t) const
+    {
+        const uint32_t rows = ring + t.slot * SLOT_BYTES + lane() * 16;
+        if (t.first)
+            clear(sum);
+        multiply_half(sum, a, rows);
+        if (!t.half)
+            multiply_half(sum, a + 2, rows + HALF_BYTES);
+    }
+};
+
+} // namespace gemm
+
+#endif

@@ -1,0 +1,112 @@
+/* Packs weights for the tensor-core products. */
+#include "gpu/gemm/kernels/index.cuh"
+
+namespace gemm
+{
+
+constexpr int64_t NO_WEIGHT = INT64_MIN;
+
+/* A transposed layer's term j meets phase r at the tap that lies (taps - 1 - j) * stride + r into
+ * the dilated kernel, if there is one. Without a stride that is the flipped kernel. */
+CVY_DEVICE int64_t weight_offset(const cvy_product_pack &job, int64_t group, int term_number,
+                                 int column_number)
+{
+    const cvy_problem &p = job.problem;
+    const cvy_side &terms = job.product.terms, &columns = job.product.columns;
+    const digits term(terms, term_number), column(columns, column_number);
+    if (!term.present || !column.present)
+        return NO_WEIGHT;
+    int64_t at = p.w.origin + group * p.w.group + term.channel(terms) * p.w.in +
+                 column.channel(columns) * p.w.out;
+    CVY_UNROLL
+    for (int a = 0; a < CVY_AXES; a++) {
+        int tap = term.along(terms, a);
+        const int stride = (int)p.stride[a], dilation = (int)p.dilation[a];
+        if (p.op == CONVOY_OP_TRANSPOSED && stride == 1) {
+            tap = (int)p.kernel[a] - 1 - tap;
+        } else if (p.op == CONVOY_OP_TRANSPOSED) {
+            const int last = ((int)p.kernel[a] - 1) * dilation;
+            const int position = (last / stride - tap) * stride + column.along(columns, a);
+            if (position > last || position % dilation != 0)
+                return NO_WEIGHT;
+            tap = position / dilation;
+        }
+        at += tap * p.w.axis[a];
+    }
+    return at;
+}
+
+/* A warp for each term brings its largest weight between these powers of two. Under the upper one,
+ * what an input's parts lose to underflow makes less than the least normal float. */
+constexpr int LEAST_WEIGHT = -100, MOST_WEIGHT = 9;
+
+__global__ void find_term_scales(CVY_PARAMETER cvy_product_pack job)
+{
+    const int terms = job.product.chunks * split::CHUNK;
+    const int64_t n = ((int64_t)blockIdx.x * blockDim.x + threadIdx.x) / 32;
+    if (n >= job.problem.groups * terms)
+        return;
+    float largest = 0;
+    for (int column = lane(); column < job.product.columns.count; column += 32) {
+        const int64_t at = weight_offset(job, n / terms, n % terms, column);
+        const float w = at == NO_WEIGHT ? 0 : fabsf(((const float *)job.w)[at]);
+        largest = isfinite(w) ? fmaxf(largest, w) : largest;
+    }
+    for (int other = 1; other < 32; other *= 2)
+        largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, other));
+    if (lane() > 0)
+        return;
+    const int exponent = largest > 0 ? ilogbf(largest) : 0;
+    const int excess = exponent - min(max(exponent, LEAST_WEIGHT), MOST_WEIGHT);
+    job.term_scales->scale[n] = scalbnf(1, excess);
+    if (excess)
+        job.term_scales->any = 1;
+}
+
+CVY_DEVICE uint32_t f32_operand(const cvy_product_pack &job, float w, int64_t group, int term,
+                                int part)
+{
+    if (job.parts == 1)
+        return cvy_round_to_finite_tf32(__float_as_uint(w));
+    const float scale = job.term_scales->scale[group * job.product.chunks * split::CHUNK + term];
+    const uint32_t whole = __float_as_uint(w / scale), high = high_part(whole);
+    return part == 0 ? high : cvy_round_to_tf32(low_part(whole, high));
+}
+
+CVY_DEVICE uint32_t weight_bits(const cvy_product_pack &job, int64_t group, int term, int column,
+                                int part)
+{
+    const bool wide = job.problem.dtype == CONVOY_F32;
+    const uint32_t no_tap = wide ? NO_TAP<float> : NO_TAP<cvy_f16>;
+    const int64_t at = weight_offset(job, group, term, column);
+    if (at == NO_WEIGHT)
+        return no_tap;
+    const uint32_t bits = wide ? f32_operand(job, ((const float *)job.w)[at], group, term, part)
+                               : ((const uint16_t *)job.w)[at];
+    return bits == no_tap ? 0 : bits;
+}
+
+__global__ void pack(CVY_PARAMETER cvy_product_pack job)
+{
+    const cvy_product &p = job.product;
+    const int64_t i = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= job.words)
+        return;
+    const int word = i / 32 % 8 * 4 + i % 4, in_word = job.problem.dtype == CONVOY_F32 ? 1 : 2;
+    int rest = (int)(i / 256);
+    const int part = rest % job.parts;
+    rest /= job.parts;
+    const int column = rest % (p.width / 8) * 8 + i / 4 % 8;
+    rest /= p.width / 8;
+
+    const int term = (rest % p.chunks * (CVY_CHUNK_BYTES / 4) + word) * in_word;
+    uint32_t bits = 0;
+    for (int j = 0; j < in_word; j++)
+        bits |= weight_bits(job, rest / p.chunks, term + j, column, part) << 16 * j;
+    job.packed[i] = bits;
+}
+
+CVY_KERNEL("product.term_scales", CVY_SM_80, find_term_scales);
+CVY_KERNEL("product.pack", CVY_SM_80, pack);
+
+} // namespace gemm

@@ -1,0 +1,149 @@
+/* What the loops of all tensor-core products share: a team's tiles, barriers and operands. */
+#ifndef CVY_GPU_GEMM_KERNELS_TEAM_CUH
+#define CVY_GPU_GEMM_KERNELS_TEAM_CUH
+
+#include "gpu/gemm/kernels/access.cuh"
+#include "gpu/gemm/kernels/index.cuh"
+
+namespace gemm
+{
+
+/* A thread's part of a slab of x: four words for each 32 bytes of terms. */
+constexpr int FRAGMENTS = CVY_CHUNK_BYTES / 32;
+typedef uint32_t fragments[FRAGMENTS][4];
+
+template <typename T> constexpr int INDEX_PITCH = CVY_ROW_PITCH(CVY_TEAM_PIXELS * sizeof(T));
+constexpr int PIXEL_PITCH = CVY_ROW_PITCH(CVY_CHUNK_BYTES);
+
+/* The first of its team's pixels that a warp multiplies. */
+CVY_DEVICE int warp_pixel()
+{
+    return member() / 32 * 16;
+}
+
+/* Where in a slab a thread starts to read its fragments. */
+template <typename T> CVY_DEVICE uint32_t fragment_address(cvy_rows rows)
+{
+    if (rows == CVY_PIXEL_ROWS)
+        return (warp_pixel() + lane() % 16) * PIXEL_PITCH + lane() / 16 * 16;
+    if (sizeof(T) == 4)
+        return lane() % 4 * INDEX_PITCH<T> + (warp_pixel() + lane() / 4) * sizeof(T);
+    return (lane() / 16 * 8 + lane() % 8) * INDEX_PITCH<T> +
+           (warp_pixel() + (lane() & 8)) * sizeof(T);
+}
+
+template <typename T> CVY_DEVICE void read_fragments(fragments &a, cvy_rows rows, uint32_t address)
+{
+    if (rows == CVY_PIXEL_ROWS) {
+        CVY_UNROLL
+        for (int f = 0; f < FRAGMENTS; f++)
+            cvy_load_matrices<false>(a[f], address + 32 * f);
+    } else if (sizeof(T) == 4) {
+        CVY_UNROLL
+        for (int i = 0; i < 4 * FRAGMENTS; i++)
+            load_shared<4>(&a[i / 4][i % 4],
+                           address + i / 2 * 4 * INDEX_PITCH<T> + i % 2 * 8 * sizeof(T));
+    } else {
+        CVY_UNROLL
+        for (int f = 0; f < FRAGMENTS; f++)
+            cvy_load_matrices<true>(a[f], address + 16 * f * INDEX_PITCH<T>);
+    }
+}
+
+/* Applies cvy_term_scales to a chunk of x. It reads the packed weights. */
+template <typename Math> struct balancer {
+    const cvy_product_run &run;
+    const share &own;
+    const bool needed = Math::SPLIT && run.term_scales->any;
+
+    CVY_DEVICE balancer(const cvy_product_run &r, const share &s) : run(r), own(s) {}
+
+    CVY_DEVICE void operator()(fragments &a, int chunk) const
+    {
+        if (__builtin_expect(!needed, 1))
+            return;
+        const float *scale = own.term_scales(run, chunk) + lane() % 4;
+        CVY_UNROLL
+        for (int i = 0; i < 4 * FRAGMENTS; i++)
+            a[i / 4][i % 4] = __float_as_uint(__uint_as_float(a[i / 4][i % 4]) * scale[i / 2 * 4]);
+    }
+};
+
+/* Rounds TF32's operands, or splits them. */
+template <typename Math> CVY_DEVICE void round_fragment(uint32_t (&a)[4], uint32_t (&low)[4])
+{
+    CVY_UNROLL
+    for (int i = 0; i < 4 && Math::WIDE; i++) {
+        const uint32_t high = Math::SPLIT ? high_part(a[i]) : cvy_tf32_operand(a[i]);
+        low[i] = low_part(a[i], high);
+        a[i] = high;
+    }
+}
+
+template <int N> CVY_DEVICE void clear(float (&sum)[N])
+{
+    CVY_UNROLL
+    for (float &v : sum)
+        v = 0.0f;
+}
+
+CVY_DEVICE void sync_team(int own_team)
+{
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + own_team), "n"((int)CVY_TEAM_THREADS) : "memory");
+}
+
+/* A ring has two or three slabs, but an instruction waits for a fixed number of groups of copies.
+ * So the shorter ring commits an empty group after each. */
+CVY_DEVICE void commit_turn(const cvy_product_run &run)
+{
+    commit_copies();
+    if (run.depth == 2)
+        commit_copies();
+}
+
+CVY_DEVICE void await_oldest()
+{
+    await_copies<2>();
+}
+
+CVY_DEVICE void await_team_copies(int own_team)
+{
+    commit_copies();
+    await_copies<0>();
+    sync_team(own_team);
+}
+
+/* What a team does. */
+struct duty {
+    int pixel, stride, pixels_end; /* the first pixels of its tiles */
+    int chunk, chunks_end;
+    bool finishes;
+
+    /* Teams that read the same weights as they pass must all take the same number of tiles. */
+    static CVY_DEVICE duty of_whole_sums(const cvy_product_run &run, const share &own, bool in_step)
+    {
+        const int spacing = run.peers * CVY_TEAM_PIXELS, lead = team() * spacing;
+        return {own.peer * CVY_TEAM_PIXELS + lead,
+                teams() * spacing,
+                run.product.pixels + (in_step ? lead : 0),
+                0,
+                run.product.chunks,
+                true};
+    }
+};
+
+/* One step of the multiplication. */
+struct turn {
+    int chunk, slot;
+    bool first, half, last_tile;
+};
+
+/* Where a block's weights start. */
+template <int COLUMNS> CVY_DEVICE uint32_t weight_memory(const cvy_product_run &run)
+{
+    return cvy_dynamic_memory() + teams() * CVY_TEAM_BYTES(run.depth, COLUMNS);
+}
+
+} // namespace gemm
+
+#endif

@@ -1,4 +1,0 @@
-/* The halo kernel for f16 tensors. */
-#include "gpu/kernels/halo/convolve.cuh"
-
-CVY_KERNEL("halo.f16", CVY_SM_90A, halo::convolve<halo::arithmetic<cvy_f16, cvy_f16>>);

@@ -1,4 +1,0 @@
-/* The halo kernel for f32 tensors rounded to TF32's digits, which f16 holds too. */
-#include "gpu/kernels/halo/convolve.cuh"
-
-CVY_KERNEL("halo.scaled", CVY_SM_90A, halo::convolve<halo::arithmetic<float, cvy_f16>>);
