@@ -19,7 +19,7 @@ class Base(nn.Module):
         self.conv, self.up = nn.Conv2d(4, 4, 1), nn.ConvTranspose2d(4, 4, 3, 2, 1)
         self.body = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU(), nn.Conv2d(4, 4, 1))
         self.last, self.history = None, []
-        self.queue, self.cache = collections.deque(maxlen=2), {"h": []}
+        self.cache = {"h": []}
         self.state, self.plain = types.SimpleNamespace(n=0), torch.zeros(())
         self.register_buffer("calls", torch.zeros(()))
 
@@ -158,6 +158,10 @@ class DrawsNumber(Base):
 
 
 class Queues(Base):
+    def __init__(self):
+        super().__init__()
+        self.queue = collections.deque(maxlen=2)
+
     def forward(self, x):
         self.queue.append(self.conv(x))
         return sum(self.queue)

@@ -216,7 +216,7 @@ class Matcher:
             raise Unsupported(_aten.INDICES)
         a, y = step.arguments, value(result[-1])
         x, w = a.get("input") or a["self"], a.get("weight")
-        if self._memory([*node.all_input_nodes, result[-1]]) & self.reshaped:
+        if self._memory([n for n in (x, a.get("bias"), result[-1]) if n]) & self.reshaped:
             raise Unsupported("a tensor of it is reshaped in place; use unsqueeze() and the like")
         if free_unbacked_symbols(value(x)):
             raise Unsupported("the size of its input depends on values")

@@ -4,6 +4,7 @@ A method is captured whole or not at all. If it cannot be, its own code runs as 
 layers in Convoy one by one, and each module that it calls is captured in turn.
 """
 
+import collections
 import dataclasses
 import inspect
 import itertools
@@ -51,7 +52,12 @@ def _frame(method: "Method", args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 # Dynamo runs these three while it traces, and leaves nothing of them in the graph.
 def _begin_own(context: Any) -> None:
-    _tracers.claims_under_dynamo(_tracers.traced_object(context, "method").finish)
+    method = _tracers.traced_object(context, "method")
+    held = (value for module in method.module.modules() for value in vars(module).values())
+    if any(isinstance(value, collections.deque) for value in held):
+        # In PyTorch 2.11, a capture that appends to one gives wrong results on later calls.
+        raise _tracers.Abandoned("it holds a deque")
+    _tracers.claims_under_dynamo(method.finish)
 
 
 def _enter(context: Any) -> None:
@@ -66,8 +72,8 @@ def _leave(context: Any) -> None:
 
 def _why(error: BaseException) -> str:
     causes = [error, error.__cause__, error.__context__]
-    if too_long := next((c for c in causes if isinstance(c, _tracers.TooLong)), None):
-        return f"{too_long}, so its parts are captured instead"
+    if abandoned := next((c for c in causes if isinstance(c, _tracers.Abandoned)), None):
+        return f"{abandoned}, so its parts are captured instead"
     stack = getattr(error, "real_stack", None) or []
     where = "".join(f" at {frame.filename}:{frame.lineno}" for frame in stack[-1:])
     what = next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")

@@ -20,7 +20,7 @@ _MOST_VISITS = 16
 _MOST_NODES = 10_000
 
 
-class TooLong(Exception):
+class Abandoned(Exception):
     """Ends a capture of Convoy's own."""
 
 
@@ -50,7 +50,7 @@ class Claims:
         self.kinds.add(type(module))
         self.visits[id(module)] += 1
         if self.limited and self.visits[id(module)] > _MOST_VISITS and module._modules:
-            raise TooLong(f"it calls one module over {_MOST_VISITS} times")
+            raise Abandoned(f"it calls one module over {_MOST_VISITS} times")
         inherited = self.open and self.open[-1][0] is options
         self.open.append(self.open[-1] if inherited else (options, scope()))
 
@@ -118,7 +118,7 @@ def claims_under_dynamo(own: Callable[[dict[fx.Node, str]], None] | None = None)
 
         def watch(node: fx.Node) -> None:
             if claims.limited and len(claims.graph.nodes) > _MOST_NODES:
-                raise TooLong(f"it has over {_MOST_NODES} steps")
+                raise Abandoned(f"it has over {_MOST_NODES} steps")
             if claims.open:
                 _generalize_pooling(node)
 
