@@ -3,8 +3,13 @@
 #ifndef CVY_GPU_COMMON_EPILOGUE_CUH
 #define CVY_GPU_COMMON_EPILOGUE_CUH
 
-#include "core/problem.h"
+#include "core/capabilities.h"
 #include "gpu/common/element.cuh"
+
+/* A kernel that has no register to spare defines this first, and its solver states the same set. */
+#ifndef CVY_ACTS
+#define CVY_ACTS CVY_KERNEL_ACTS
+#endif
 
 /* Unlike fmaxf and fminf, these give NaN if either argument is. */
 CVY_DEVICE float cvy_max_nan(float a, float b)
@@ -93,7 +98,7 @@ template <int N> CVY_DEVICE void cvy_activate(float (&v)[N], convoy_act act, flo
         cvy_map(v, [](float x) { return cvy_gelu(x); });
     else if (act == CONVOY_ACT_TANH)
         cvy_map(v, [](float x) { return tanhf(x); });
-    else if (act == CONVOY_ACT_SILU || act == CONVOY_ACT_SIGMOID)
+    else if (CVY_ACTS == CVY_BASIC_ACTS || act == CONVOY_ACT_SILU || act == CONVOY_ACT_SIGMOID)
         cvy_map(v, [=](float x) { return (act == CONVOY_ACT_SILU ? x : 1.0f) * cvy_sigmoid(x); });
     else if (act == CONVOY_ACT_HARDSWISH || act == CONVOY_ACT_HARDSIGMOID)
         cvy_map(v, [=](float x) {

@@ -332,16 +332,16 @@ static bool list_stem(const cvy_request *request, cvy_offers *offers, cvy_reason
     return list_engine(CVY_STEM, request, offers, why);
 }
 
-#define SOLVER(solver_name, lister)                                                                \
+#define SOLVER(solver_name, lister, acts)                                                          \
     {                                                                                              \
         .name = (solver_name), .device = CONVOY_DEVICE_CUDA,                                       \
-        .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS}, \
+        .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, (acts)},          \
         .list = (lister), .prepare = prepare, .pack = pack, .run = run, .describe = describe       \
     }
 
-const cvy_solver cvy_cuda_mma = SOLVER("cuda.mma", list_mma);
-const cvy_solver cvy_cuda_small = SOLVER("cuda.small", list_small);
-const cvy_solver cvy_cuda_gather = SOLVER("cuda.gather", list_gather);
-const cvy_solver cvy_cuda_lean = SOLVER("cuda.lean", list_lean);
-const cvy_solver cvy_cuda_stem = SOLVER("cuda.stem", list_stem);
-const cvy_solver cvy_cuda_matrix = SOLVER("cuda.matrix", list_matrix);
+const cvy_solver cvy_cuda_mma = SOLVER("cuda.mma", list_mma, CVY_KERNEL_ACTS);
+const cvy_solver cvy_cuda_small = SOLVER("cuda.small", list_small, CVY_KERNEL_ACTS);
+const cvy_solver cvy_cuda_gather = SOLVER("cuda.gather", list_gather, CVY_KERNEL_ACTS);
+const cvy_solver cvy_cuda_lean = SOLVER("cuda.lean", list_lean, CVY_KERNEL_ACTS);
+const cvy_solver cvy_cuda_stem = SOLVER("cuda.stem", list_stem, CVY_BASIC_ACTS);
+const cvy_solver cvy_cuda_matrix = SOLVER("cuda.matrix", list_matrix, CVY_KERNEL_ACTS);

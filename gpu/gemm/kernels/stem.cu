@@ -1,5 +1,7 @@
 /* The product on Hopper for few input channels. Neighbouring windows overlap and nothing comes in
  * wide pieces, so x goes element by element from the L1 cache straight to the registers. */
+#define CVY_ACTS CVY_BASIC_ACTS /* with the others, the 16-bit kernels spill */
+
 #include "gpu/gemm/kernels/matrix.cuh"
 #include "gpu/gemm/kernels/wgmma.cuh"
 
