@@ -373,6 +373,47 @@ static void an_odd_value_anywhere_reaches_only_its_own_outputs(void **state)
     convoy_context_destroy(context);
 }
 
+/* Output channel 0 counts a mask in input channel 0. With `loud`, it alone reads that channel,
+ * which is huge, and channel 1 holds fill values. */
+static void set_a_channel_apart(cvy_data *data, const convoy_problem *p, const void *loud)
+{
+    float *x = data->x, *w = data->w;
+    const int64_t plane = p->x[2] * p->x[3], filter = p->w[1] * 9;
+    for (int64_t i = 0; i < p->w[0] * filter; i++)
+        if (loud ? i >= filter && i % filter < 9 : i < filter)
+            w[i] = i < 9 ? 1 : 0;
+    for (int64_t i = 0; i < plane; i++) {
+        x[i] = loud ? 1e9f : i / p->x[3] % 16 < 7 ? 0 : 1;
+        if (loud && i % 97 == 0)
+            x[plane + i] = 1e9f;
+    }
+}
+
+static void channels_that_an_output_ignores_do_not_spoil_it(void **state)
+{
+    const convoy_problem p = problem_of("x=1x32x40x40 w=32x32x3x3 pad=1");
+    convoy_context *context = sweep_open_cpu(CONVOY_ISA_BEST);
+    (void)state;
+    for (int loud = 0; loud < 2; loud++) {
+        const cvy_trial_options data = {.adjust = set_a_channel_apart,
+                                        .adjustment = loud ? &loud : NULL};
+        layer l = {.plan = plan_with(context, &p, (convoy_plan_options){.solver = SOLVER})};
+        cvy_reason why;
+        assert_ok(cvy_trial_create_with(&p, l.plan->core.device, &data, &l.trial, &why), &why);
+        assert_ok(cvy_trial_bind(l.trial, l.plan, &l.binding, &why), &why);
+        assert_ok(cvy_trial_run(l.trial, &l.binding, &why), &why);
+        const cvy_reference *r = cvy_trial_reference(l.trial);
+        const float *y = cvy_trial_output(l.trial);
+        for (int64_t i = 0; i < 2 * p.x[2] * p.x[3]; i++) {
+            const cvy_point at = cvy_point_at(&r->y, i);
+            const cvy_sum sum = cvy_reference_at(r, &at).sum;
+            assert_true(fabs(y[i] - sum.value) <= 1e-5 * sum.magnitude);
+        }
+        close_layer(&l);
+    }
+    convoy_context_destroy(context);
+}
+
 /* With the direct weights made NaN, any output that falls back to them shows. */
 static void even_data_is_transformed_throughout(void **state)
 {
@@ -419,7 +460,8 @@ static uint64_t digest_with_fills(convoy_context *context, const convoy_problem 
 /* Threads and caps cut the blocks, and so the regions of direct sums, in other ways. */
 static void uneven_data_gets_the_same_bits_however_the_work_is_cut(void **state)
 {
-    static const char *const large[] = {"x=3x32x70x70 w=150x32x3x3 pad=1 residual=1",
+    static const char *const large[] = {"x=1x16x3000 w=32x16x3 dilation=40 bias=1",
+                                        "x=3x32x70x70 w=150x32x3x3 pad=1 residual=1",
                                         "x=1x160x9x9 w=320x160x3x3 pad=1 bias=1 act=gelu"};
     convoy_context *one = sweep_open_cpu(isa_of(state));
     convoy_context *many = context_with((convoy_context_options){
@@ -522,6 +564,7 @@ int main(void)
         cmocka_unit_test(rms_error_is_under_40_up_to_2500_terms),
         cmocka_unit_test(rms_error_is_under_70_up_to_10000_terms),
         cmocka_unit_test(weights_from_a_large_image_keep_the_limit_on_small_ones),
+        cmocka_unit_test(channels_that_an_output_ignores_do_not_spoil_it),
         cmocka_unit_test(magnitudes_from_1e_minus_18_to_1e9_give_the_same_digits),
         cmocka_unit_test(declines_with_the_offending_value),
         cmocka_unit_test(wide_layers_choose_it_within_8_mib),

@@ -46,8 +46,9 @@ static int64_t longest_strip(const cvy_winograd_tiling *t, const cvy_cpu *cpu)
 /* Blocks of whole rows of tiles cut no strip in two. */
 static int64_t even_block(const cvy_winograd_tiling *t, int64_t cells, int64_t most)
 {
+    const int64_t grain = cvy_segment_grain(t, cells);
     if (most < t->row_cells)
-        return cvy_even_piece(cells, most, 1);
+        return cvy_even_piece(cells, most, most < grain ? 1 : grain);
     return cvy_even_piece(cells / t->row_cells, most / t->row_cells, 1) * t->row_cells;
 }
 

@@ -9,8 +9,9 @@ static const double LONE_CELL_COST = 2;
 double cvy_break_even_share(const cvy_problem *p, const cvy_winograd_tiling *t,
                             const cvy_scheme *direct)
 {
-    /* A small image waits for its weights, and would fetch both sets of them. */
-    if (t->segment == cvy_image_cells(t))
+    /* A small image waits for its weights, and would fetch both sets of them. With lattices apart,
+     * a cell's outputs are lone pixels. */
+    if (t->segment == cvy_image_cells(t) || t->apart)
         return 0;
     int64_t outputs = 1, phases = 1;
     for (int a = 0; a < CVY_AXES; a++) {
@@ -23,7 +24,7 @@ double cvy_break_even_share(const cvy_problem *p, const cvy_winograd_tiling *t,
             (double)(t->positions * (t->pieces * t->in_lines + phases * t->out_lines));
     const double ratio = transformed / (double)(outputs * t->out_lines * p->in_channels) /
                          (double)cvy_volume(p->kernel);
-    const int64_t width = t->apart ? 1 : t->cell_tiles * t->axis[CVY_W].outputs;
+    const int64_t width = t->cell_tiles * t->axis[CVY_W].outputs;
     /* Along pixels, a tile needs two vectors to keep the multipliers busy. */
     const double idle_lanes =
         direct->method.along_pixels ? fmax(2.0 * direct->tiles->lanes / (double)width, 1) : 1;

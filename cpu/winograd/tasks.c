@@ -36,15 +36,23 @@ static void count_tasks(const cvy_plan *plan, cvy_winograd *w)
     }
 }
 
-/* Blocks take whole rows of tiles, unless that would leave some workers much more than others. */
+/* Blocks take whole rows of tiles, or else whole segments, unless that would leave some workers
+ * much more than others. */
 static void size_blocks(const cvy_plan *plan, cvy_winograd *w)
 {
     const int64_t cells = plan->problem.batch * cvy_image_cells(&w->tiling);
-    const int64_t row = w->tiling.row_cells, rows = cells / row;
-    const int64_t most = cvy_ceil_div(rows, w->blocks) * row;
-    const bool even = plan->workers == 1 || rows % w->blocks == 0 || w->blocks >= 8 * plan->workers;
-    w->grain = even && rows >= w->blocks && most <= w->blocking.cells ? row : 1;
-    w->blocking.cells = w->grain > 1 ? most : cvy_ceil_div(cells, w->blocks);
+    const int64_t choices[] = {w->tiling.row_cells, cvy_segment_grain(&w->tiling, cells), 1};
+    for (int i = 0; i < CVY_COUNT(choices); i++) {
+        const int64_t grains = cvy_ceil_div(cells, choices[i]);
+        const int64_t most = cvy_min(cvy_ceil_div(grains, w->blocks) * choices[i], cells);
+        const bool even =
+            plan->workers == 1 || grains % w->blocks == 0 || w->blocks >= 8 * plan->workers;
+        if (choices[i] == 1 || (even && grains >= w->blocks && most <= w->blocking.cells)) {
+            w->grain = choices[i];
+            w->blocking.cells = most;
+            return;
+        }
+    }
 }
 
 void cvy_winograd_divide(const cvy_plan *plan, cvy_winograd *w)
@@ -96,7 +104,8 @@ static void run_task(const job *j, int64_t task, worker_state *worker)
 {
     const cvy_problem *p = &j->plan->problem;
     const cvy_winograd *w = j->plan->state;
-    const int64_t grains = p->batch * cvy_image_cells(&w->tiling) / w->grain;
+    const int64_t cells = p->batch * cvy_image_cells(&w->tiling);
+    const int64_t grains = cvy_ceil_div(cells, w->grain);
     const int64_t index = task / w->shares % w->blocks, share = task % w->shares;
     cvy_cell_block block = {.problem = p,
                             .winograd = w,
@@ -105,7 +114,8 @@ static void run_task(const job *j, int64_t task, worker_state *worker)
                             .first_cell = part_start(grains, w->blocks, index) * w->grain,
                             .uneven = (bool *)(worker->rows.peaks + w->scratch.peaks),
                             .inputs = (float *)worker->queue.scratch};
-    block.cells = part_start(grains, w->blocks, index + 1) * w->grain - block.first_cell;
+    block.cells =
+        cvy_min(part_start(grains, w->blocks, index + 1) * w->grain, cells) - block.first_cell;
     block.sums = block.inputs + w->scratch.inputs;
     block.staged = block.sums + w->scratch.sums;
     cvy_enter(j->args, CVY_STAGING);
@@ -154,7 +164,8 @@ convoy_status cvy_winograd_run(const cvy_plan *plan, const cvy_args *args, cvy_r
         return CONVOY_OK;
     }
     const int64_t tasks = plan->problem.groups * w->blocks * w->shares;
-    job j = {plan, args, tasks, cvy_min(tasks, plan->workers * RUNS_PER_WORKER)};
+    job j = {plan, args, tasks,
+             plan->workers > 1 ? cvy_min(tasks, plan->workers * RUNS_PER_WORKER) : 1};
     cvy_parallel_for(&plan->device->pool, plan->workers, j.runs, run_tasks, &j);
     return CONVOY_OK;
 }

@@ -7,7 +7,7 @@
 
 /* With this many lattices along W, one pixel of each already fills a cache line of NCHW. */
 enum { LATTICES_APART = 16 };
-enum { SEGMENT_TILES = 8, SMALL_IMAGE_CELLS = 24 };
+enum { SEGMENT_TILES = 8, SEGMENT_LATTICES = 32, SMALL_IMAGE_CELLS = 24 };
 
 /* How many pieces have a real tap where piece 0 has tap `first`. */
 static int count_pieces(const cvy_axis_tiling *a, int64_t first)
@@ -163,8 +163,12 @@ void cvy_tiling_complete(const cvy_problem *p, int widest_panel, cvy_winograd_ti
     t->row_cells = cvy_ceil_div(w->tiles, t->cell_tiles);
     const bool small = cvy_image_cells(t) <= SMALL_IMAGE_CELLS;
     t->segment_period = small ? cvy_image_cells(t) : t->row_cells;
-    t->segment =
-        small ? t->segment_period : cvy_even_piece(t->row_cells, SEGMENT_TILES / t->cell_tiles, 1);
+    if (small)
+        t->segment = t->segment_period;
+    else if (t->apart) /* neighbouring cells are neighbouring pixels */
+        t->segment = cvy_min(w->lattices, SEGMENT_LATTICES);
+    else
+        t->segment = cvy_even_piece(t->row_cells, SEGMENT_TILES / t->cell_tiles, 1);
 }
 
 int64_t cvy_run_pixels(const cvy_winograd_tiling *t, int64_t cells)

@@ -114,6 +114,13 @@ static inline int64_t cvy_image_cells(const cvy_winograd_tiling *t)
     return t->axis[CVY_D].tiles * t->axis[CVY_H].tiles * t->row_cells;
 }
 
+/* What blocks of part of a row should be multiples of. A block measures whole segments, and those
+ * of lattices apart are long. */
+static inline int64_t cvy_segment_grain(const cvy_winograd_tiling *t, int64_t cells)
+{
+    return t->apart && (cells == t->row_cells || t->row_cells % t->segment == 0) ? t->segment : 1;
+}
+
 static inline int64_t cvy_group_weight_lines(const cvy_winograd_tiling *t)
 {
     return t->products * t->depth * t->out_lines;
