@@ -170,6 +170,8 @@ static cvy_match match_non_finite(const cvy_reference *r, const cvy_tolerance *t
     const convoy_problem *p = &r->problem;
     if (got == e->value || (isnan(got) && isnan(e->value)))
         return CVY_MATCH;
+    if (isinf(got) && got == -e->value)
+        return CVY_MISMATCH; /* a transform would give the right sign, or a NaN */
     if (!isfinite(got) && t->data.non_finite && !cvy_is_pooling(p->op) &&
         ((t->accuracy.foreign && p->math != CONVOY_MATH_DIRECT) ||
          !filter_is_finite(r, output->at[1])))

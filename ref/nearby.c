@@ -6,7 +6,7 @@
 #include "core/arith.h"
 #include "core/element.h"
 
-enum { AXES = CONVOY_MAX_RANK, BLOCKS_IN_SPAN = 16, MUCH_OF_AN_IMAGE = 4 /* one part in */ };
+enum { AXES = CONVOY_MAX_RANK, BLOCKS_IN_SPAN = 16 };
 
 typedef struct {
     cvy_view view;
@@ -49,9 +49,9 @@ static void take_row(const cvy_reference *r, const cvy_weighting *weighting, con
     for (int d = 2; d < last; d++)
         block.at[d] >>= shift[d - 2];
     double *first = g->peaks + cvy_point_offset(&g->view, &block);
-    double *non_finite = first + r->problem.groups * g->view.stride[1];
     for (int64_t c = 0; c < r->x.size[1]; c++) {
         double *peaks = first + c / inputs * g->view.stride[1];
+        double *non_finite = peaks + r->problem.groups * g->view.stride[1];
         const double norm = weighting->norms ? weighting->norms[c] : 1;
         const int64_t at = cvy_point_offset(&r->x, row) + c * r->x.stride[1];
         double largest = g->channel_peaks[c];
@@ -68,24 +68,11 @@ static void take_row(const cvy_reference *r, const cvy_weighting *weighting, con
     }
 }
 
-static void raise_to_quietest(double *peaks, int64_t count)
-{
-    double quietest = INFINITY;
-    int64_t sounding = 0;
-    for (int64_t i = 0; i < count; i++)
-        if (peaks[i] > 0) {
-            quietest = fmin(quietest, peaks[i]);
-            sounding++;
-        }
-    for (int64_t i = 0; i < count && sounding * MUCH_OF_AN_IMAGE >= count; i++)
-        raise_to(&peaks[i], quietest);
-}
-
 static bool take_blocks(const cvy_reference *r, const cvy_weighting *weighting, const int *shift,
                         grid *g)
 {
     g->view = r->x;
-    g->view.size[1] = r->problem.groups + 1;
+    g->view.size[1] = 2 * r->problem.groups;
     for (int a = 0; a < AXES; a++)
         g->view.size[2 + a] = block_count(r->x.size[2 + a], shift[a]);
     if (!allocate(g))
@@ -96,9 +83,6 @@ static bool take_blocks(const cvy_reference *r, const cvy_weighting *weighting, 
         const cvy_point row = cvy_point_at(&rows, i);
         take_row(r, weighting, shift, &row, g);
     }
-    for (int64_t plane = 0; plane < g->view.size[0] * g->view.size[1]; plane++)
-        if (plane % g->view.size[1] < r->problem.groups)
-            raise_to_quietest(g->peaks + plane * g->view.stride[1], g->view.stride[1]);
     return true;
 }
 
@@ -256,5 +240,6 @@ cvy_sum cvy_nearby_sum(const cvy_nearby *nearby, const cvy_point *output)
 
 bool cvy_nearby_has_non_finite(const cvy_nearby *nearby, const cvy_point *output)
 {
-    return peak_at(nearby, output, nearby->cells.size[1] - 1) > 0;
+    return peak_at(nearby, output,
+                   nearby->cells.size[1] / 2 + output->at[1] / nearby->group_outputs) > 0;
 }

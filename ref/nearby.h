@@ -8,7 +8,8 @@
 /* Inputs are weighted as in ref/window.h. Outputs are taken in small blocks, so "near" may go an
  * eighth further than was asked. It never leaves an output's image. */
 typedef struct cvy_nearby {
-    /* Images, groups and blocks of outputs. One more group marks inputs that are not finite. */
+    /* Images, groups and blocks of outputs. As many groups again mark inputs that are not finite.
+     */
     cvy_view cells;
     double *peaks;
     int shift[CONVOY_MAX_RANK]; /* from an output to its block */
@@ -26,11 +27,10 @@ convoy_status cvy_nearby_create(const cvy_reference *r, const int64_t reach[CVY_
 void cvy_nearby_destroy(cvy_nearby *nearby);
 
 /* The magnitude, norm and terms of an output's sum if each input were the largest finite one near
- * it. An FFT leaves noise all over an image, so where much of the image is not zero, its quietest
- * part counts as near to all of it. */
+ * it. */
 cvy_sum cvy_nearby_sum(const cvy_nearby *nearby, const cvy_point *output);
 
-/* In any channel. */
+/* In any channel of its group. */
 bool cvy_nearby_has_non_finite(const cvy_nearby *nearby, const cvy_point *output);
 
 #endif

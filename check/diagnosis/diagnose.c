@@ -29,14 +29,14 @@ static cvy_data_facts find_facts(const cvy_evidence *e)
         .non_finite = cvy_count_nans(e->pool, &x, true) + cvy_count_nans(e->pool, &w, true) > 0};
 }
 
-/* A tile grows with its filter, and nothing mixes along an axis that has one tap. */
+/* A tile grows with its filter, and nothing mixes along an axis whose windows do not overlap. */
 static convoy_status find_nearby(cvy_evidence *e, cvy_reason *why)
 {
     const convoy_problem *p = &e->stated.problem;
     int64_t reach[CVY_AXES] = {0};
     for (int a = 0; a < p->rank; a++) {
         const int64_t stride = p->op == CONVOY_OP_TRANSPOSED ? 1 : p->stride[a];
-        if (p->kernel[a] > 1 && !cvy_is_pooling(p->op))
+        if (cvy_window_extent(p, a) > p->stride[a] && !cvy_is_pooling(p->op))
             reach[CVY_AXES - p->rank + a] =
                 cvy_max(TILE_REACH * stride, 2 * p->kernel[a]) * p->dilation[a];
     }

@@ -137,7 +137,7 @@ cvy_reading cvy_read_one(const cvy_evidence *e, const cvy_account *a, const cvy_
     else if (isfinite(r.got))
         r.state = isfinite(exact.argument) ? CVY_WRONG : CVY_NAN_LOST;
     else
-        r.state = e->facts.non_finite ? CVY_NAN_SPREAD : CVY_WRONG;
+        r.state = e->facts.non_finite && r.got != -r.value ? CVY_NAN_SPREAD : CVY_WRONG;
     r.overflowed =
         r.state == CVY_WRONG && can_overflow(e, &exact, nearby) &&
         (!isfinite(r.got) || r.got == cvy_reference_activation(&reference->problem, -INFINITY) ||

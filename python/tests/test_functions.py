@@ -268,6 +268,30 @@ def test_a_flipped_kernel_is_diagnosed():
         convoy.testing.assert_conv_close(x, w, flipped)
 
 
+def test_no_transform_excuses_these():
+    torch.manual_seed(0)
+    x, w = torch.randn(1, 8, 40, 40), torch.randn(8, 8, 3, 3)
+    x[0, 0, 3, 3] = torch.inf
+    y = torch.conv2d(x, w)
+    assert convoy.diagnose(x, w, y).ok
+    assert not convoy.diagnose(x, w, torch.where(y.isinf(), -y, y)).ok
+
+    y = torch.conv2d(x, w[:, :1], groups=8)
+    y[0, :, 3, 3] = torch.nan
+    assert not convoy.diagnose(x, w[:, :1], y, groups=8).ok
+
+    x[0, 0, 3, 3] = 1e9
+    y = torch.conv2d(x, w[..., :2, :2], stride=2)
+    y[..., 2:8, 2:8] = 0
+    assert not convoy.diagnose(x, w[..., :2, :2], y, stride=2).ok
+
+    x = torch.zeros(1, 8, 4000)
+    x[..., :1500] = 1e20
+    y = torch.conv1d(x, w[..., 0])
+    y[..., 3000:] = 12345
+    assert not convoy.diagnose(x, w[..., 0], y).ok
+
+
 def test_an_audit_checks_any_callable():
     def right(x, w, bias):
         return functional.conv2d(*map(torch.from_numpy, (x, w, bias)), stride=2)
