@@ -66,6 +66,7 @@ typedef struct cvy_candidate {
     size_t packed_bytes;
     uint64_t weight_format; /* cvy_weight_format(), or 0 for a pooling */
     cvy_accuracy accuracy;
+    bool faulty; /* a vendor's, and known to be wrong: it runs only by its whole name */
     int64_t choice[CVY_CHOICE_WORDS]; /* the solver's own note to prepare() */
 } cvy_candidate;
 

@@ -44,6 +44,14 @@ static bool is_wanted(const enumeration *c, const char *name, convoy_device devi
             (starts_with(c->prefix, name) && c->prefix[strlen(name)] == ':'));
 }
 
+/* A check of every candidate meets the faulty ones, and then plans each by its whole name. */
+static bool may_be_faulty(const enumeration *c, const cvy_candidate *candidate)
+{
+    char name[CONVOY_SOLVER_NAME_SIZE];
+    cvy_candidate_name(candidate, name);
+    return c->query->breadth == CVY_EVERY || strcmp(name, c->prefix) == 0;
+}
+
 static void take(cvy_offers *offers, const cvy_candidate *offered)
 {
     enumeration *c = (enumeration *)offers;
@@ -60,6 +68,8 @@ static void take(cvy_offers *offers, const cvy_candidate *offered)
     cvy_reason barred;
     const size_t workspace = cvy_workspace_total(&candidate, 1);
     const bool admitted =
+        (!candidate.faulty || may_be_faulty(c, &candidate) ||
+         cvy_decline(&barred, "is known to be wrong here, so it runs only by its whole name")) &&
         (!c->request.weight_format || candidate.weight_format == c->request.weight_format ||
          cvy_decline(&barred, "reads weights in another format than the one asked for")) &&
         (!options->workspace_cap || workspace <= options->workspace_cap ||

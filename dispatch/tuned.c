@@ -52,6 +52,8 @@ static bool applies(const cvy_query *query, const cvy_tuned *entry, convoy_devic
         return false;
     if (strcmp(found.name, entry->solver) != 0 || found.candidate.solver->device != device)
         return cvy_decline(why, "there is no candidate %s any more", entry->solver);
+    if (found.candidate.faulty)
+        return cvy_decline(why, "%s is known to be wrong here", entry->solver);
     *choice = found;
     return true;
 }

@@ -3,6 +3,7 @@
 #include "core/arith.h"
 #include "dispatch/explain.h"
 #include "dispatch/modules.h"
+#include "dispatch/tuned.h"
 #include "tests/fixture.h"
 
 typedef struct vendor {
@@ -132,6 +133,44 @@ static void a_weight_format_serves_other_sizes(void **state)
     close_layer(&l);
 }
 
+/* The problem has a faulty candidate in each vendor: see docs/vendors.md. */
+static void a_faulty_candidate_runs_only_by_its_whole_name(void **state)
+{
+    const vendor *v = open_vendor(state);
+    const convoy_problem problem =
+        problem_of(v->device == CONVOY_DEVICE_CPU ? "op=maxpool x=1x257x2 kernel=2 scale=1"
+                                                  : "x=1x32x16x16 w=48x32x5x5 pad=2");
+    cvy_query query = {v->context, &problem, v->options, CVY_EVERY};
+    cvy_survey survey;
+    cvy_reason why;
+    assert_ok(cvy_survey_create(&query, &survey, &why), &why);
+    query.breadth = CVY_LIKELY;
+    int faulty = 0;
+    for (int i = 0; i < survey.viable; i++) {
+        if (!survey.entries[i].candidate.faulty)
+            continue;
+        faulty++;
+        char name[CONVOY_SOLVER_NAME_SIZE];
+        memcpy(name, survey.entries[i].name, sizeof name);
+        cvy_entry choice;
+        query.options.solver = NULL;
+        assert_ok(cvy_tuned_record(v->context, &problem, v->device, name, 1e-9, true, &why), &why);
+        query.options.allow_vendors = 1;
+        assert_ok(cvy_choose_tuned(&query, &choice, &why), &why);
+        assert_false(choice.candidate.faulty);
+        assert_contains(choice.untuned.text, "known to be wrong");
+
+        query.options.solver = name;
+        assert_ok(cvy_choose(&query, &choice, &why), &why);
+        assert_string_equal(choice.name, name);
+        name[strlen(name) - 1] = 0;
+        if (cvy_choose(&query, &choice, &why) == CONVOY_OK && strcmp(choice.name, name) != 0)
+            assert_false(choice.candidate.faulty);
+    }
+    assert_true(faulty > 0);
+    cvy_survey_destroy(&survey);
+}
+
 static int conversions_of(const vendor *v, const char *text, double *share)
 {
     const convoy_problem problem = problem_of(text);
@@ -240,6 +279,7 @@ int main(void)
                                        FOR_BOTH(random_problems_are_right_or_declined),
                                        FOR_BOTH(declines_with_the_reason),
                                        FOR_BOTH(a_weight_format_serves_other_sizes),
+                                       FOR_BOTH(a_faulty_candidate_runs_only_by_its_whole_name),
                                        FOR_BOTH(shows_its_conversions),
                                        FOR_ONEDNN(onednn_writes_large_views_whole),
                                        FOR_ONEDNN(onednn_takes_a_depthwise_kernel_where_it_has_one),

@@ -156,9 +156,9 @@ static bool is_faulty(const cvy_problem *p, const cvy_dnnl_route *route,
     return binary_post_op && strstr(line->implementation, "gemm:jit") && DNNL_VERSION_MAJOR < 3;
 }
 
-static bool is_wanted(const search *s, const cvy_dnnl_route *route, const cvy_dnnl_pipeline *line)
+static bool is_wanted(const search *s, const cvy_candidate *c, const cvy_dnnl_pipeline *line)
 {
-    if (s->request->breadth != CVY_EVERY && is_faulty(s->request->problem, route, line))
+    if (s->request->breadth != CVY_EVERY && c->faulty)
         return false;
     const bool outdated = s->request->breadth == CVY_CONTENDERS &&
                           s->request->machine->cpu.isa != CONVOY_ISA_GENERIC && uses_sse41(line);
@@ -180,11 +180,12 @@ static void try_route(search *s, cvy_dnnl_route route, int most)
         more = cvy_dnnl_build(&line, s->request->problem, s->request->given->rank, &route,
                               s->engine) == dnnl_success;
         if (more) {
-            const cvy_candidate c = candidate_of(s->request, &route, &line);
+            cvy_candidate c = candidate_of(s->request, &route, &line);
+            c.faulty = is_faulty(s->request->problem, &route, &line);
             most -= strcmp(first, c.variant) != 0;
             if (!*first)
                 memcpy(first, c.variant, sizeof first);
-            if (is_wanted(s, &route, &line))
+            if (is_wanted(s, &c, &line))
                 offer_once(s, &c);
         }
         cvy_dnnl_destroy(&line);

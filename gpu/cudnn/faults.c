@@ -36,9 +36,7 @@ bool cvy_cudnn_is_faulty(const cvy_problem *p, const cvy_cudnn_config *c)
         return pooling_is_faulty(p, c);
     if (has_wide_winograd_tiles(p, c))
         return true;
-    if (c->route.fused)
-        return false;
     if (p->op == CONVOY_OP_TRANSPOSED)
         return c->engine == 50;
-    return c->engine == 72 || (c->engine == 58 && p->dtype != CONVOY_F32);
+    return (c->engine == 72 && !c->route.fused) || (c->engine == 58 && p->dtype != CONVOY_F32);
 }

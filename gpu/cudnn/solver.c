@@ -139,7 +139,8 @@ static int offer_route(const cvy_request *request, cvy_cudnn_route route, cudnnH
         first++;
     for (int i = 0; i < configs.count; i++)
         if (is_wanted(request, &layer, &configs.all[i], i == first)) {
-            const cvy_candidate c = candidate_of(request, &layer, &configs.all[i]);
+            cvy_candidate c = candidate_of(request, &layer, &configs.all[i]);
+            c.faulty = cvy_cudnn_is_faulty(request->problem, &configs.all[i]);
             cvy_offer(offers, &c);
             count++;
         }

@@ -6,6 +6,7 @@ networks reads, given a photograph and speech, and compares that with normal dat
 """
 
 import argparse
+import re
 import statistics
 import time
 import wave
@@ -61,7 +62,7 @@ def time_layers(suite: Path, channels_last: bool) -> None:
     for name, x, w, keys in suite_layers(suite, channels_last):
         x *= 10 ** (20 * torch.rand_like(x[:, :1]))
         usual, direct = convoy.Layer(w, **keys), convoy.Layer(w, math="direct", **keys)
-        if usual.explain(x).splitlines()[1].startswith("cpu.winograd"):
+        if re.search(r"^cpu.winograd.*chosen", usual.explain(x), re.MULTILINE):
             ours, plain = best_seconds(bound(usual, x), bound(direct, x))
             ratios.append(ours / plain)
             print(f"{name:20} {ratios[-1]:.2f}x the time of math=direct")
