@@ -49,7 +49,7 @@ static void every_tile_is_right(void **state)
 }
 
 static const char *const small_k_epilogues[] = {"",          "bias=1",  "bias=1 act=relu",
-                                              "act=relu6", "scale=1", "scale=1 bias=1 act=relu6"};
+                                                "act=relu6", "scale=1", "scale=1 bias=1 act=relu6"};
 
 /* Whole tiles and some sites more, by panels of each width, for sums around a round of steps. */
 static void short_sums_are_right_with_every_epilogue(void **state)

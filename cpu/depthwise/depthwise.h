@@ -58,9 +58,9 @@ typedef enum cvy_depthwise_variant {
     CVY_DEPTHWISE_STAGED_CHANNELS,
     CVY_DEPTHWISE_PIXELS,
     CVY_DEPTHWISE_STAGED_PIXELS,
-    CVY_DEPTHWISE_DOUBLING,   /* with either kind of lane, and the weights of channels */
-    CVY_DEPTHWISE_SQUARE,     /* in vectors of pixels */
-    CVY_DEPTHWISE_QUAD, /* in vectors of channels */
+    CVY_DEPTHWISE_DOUBLING, /* with either kind of lane, and the weights of channels */
+    CVY_DEPTHWISE_SQUARE,   /* in vectors of pixels */
+    CVY_DEPTHWISE_QUAD,     /* in vectors of channels */
     CVY_DEPTHWISE_VARIANTS
 } cvy_depthwise_variant;
 

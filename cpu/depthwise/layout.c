@@ -310,8 +310,8 @@ static bool suits_quads(const cvy_problem *p)
 }
 
 /* Vectors of a whole line have registers enough to slide, and never come back to a line. They need
- * quads only on Intel servers, whose caches serve lines fastest in order. They also have masks for the
- * last channels, but a smooth activation takes whole vectors. */
+ * quads only on Intel servers, whose caches serve lines fastest in order. They also have masks for
+ * the last channels, but a smooth activation takes whole vectors. */
 static bool lay_out_quads(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwise_layout *layout)
 {
     const cvy_depthwise_kernel *kernel = CVY_ISA_PICK(cvy_depthwise_quad, cpu->isa);
