@@ -52,6 +52,30 @@ def test_every_layer_is_fused_and_agrees(device, memory_format, frozen):
     assert type(fast) is type(model) and list(fast.state_dict()) == list(model.state_dict())
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_each_activation_is_fused_and_has_its_derivative(device):
+    acts = {
+        "hardswish": nn.Hardswish(True),
+        "hardsigmoid": nn.Hardsigmoid(),
+        "gelu_tanh": nn.GELU("tanh"),
+        "elu": nn.ELU(0.3, True),
+        "mish": nn.Mish(),
+    }
+
+    class Branches(nn.ModuleList):
+        def forward(self, x):
+            return [branch(x) for branch in self]
+
+    model = Branches(nn.Sequential(nn.Conv1d(4, 4, 3), act) for act in acts.values()).to(device)
+    fast, x = optimize(model), 6 * torch.randn(2, 4, 30, device=device)
+    assert_close(fast(x), model(x))
+    assert list(fast.convoy_report.fused.values()) == [f"conv + {name}" for name in acts]
+    assert operators(fast, x)["aten::convolution"] == 0
+    with torch.enable_grad():
+        x.requires_grad_()
+        assert_close(*(torch.autograd.grad(sum(m(x)).sum(), x) for m in (fast, model)))
+
+
 def test_the_report_gives_reasons_before_and_after_the_first_call():
     model = nn.Sequential(
         nn.Conv1d(2, 2, 3),

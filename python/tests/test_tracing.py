@@ -354,7 +354,8 @@ class MakesItsWeights(Base):
 
 class UsesOddActivations(Base):
     def forward(self, x):
-        steps = nn.LeakyReLU(0.0), nn.Hardtanh(-1, 0.1), nn.GELU("tanh"), nn.ReLU6(True)
+        steps = nn.LeakyReLU(0.0), nn.Hardtanh(-1, 0.1), nn.ELU(0.0), nn.SELU(), nn.CELU(2)
+        steps += nn.ReLU6(True), lambda y: torch.ops.aten.elu(y, 1, 2, 3)
         return sum(step(self.conv(9 * x)) for step in steps)
 
 

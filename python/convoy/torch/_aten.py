@@ -64,9 +64,13 @@ DROPOUTS = {
 }
 ACTIVATIONS = {
     getattr(aten, name + suffix): name
-    for name in ("relu", "relu6", "hardtanh", "leaky_relu", "gelu", "silu", "sigmoid", "tanh")
+    for name in (
+        *("relu", "relu6", "hardtanh", "leaky_relu", "elu", "gelu", "silu", "mish"),
+        *("sigmoid", "tanh", "hardsigmoid", "hardswish"),
+    )
     for suffix in ("", "_")
 }
+_SCALES = "scale", "input_scale"  # of elu
 
 INDICES = "its indices are used, and Convoy gives none"
 NOT_PLAIN = "its tensors are of a subclass, sparse, nested or under a transform"
@@ -153,7 +157,11 @@ def activation(op: OpOverload, a: dict[str, Any]) -> tuple[str, float] | None:
         bounds = a["min_val"], a["max_val"]
         known = all(isinstance(bound, int | float) for bound in bounds)
         return ("relu6", 0.0) if known and bounds == (0, 6) else None
-    if name == "leaky_relu":
-        slope = a["negative_slope"]  # to the library, 0 means its default
-        return (name, float(slope)) if isinstance(slope, int | float) and slope else None
-    return (name, 0.0) if name and a.get("approximate", "none") == "none" else None
+    if name in ("leaky_relu", "elu"):
+        alpha, *scales = a.get("negative_slope", a.get("alpha")), *(a.get(k, 1) for k in _SCALES)
+        known = all(isinstance(number, int | float) for number in (alpha, *scales))
+        # To the library, an alpha of 0 means its default.
+        return (name, float(alpha)) if known and alpha and scales == [1, 1] else None
+    if name == "gelu" and a["approximate"] == "tanh":
+        return "gelu_tanh", 0.0
+    return (name, 0.0) if name else None

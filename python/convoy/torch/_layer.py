@@ -138,8 +138,10 @@ def in_pytorch(layer: Layer, operands: Operands) -> Tensor:
     y = y if bias is None else y + bias.view(channels)
     y = (y if batched is x else y.squeeze(0)).to(x.dtype)
     y = y if residual is None else y + residual
-    if layer.act == "leaky_relu":
-        y = functional.leaky_relu(y, layer.alpha)
+    if layer.alpha:
+        y = getattr(functional, layer.act)(y, layer.alpha)
+    elif layer.act == "gelu_tanh":
+        y = functional.gelu(y, approximate="tanh")
     elif layer.act != "none":
         y = getattr(functional, layer.act)(y)
     return y
