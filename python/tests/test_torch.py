@@ -8,6 +8,7 @@ import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
 import torch
 from torch import nn
@@ -17,7 +18,9 @@ from torch_models import (
     Block,
     Net,
     assert_close,
+    assert_positive,
     assert_runs_in_convoy,
+    compiled,
     network,
     operators,
     prepared,
@@ -169,15 +172,71 @@ class PoolsBySize(Decides):
         return functional.avg_pool2d(y, y.size(3)) + functional.max_pool2d(y, y.shape[2:])
 
 
-def test_nor_where_a_pooling_takes_its_window_from_the_size():
+@pytest.mark.parametrize("front_end", [optimize, compiled])
+def test_nor_where_a_pooling_takes_its_window_from_the_size(front_end):
     model = PoolsBySize().eval()
-    fast, before = optimize(model), captures()
+    fast, before = front_end(model), captures()
     for size in range(6, 12):
         x = torch.randn(2, 4, size, size)
         assert_close(fast(x), model(x))
     assert captures() - before == 2
     assert_runs_in_convoy(3, fast, x)
     assert_close(fast(x[..., :8]), model(x[..., :8]))
+
+
+@pytest.mark.parametrize("front_end", [optimize, compiled])
+def test_floats_that_change_are_followed_and_stay_fused(front_end):
+    class Leaks(Net):
+        def forward(self, x):
+            return self.act(self.norm(self.conv(x)))
+
+    model, x = Leaks(), torch.randn(2, 4, 5, 5)
+    model.act = nn.LeakyReLU()
+    fast = front_end(model)
+    for number in (0.1, 0.2, 0.3):
+        for changed in (model, fast):
+            changed.norm.eps = changed.act.negative_slope = number
+        assert_close(fast(x), model(x))
+        assert_runs_in_convoy(1, fast, x)
+
+
+class Streams(Decides):
+    def stream(self, x):
+        x = yield self.net(x)
+        yield self.net(x)
+
+
+def test_a_generator_stays_one():
+    model, inputs = Streams().eval(), torch.randn(2, 2, 4, 5, 5)
+    stream = optimize(model).stream(inputs[0])
+    assert_close(next(stream), model.net(inputs[0]))
+    assert_close(stream.send(inputs[1]), model.net(inputs[1]))
+
+
+class Asserts(Decides):
+    def forward(self, x):
+        assert_positive(x)
+        return self.net(x)
+
+
+def test_a_failed_assertion_stays_one():
+    fast, x = optimize(Asserts()), 1 + torch.rand(2, 4, 5, 5)
+    assert_runs_in_convoy(1, fast, x)
+    with pytest.raises(AssertionError, match="not positive"):
+        fast(-x)
+
+
+class Draws(Decides):
+    def forward(self, x):
+        return self.net(x + torch.from_numpy(numpy.random.randn(5)).float())
+
+
+def test_numpys_seed_decides_what_numpy_draws():
+    model, x, results = Draws().eval(), torch.randn(2, 4, 5, 5), []
+    for call in (optimize(model), model):
+        numpy.random.seed(0)
+        results.append(call(x))
+    assert_close(*results)
 
 
 class Counts(Decides):

@@ -249,6 +249,24 @@ def test_strides_are_pytorchs(channels, weights):
             assert_same_layout(optimize(model), model, x[0])
 
 
+@pytest.mark.parametrize(
+    ("rank", "layers"),
+    [
+        (2, [nn.Conv2d(4, 4, 3, padding=1, padding_mode="circular")]),
+        (3, [nn.Conv3d(4, 4, 3), nn.Softplus()]),
+        (3, [nn.AvgPool3d(2), nn.ConvTranspose3d(4, 4, 2)]),
+    ],
+)
+@torch.no_grad()
+def test_a_view_works_where_pytorch_drops_channels_last(rank, layers):
+    class Flattens(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x).view(1, -1)
+
+    model, x = Flattens(*layers), torch.randn(1, *[4] * rank, 4).movedim(-1, 1)
+    assert_close(optimize(model)(x), model(x))
+
+
 class Adds(Net):
     def forward(self, x, other):
         return other + self.conv(x), (self.conv(x) + other).relu()

@@ -104,5 +104,10 @@ def assert_close(y, expected):
     torch.testing.assert_close(y, expected, rtol=1e-4, atol=1e-4)
 
 
+def assert_positive(x):
+    """Here, since pytest rewrites the assertions in a test's own file."""
+    assert (x > 0).all(), "not positive"
+
+
 def compiled(model, **options):
     return torch.compile(model, backend="convoy", options=options)

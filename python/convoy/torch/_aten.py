@@ -56,6 +56,7 @@ NORMS = {
     aten._native_batch_norm_legit,
     aten._native_batch_norm_legit_no_training,
 }
+STRIDED_VIEWS = {aten.view, aten.view_as, aten.as_strided}  # they rely on a layout
 ADDITIONS = {aten.add, aten.add_}
 DROPOUTS = {
     getattr(aten, name + suffix)
@@ -70,7 +71,6 @@ ACTIVATIONS = {
     )
     for suffix in ("", "_")
 }
-_SCALES = "scale", "input_scale"  # of elu
 
 INDICES = "its indices are used, and Convoy gives none"
 NOT_PLAIN = "its tensors are of a subclass, sparse, nested or under a transform"
@@ -150,18 +150,23 @@ def window(
     return _pooling(name, rank, a, x) if w is None else _convolution(name, rank, a, w)
 
 
+def number(given: Any) -> float | None:
+    """Dynamo makes a symbol of a float that has differed between two calls, or two models. This
+    ties the capture to its present value, unless that comes from a tensor."""
+    if isinstance(given, torch.SymFloat):
+        return None if given.node.hint is None else float(given)
+    return float(given) if isinstance(given, int | float) else None
+
+
 def activation(op: OpOverload, a: dict[str, Any]) -> tuple[str, float] | None:
     """Convoy's act and alpha."""
     name = ACTIVATIONS.get(op.overloadpacket)
     if name == "hardtanh":
-        bounds = a["min_val"], a["max_val"]
-        known = all(isinstance(bound, int | float) for bound in bounds)
-        return ("relu6", 0.0) if known and bounds == (0, 6) else None
+        return ("relu6", 0.0) if (number(a["min_val"]), number(a["max_val"])) == (0, 6) else None
     if name in ("leaky_relu", "elu"):
-        alpha, *scales = a.get("negative_slope", a.get("alpha")), *(a.get(k, 1) for k in _SCALES)
-        known = all(isinstance(number, int | float) for number in (alpha, *scales))
-        # To the library, an alpha of 0 means its default.
-        return (name, float(alpha)) if known and alpha and scales == [1, 1] else None
+        alpha = number(a["alpha" if name == "elu" else "negative_slope"])
+        unscaled = all(number(a.get(key, 1)) == 1 for key in ("scale", "input_scale"))
+        return (name, alpha) if alpha and unscaled else None  # to the library, 0 means its default
     if name == "gelu" and a["approximate"] == "tanh":
         return "gelu_tanh", 0.0
     return (name, 0.0) if name else None

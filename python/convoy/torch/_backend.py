@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import fx, nn
 
-from convoy.torch import _guards
+from convoy.torch import _guards, _tracers
 from convoy.torch._fuse import Options, fuse_module
 from convoy.torch._report import Report, Scope
 
@@ -33,6 +33,7 @@ def backend(
     rest = {key.replace("-", "_"): setting for key, setting in rest.items()}
     patches = (torch._inductor.list_mode_options(mode) if mode else {}) | rest
 
+    _tracers.restart_if_tied_by_pooling(module.graph)
     _guards.guard_modules()
     scope = Scope(Report(), None)
     for owner in _guards.count_by_model()[:1]:

@@ -135,8 +135,12 @@ class _Rewriter:
         tensors = x, match.w, scale, bias, match.residual, match.gain, owner
         rest = [list(field) if isinstance(field, tuple) else field for field in layer]
         call = self._emit(last, LAYER, *tensors, *rest, result=value(last))
-        last.replace_all_uses_with(call)
-        self.moved[last] = call
+        y = call
+        # Some of PyTorch's 3-D kernels give a contiguous y for a channels-last x.
+        if layer.rank == 3 and self.matcher.is_viewed(last) and value(last).is_contiguous():
+            y = self._emit(last, aten.contiguous.default, call, result=value(last))
+        last.replace_all_uses_with(y)
+        self.moved[last] = y
         return call
 
 

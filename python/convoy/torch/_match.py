@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import (
 
 from convoy.torch import _aten
 from convoy.torch._aten import Unsupported, aten
-from convoy.torch._layer import Layer
+from convoy.torch._layer import Layer, memory_format
 from convoy.torch._probe import Step, is_plain, memory_of, probe, tensors_of, value
 
 _ANSWERS = {*_aten.WINDOWS, *_aten.NORMS, *_aten.ACTIVATIONS}
@@ -103,6 +103,19 @@ class Matcher:
         memory = self._memory([node])
         return any(step.writes & memory for step in self.steps.values())
 
+    def is_viewed(self, node: fx.Node) -> bool:
+        """Whether a later step, short of the next layer, relies on the layout of its result."""
+        seen, pending = set(), list(node.users)
+        while pending:
+            user = pending.pop()
+            if user in seen or user in self.taken or user not in self.steps:
+                continue
+            if any(op.overloadpacket in _aten.STRIDED_VIEWS for op in self.steps[user].ops):
+                return True
+            seen.add(user)
+            pending += user.users
+        return False
+
     def _can_wait(self, inputs: list[fx.Node], since: fx.Node, until: fx.Node) -> bool:
         """A match runs where its last step did, so nothing between may change its inputs."""
         read = self._memory(inputs)
@@ -137,7 +150,11 @@ class Matcher:
             return
         sides, mode = list(step.arguments["pad"]), step.arguments["mode"]
         fixed = all(isinstance(side, int) and side >= 0 for side in sides)
-        x = step.arguments["self"]
+        x, w = step.arguments["self"], match.w and value(match.w)
+        if value(x).dim() == layer.rank + 2 and mode != "constant":
+            layouts = {memory_format(layer, value(n), w) for n in (x, match.x)}
+            if len(layouts) > 1:  # the padding decides y's layout
+                return
         if mode != "constant" and fixed and len(sides) == 2 * layer.rank and x is not match.w:
             pad, pad_end = tuple(sides[-2::-2]), tuple(sides[::-2])
             match.layer = layer._replace(pad=pad, pad_end=pad_end, pad_mode=mode)
@@ -153,8 +170,6 @@ class Matcher:
                 match.w, match.gain = v, g
 
     def _take_norm(self, match: Match, a: dict[str, Any]) -> str:
-        if a.get("training") or a.get("running_mean") is None:
-            return "its batch norm uses the batch's statistics; in eval() it would be fused"
         if match.norm or match.residual or value(match.x).dim() != match.layer.rank + 2:
             return "its batch norm does not come straight after it"
         tensors = [a["running_mean"], a["running_var"], a["weight"], a["bias"]]
@@ -190,7 +205,9 @@ class Matcher:
         act = _aten.activation(step.op, a)
         if not (act or op in _aten.NORMS or op in _aten.ADDITIONS or op in _aten.DROPOUTS):
             return False
-        if not self._can_wait(match.inputs(), y, node):
+        if op in _aten.NORMS and (a.get("training") or a.get("running_mean") is None):
+            match.apart = "its batch norm uses the batch's statistics; running ones would be fused"
+        elif not self._can_wait(match.inputs(), y, node):
             match.apart = "something between it and its next step may write to its inputs"
         elif op in _aten.DROPOUTS:
             if a["train"] is not False:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 from typing import Any
 
 import torch
@@ -39,7 +40,10 @@ def _holds_layers(module: nn.Module) -> bool:
 def _install(shared: Shared, module: nn.Module, path: str, name: str) -> None:
     own = vars(module).get(name)
     own = own.own if isinstance(own, Method) else own
-    vars(module)[name] = Method(shared, module, path, name, own)
+    method = Method(shared, module, path, name, own)
+    # Dynamo would run a generator to its end at once.
+    if not inspect.isgeneratorfunction(inspect.unwrap(method)):
+        vars(module)[name] = method
 
 
 def _optimize(model: Any, options: Options, observer: Observer | None = None) -> nn.Module:

@@ -136,6 +136,8 @@ def probe(node: fx.Node, answers: set[Any]) -> Step:
     """`answers` are operators whose result need not be worked out again."""
     if node.op in ("placeholder", "get_attr", "output"):
         return Step()
+    if node.op == "call_method" and node.target == "item":  # how Dynamo reads a float that varies
+        return Step()
     tensors = [t for n in node.all_input_nodes for t in tensors_of(n)]
     if not tensors:
         return Step(opaque=value(node) is None)

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 from torch import fx, nn
+from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+from torch._dynamo.output_graph import OutputGraph
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
 from torch.nn import functional
 
@@ -76,23 +78,58 @@ def _after_each_node(graph: fx.Graph, action: Callable[[fx.Node], None]) -> None
     vars(graph)["create_node"] = create_node
 
 
-def _generalize_pooling(node: fx.Node) -> None:
-    """Makes avg_pool2d(x, x.shape[2:]) the global pooling that it is, before Dynamo evaluates it.
-    Its window must be a constant, so it would tie the capture to one size."""
+def _as_global_pooling(node: fx.Node) -> tuple[Any, fx.Node] | None:
+    """For avg_pool2d(x, x.shape[2:]) and the like, the function that it amounts to, and x."""
     op = _aten.FUNCTIONS.get(node.target) if node.op == "call_function" else None
     a = {} if op is None or len(op._schema.returns) > 1 else bind(op, node.args, node.kwargs)
     x = a.get("input") or a.get("self")
     if op is None or "kernel_size" not in a or not isinstance(x, fx.Node):
-        return
+        return None
     name, rank = _aten.WINDOWS[op.overloadpacket]
     kernel: Any = fx.map_arg(a["kernel_size"], value)
     kernel = list(kernel) if isinstance(kernel, Sequence) else [kernel] * rank
     usual = {"padding": 0, "dilation": 1, "divisor_override": None, "return_indices": False}
     plain = all(a.get(key, v) in (v, [v], [v] * rank, (v,) * rank) for key, v in usual.items())
     varies = any(isinstance(size, torch.SymInt) for size in kernel)
-    if plain and varies and kernel == list(value(x).shape[-rank:]):
-        node.target = getattr(functional, f"adaptive_{name.removesuffix('pool')}_pool{rank}d")
-        node.args, node.kwargs = (x, 1), {}
+    if plain and varies and name != "fractional" and kernel == list(value(x).shape[-rank:]):
+        return getattr(functional, f"adaptive_{name.removesuffix('pool')}_pool{rank}d"), x
+    return None
+
+
+def _generalize_pooling(node: fx.Node) -> None:
+    """Before Dynamo evaluates it: a window must be a constant, and ties a capture to one size."""
+    if found := _as_global_pooling(node):
+        node.target, node.args, node.kwargs = found[0], (found[1], 1), {}
+
+
+def restart_if_tied_by_pooling(graph: fx.Graph) -> None:
+    """A back end sees a graph only once it is tied. So Dynamo starts again, and is watched."""
+    output = _guards.current_output()
+    if hasattr(output, "convoy_watches"):
+        vars(output.root_tracer.graph).pop("create_node", None)
+        return
+    if not any(map(_as_global_pooling, graph.nodes)):
+        return
+    create = OutputGraph.__init__
+
+    def create_watched(output: Any, *args: Any, **named: Any) -> None:
+        OutputGraph.__init__ = create  # type: ignore[method-assign]
+        create(output, *args, **named)
+        output.convoy_watches = True
+        _after_each_node(output.root_tracer.graph, _generalize_pooling)
+
+    # Dynamo holds its lock, so the next graph is this frame's.
+    OutputGraph.__init__ = create_watched  # type: ignore[assignment]
+    raise TensorifyScalarRestartAnalysis  # the one restart that a back end may ask for
+
+
+def _differs_from_eager(node: fx.Node) -> str:
+    """What Dynamo records as something else."""
+    if node.target is torch._assert_async:  # on a GPU its failure would end the CUDA context
+        return "it asserts a tensor's value"
+    if getattr(getattr(node.target, "f", None), "__module__", "") == "torch._numpy.random":
+        return "it draws from NumPy's random generator"
+    return ""
 
 
 def claims_under_dynamo(own: Callable[[dict[fx.Node, str]], None] | None = None) -> Claims:
@@ -119,6 +156,8 @@ def claims_under_dynamo(own: Callable[[dict[fx.Node, str]], None] | None = None)
         def watch(node: fx.Node) -> None:
             if claims.limited and len(claims.graph.nodes) > _MOST_NODES:
                 raise Abandoned(f"it has over {_MOST_NODES} steps")
+            if claims.limited and (why := _differs_from_eager(node)):
+                raise Abandoned(why)
             if claims.open:
                 _generalize_pooling(node)
 
