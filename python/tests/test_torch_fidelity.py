@@ -170,6 +170,21 @@ def test_the_back_end_follows_them_too(change, monkeypatch):
 
 
 @torch.no_grad()
+def test_the_back_end_follows_a_hook_where_it_was_given_no_graph():
+    class Breaks(Net):
+        def forward(self, x):
+            y = self.head(x)
+            torch._dynamo.graph_break()
+            return y
+
+    model, x = Breaks(), torch.randn(2, 4, 5, 5)
+    fast = compiled(model)
+    assert_close(fast(x), x)
+    model.head.register_forward_hook(negate)
+    assert_close(fast(x), -x)
+
+
+@torch.no_grad()
 def test_patches_and_hooks_can_be_replaced_and_taken_away():
     model, x = Net(), torch.randn(2, 4, 5, 5)
     fast = optimize(model)

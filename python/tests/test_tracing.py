@@ -292,6 +292,16 @@ class ChangesWeightsBetweenUses(Base):
         return (y + self.conv(x)).relu()
 
 
+class GivesWeightsNewData(Base):
+    def forward(self, x):
+        y, new = self.conv(x), 2 * self.conv.weight
+        self.conv.weight.data = new
+        y = y.relu()
+        z = self.conv(y)
+        new.add_(1)
+        return y + z.relu()
+
+
 class SharesANorm(Base):
     def __init__(self):
         super().__init__()

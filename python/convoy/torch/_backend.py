@@ -33,13 +33,15 @@ def backend(
     rest = {key.replace("-", "_"): setting for key, setting in rest.items()}
     patches = (torch._inductor.list_mode_options(mode) if mode else {}) | rest
 
-    _tracers.restart_if_tied_by_pooling(module.graph)
     _guards.guard_modules()
     scope = Scope(Report(), None)
     for owner in _guards.count_by_model()[:1]:
         scope = Scope(_reports_for(owner).setdefault(repr(owner), Report()), owner)
     fuse_module(module, lambda node: (ours, scope), for_training=True)
     return torch._inductor.compile_fx.compile_fx(module, inputs, config_patches=patches)
+
+
+_tracers.watch_captures_for(backend)
 
 
 def report(model: nn.Module) -> Report:

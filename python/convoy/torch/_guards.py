@@ -87,6 +87,7 @@ def guard_modules(entered: Iterable[type] = ()) -> None:
     `entered` are the classes of those whose methods were called directly.
     """
     guards, frame = list(current_output().guards), current_output().local_scope
+    current_output().convoy_guarded = True
     modules: set[Any] = {LocalSource(n) for n, m in frame.items() if isinstance(m, nn.Module)}
     for guard in guards:
         if _kind(guard) is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT:

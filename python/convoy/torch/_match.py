@@ -85,6 +85,7 @@ class Matcher:
         self.reshaped = {memory for step in self.steps.values() for memory in step.reshapes}
         # Nothing keeps a later call's inputs from sharing memory, so they count as one.
         self.outside = self._memory([n for n in self.nodes if is_input(n)])
+        self.outside.update(*(step.joins for step in self.steps.values()))
         self.taken: set[fx.Node] = set()
 
     @staticmethod

@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 _PRE_DISPATCH = torch._C.DispatchKeySet(torch._C.DispatchKey.PreDispatch)
 # They update running statistics, though their schemas do not say so.
 _STATISTICS = {"running_mean", "running_var"}
+_REBINDING = {"set_", "set_data", "shallow_copy_data_"}  # they give a tensor other memory
 
 
 def value(node: fx.Node) -> Any:
@@ -61,6 +62,7 @@ class Step:
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
     writes: set[int] = dataclasses.field(default_factory=set)  # memory
     reshapes: set[int] = dataclasses.field(default_factory=set)  # in place, so fakes are outdated
+    joins: set[int] = dataclasses.field(default_factory=set)  # one memory, after `a.data = b`
     opaque: bool = False  # it may do anything, such as change the stream or autocast
 
 
@@ -118,6 +120,9 @@ def _record(node: fx.Node, answers: set[Any]) -> Step:
                 step.writes.update(map(memory_of, written))
         if torch.Tag.inplace_view in op.tags:
             step.reshapes.update(memory_of(t) for n in inputs for t in tensors_of(n))
+        if op.overloadpacket.__name__ in _REBINDING:
+            step.joins = {memory_of(t) for n in inputs for t in tensors_of(n)}
+            step.writes |= step.joins
 
     nodes = {id(fake): n for n, fake in inputs.items()}
     if len(recorder.calls) == 1:

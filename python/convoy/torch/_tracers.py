@@ -2,12 +2,12 @@
 Convoy itself, the user's torch.compile(), or torch.export. It changes no setting."""
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx, nn
-from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch._dynamo.output_graph import OutputGraph
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
 from torch.nn import functional
@@ -78,13 +78,14 @@ def _after_each_node(graph: fx.Graph, action: Callable[[fx.Node], None]) -> None
     vars(graph)["create_node"] = create_node
 
 
-def _as_global_pooling(node: fx.Node) -> tuple[Any, fx.Node] | None:
-    """For avg_pool2d(x, x.shape[2:]) and the like, the function that it amounts to, and x."""
+def _generalize_pooling(node: fx.Node) -> None:
+    """Makes avg_pool2d(x, x.shape[2:]) the global pooling that it is, before Dynamo evaluates it.
+    Its window must be a constant, so it would tie the capture to one size."""
     op = _aten.FUNCTIONS.get(node.target) if node.op == "call_function" else None
     a = {} if op is None or len(op._schema.returns) > 1 else bind(op, node.args, node.kwargs)
     x = a.get("input") or a.get("self")
     if op is None or "kernel_size" not in a or not isinstance(x, fx.Node):
-        return None
+        return
     name, rank = _aten.WINDOWS[op.overloadpacket]
     kernel: Any = fx.map_arg(a["kernel_size"], value)
     kernel = list(kernel) if isinstance(kernel, Sequence) else [kernel] * rank
@@ -92,35 +93,40 @@ def _as_global_pooling(node: fx.Node) -> tuple[Any, fx.Node] | None:
     plain = all(a.get(key, v) in (v, [v], [v] * rank, (v,) * rank) for key, v in usual.items())
     varies = any(isinstance(size, torch.SymInt) for size in kernel)
     if plain and varies and name != "fractional" and kernel == list(value(x).shape[-rank:]):
-        return getattr(functional, f"adaptive_{name.removesuffix('pool')}_pool{rank}d"), x
-    return None
+        node.target = getattr(functional, f"adaptive_{name.removesuffix('pool')}_pool{rank}d")
+        node.args, node.kwargs = (x, 1), {}
 
 
-def _generalize_pooling(node: fx.Node) -> None:
-    """Before Dynamo evaluates it: a window must be a constant, and ties a capture to one size."""
-    if found := _as_global_pooling(node):
-        node.target, node.args, node.kwargs = found[0], (found[1], 1), {}
-
-
-def restart_if_tied_by_pooling(graph: fx.Graph) -> None:
-    """A back end sees a graph only once it is tied. So Dynamo starts again, and is watched."""
-    output = _guards.current_output()
-    if hasattr(output, "convoy_watches"):
-        vars(output.root_tracer.graph).pop("create_node", None)
-        return
-    if not any(map(_as_global_pooling, graph.nodes)):
-        return
+def watch_captures_for(backend: Callable[..., Any]) -> None:
+    """Dynamo shows a back end only finished graphs, and no empty ones. It has no hook for the start
+    of a capture, so this wraps that, and does nothing to the captures of other back ends."""
     create = OutputGraph.__init__
 
+    @functools.wraps(create)
     def create_watched(output: Any, *args: Any, **named: Any) -> None:
-        OutputGraph.__init__ = create  # type: ignore[method-assign]
         create(output, *args, **named)
-        output.convoy_watches = True
-        _after_each_node(output.root_tracer.graph, _generalize_pooling)
+        compiler = output.compiler_fn
+        while hasattr(compiler, "_torchdynamo_orig_backend"):
+            compiler = compiler._torchdynamo_orig_backend
+        if getattr(compiler, "compiler_fn", compiler) is backend:
+            _watch(output)
 
-    # Dynamo holds its lock, so the next graph is this frame's.
-    OutputGraph.__init__ = create_watched  # type: ignore[assignment]
-    raise TensorifyScalarRestartAnalysis  # the one restart that a back end may ask for
+    OutputGraph.__init__ = create_watched  # type: ignore[method-assign]
+
+
+def _watch(output: Any) -> None:
+    graph, finish = output.root_tracer.graph, output.compile_subgraph
+
+    def compile_subgraph(*args: Any, **named: Any) -> Any:
+        vars(graph).pop("create_node", None)
+        result = finish(*args, **named)
+        if not hasattr(output, "convoy_guarded"):  # as with an identity before a graph break
+            _guards.guard_modules()
+            _guards.count_by_model()
+        return result
+
+    output.compile_subgraph = compile_subgraph
+    _after_each_node(graph, _generalize_pooling)
 
 
 def _differs_from_eager(node: fx.Node) -> str:
