@@ -166,13 +166,21 @@ def test_new_sizes_are_not_captured_again():
     assert_runs_in_convoy(4, fast, x)
 
 
+@pytest.fixture(params=[optimize, compiled])
+def front_end(request, monkeypatch):
+    """Without Inductor, which takes seconds."""
+    monkeypatch.setattr(
+        "torch._inductor.compile_fx.compile_fx", lambda graph, *_, **__: graph.forward
+    )
+    return request.param
+
+
 class PoolsBySize(Decides):
     def forward(self, x):
         y = self.net(x)
         return functional.avg_pool2d(y, y.size(3)) + functional.max_pool2d(y, y.shape[2:])
 
 
-@pytest.mark.parametrize("front_end", [optimize, compiled])
 def test_nor_where_a_pooling_takes_its_window_from_the_size(front_end):
     model = PoolsBySize().eval()
     fast, before = front_end(model), captures()
@@ -184,7 +192,6 @@ def test_nor_where_a_pooling_takes_its_window_from_the_size(front_end):
     assert_close(fast(x[..., :8]), model(x[..., :8]))
 
 
-@pytest.mark.parametrize("front_end", [optimize, compiled])
 def test_floats_that_change_are_followed_and_stay_fused(front_end):
     class Leaks(Net):
         def forward(self, x):
