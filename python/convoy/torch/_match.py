@@ -151,7 +151,7 @@ class Matcher:
             return
         sides, mode = list(step.arguments["pad"]), step.arguments["mode"]
         fixed = all(isinstance(side, int) and side >= 0 for side in sides)
-        x, w = step.arguments["self"], match.w and value(match.w)
+        x, w = step.arguments["self"], value(match.w) if match.w else None
         if value(x).dim() == layer.rank + 2 and mode != "constant":
             layouts = {memory_format(layer, value(n), w) for n in (x, match.x)}
             if len(layouts) > 1:  # the padding decides y's layout

@@ -100,7 +100,8 @@ def _generalize_pooling(node: fx.Node) -> None:
 def watch_captures_for(backend: Callable[..., Any]) -> None:
     """Dynamo shows a back end only finished graphs, and no empty ones. It has no hook for the start
     of a capture, so this wraps that, and does nothing to the captures of other back ends."""
-    create = OutputGraph.__init__
+    graphs: Any = OutputGraph
+    create = graphs.__init__
 
     @functools.wraps(create)
     def create_watched(output: Any, *args: Any, **named: Any) -> None:
@@ -111,7 +112,7 @@ def watch_captures_for(backend: Callable[..., Any]) -> None:
         if getattr(compiler, "compiler_fn", compiler) is backend:
             _watch(output)
 
-    OutputGraph.__init__ = create_watched  # type: ignore[method-assign]
+    graphs.__init__ = create_watched
 
 
 def _watch(output: Any) -> None:
