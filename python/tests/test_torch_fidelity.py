@@ -96,6 +96,7 @@ CODE = {
     "training": lambda m, _: m.train(),
     "dropout": lambda m, _: m.drop.train(),
     "_conv_forward": lambda m, _: setattr(m.conv, "_conv_forward", types.MethodType(tile, m.conv)),
+    "_call_impl": lambda m, _: setattr(m.act, "_call_impl", torch.neg),
     "forward": lambda m, _: setattr(m.norm, "forward", types.MethodType(halved, m.norm)),
     "class": lambda m, _: setattr(m.act, "__class__", Leaky),
     "pruning": prune,

@@ -76,6 +76,19 @@ def prepared(model):
     return model.eval()
 
 
+class Decides(nn.Module):
+    def __init__(self, width=4):
+        super().__init__()
+        self.net, self.w = Net(width), nn.Parameter(torch.randn(4, width, 1, 1))
+
+    def decode(self, z):
+        return functional.conv2d(z, self.w).relu()
+
+    def forward(self, x):
+        y = self.net(x)
+        return functional.max_pool2d(y if x.sum() > 0 else -y, 2)
+
+
 def network():
     """Eight layers, of every kind."""
     torch.manual_seed(0)

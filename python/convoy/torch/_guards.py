@@ -65,11 +65,10 @@ def _function_of(method: Any) -> Any:
 
 def _guard_patches(builder: Any, guard: Any) -> None:
     """Methods that were set on an instance, such as a _conv_forward that tiles."""
-    patches = {
-        name: _function_of(value)
-        for name, value in vars(builder.get(guard)).items()
-        if inspect.isroutine(value)
-    }
+    own = vars(builder.get(guard))
+    if "_call_impl" not in own:  # Dynamo steps over this one, and would not see it patched
+        builder.NOT_PRESENT_IN_GENERIC_DICT(guard, attr="_call_impl")
+    patches = {name: _function_of(value) for name, value in own.items() if inspect.isroutine(value)}
     if patches:
 
         def patches_are_unchanged(module: Any) -> bool:
