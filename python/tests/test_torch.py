@@ -29,7 +29,6 @@ from convoy.torch import _method, optimize
 
 @pytest.fixture(autouse=True)
 def inference():
-    torch.manual_seed(0)
     with torch.no_grad():
         yield
 
@@ -104,7 +103,7 @@ def test_a_model_that_cannot_be_captured_whole_runs_in_parts():
         "net.conv": "conv + batch norm + relu",
         "max_pool2d": "maxpool",
     }
-    assert "test_torch.py:" in fast.convoy_report.untraced["model"]
+    assert "torch_models.py:" in fast.convoy_report.untraced["model"]
 
 
 def test_a_batch_norm_that_a_cuda_graph_records_unfused_does_without_cudnn(monkeypatch):

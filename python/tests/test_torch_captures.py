@@ -20,7 +20,6 @@ from convoy.torch import optimize
 
 @pytest.fixture(autouse=True)
 def inference():
-    torch.manual_seed(0)
     with torch.no_grad():
         yield
 

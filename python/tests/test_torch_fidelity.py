@@ -66,7 +66,7 @@ WEIGHTS = {
     "in place": lambda m, _: m.conv.weight.mul_(2),
     "data": lambda m, _: m.conv.weight.data.neg_(),
     "permuted": lambda m, _: m.conv.weight.data.copy_(m.conv.weight.flip(0)),
-    "one element": lambda m, _: m.conv.weight.data[3, 3, 2, 2].add_(1),
+    "one element": lambda m, _: m.conv.weight.data[3, 3, 2, 2].add_(9),
     "new data": lambda m, _: setattr(m.conv.weight, "data", m.conv.weight.flip(2)),
     "transposed data": lambda m, _: setattr(m.conv.weight, "data", m.conv.weight.data.mT),
     "new parameter": lambda m, _: setattr(m.conv, "weight", nn.Parameter(-m.conv.weight)),
