@@ -24,9 +24,7 @@ enum {
     CONV = 1 << CONVOY_OP_CONV,
     TRANSPOSED = 1 << CONVOY_OP_TRANSPOSED,
     AVGPOOL = 1 << CONVOY_OP_AVGPOOL,
-    POOLINGS = CVY_POOLINGS,
-    FILTERS = CVY_CONVOLUTIONS,
-    ALL = FILTERS | POOLINGS
+    ALL = CVY_CONVOLUTIONS | CVY_POOLINGS
 };
 
 #define KEY(field, type, where)                                                                    \
@@ -37,17 +35,17 @@ const cvy_key cvy_keys[] = {
     {KEY(name, NAME, ALL), .label = true},
     {KEY(op, CHOICE, ALL), .words = ops},
     {KEY(x, DIMS, ALL), .most = CVY_MAX_ELEMENTS},
-    {KEY(w, DIMS, FILTERS), .least = 1, .most = CVY_MAX_WINDOW},
-    {KEY(kernel, AXES, POOLINGS), .least = 1, .most = CVY_MAX_WINDOW},
+    {KEY(w, DIMS, CVY_CONVOLUTIONS), .least = 1, .most = CVY_MAX_WINDOW},
+    {KEY(kernel, AXES, CVY_POOLINGS), .least = 1, .most = CVY_MAX_WINDOW},
     {KEY(stride, AXES, ALL), .usual = 1, .least = 1, .most = CVY_MAX_WINDOW},
     {KEY(pad, AXES, ALL), .most = CVY_MAX_WINDOW},
     {KEY(pad_end, AXES, ALL), .most = CVY_MAX_WINDOW},
     {KEY(pad_mode, CHOICE, CONV), .words = pad_modes},
     {KEY(output_padding, AXES, TRANSPOSED), .most = CVY_MAX_WINDOW},
     {KEY(dilation, AXES, ALL), .usual = 1, .least = 1, .most = CVY_MAX_WINDOW},
-    {KEY(groups, NUMBER, FILTERS), .usual = 1, .least = 1, .most = CVY_MAX_CHANNELS},
-    {KEY(flip, CHOICE, FILTERS), .words = flags},
-    {KEY(ceil_mode, CHOICE, POOLINGS), .words = flags},
+    {KEY(groups, NUMBER, CVY_CONVOLUTIONS), .usual = 1, .least = 1, .most = CVY_MAX_CHANNELS},
+    {KEY(flip, CHOICE, CVY_CONVOLUTIONS), .words = flags},
+    {KEY(ceil_mode, CHOICE, CVY_POOLINGS), .words = flags},
     {KEY(count_pad, CHOICE, AVGPOOL), .words = flags},
     {KEY(scale, CHOICE, ALL), .words = flags},
     {KEY(bias, CHOICE, ALL), .words = flags},
@@ -57,7 +55,7 @@ const cvy_key cvy_keys[] = {
     {KEY(dtype, CHOICE, ALL), .words = dtypes},
     {KEY(layout, CHOICE, ALL), .words = layouts},
     {KEY(y_layout, CHOICE, ALL), .words = layouts},
-    {KEY(w_layout, CHOICE, FILTERS), .words = w_layouts},
+    {KEY(w_layout, CHOICE, CVY_CONVOLUTIONS), .words = w_layouts},
     {KEY(x_strides, DIMS, ALL), .most = CVY_MAX_ELEMENTS},
     {KEY(y_strides, DIMS, ALL), .most = CVY_MAX_ELEMENTS},
     {KEY(residual_strides, DIMS, ALL), .most = CVY_MAX_ELEMENTS},
