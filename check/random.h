@@ -5,18 +5,11 @@
 #include <stdbool.h>
 
 #include "core/arith.h"
+#include "core/mix.h"
 
 typedef struct cvy_random {
     uint64_t state;
 } cvy_random;
-
-/* SplitMix64's finaliser. */
-static inline uint64_t cvy_mix(uint64_t z)
-{
-    z = (z ^ z >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    z = (z ^ z >> 27) * UINT64_C(0x94d049bb133111eb);
-    return z ^ z >> 31;
-}
 
 /* One of a seed's independent streams. */
 static inline cvy_random cvy_random_stream(uint64_t seed, uint64_t stream)
@@ -26,7 +19,7 @@ static inline cvy_random cvy_random_stream(uint64_t seed, uint64_t stream)
 
 static inline uint64_t cvy_random_bits(cvy_random *random)
 {
-    return cvy_mix(random->state += UINT64_C(0x9e3779b97f4a7c15));
+    return cvy_mix(random->state += CVY_MIX_STEP);
 }
 
 /* From low to high, both included. */

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "core/arith.h"
+#include "core/mix.h"
 #include "cpu/parallel.h"
 #include "dispatch/api.h"
 #include "dispatch/context.h"
@@ -28,13 +29,9 @@ typedef struct digest_job {
     _Atomic uint64_t sum;
 } digest_job;
 
-/* SplitMix64's step: a bijection in which every bit moves every other. */
 static inline uint64_t mix(uint64_t z)
 {
-    z += 0x9e3779b97f4a7c15U;
-    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9U;
-    z = (z ^ z >> 27) * 0x94d049bb133111ebU;
-    return z ^ z >> 31;
+    return cvy_mix(z + CVY_MIX_STEP);
 }
 
 static inline uint32_t keyed_word(const digest_job *job, const unsigned char *block, size_t i)
