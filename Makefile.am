@@ -22,7 +22,7 @@ hopper_sources =
 unit_tests =
 cli_tests =
 
-include_HEADERS = include/convoy.h
+include_HEADERS = include/convoy.h include/convoy_graph.h
 pkgconfig_DATA = convoy.pc
 cmakedir = $(libdir)/cmake/convoy
 cmake_DATA = cmake/convoy-config.cmake cmake/convoy-config-version.cmake

@@ -212,8 +212,13 @@ static convoy_status audit_kind(audit *a, cvy_data_kind kind, cvy_reason *why)
         return status;
     const cvy_inputs in = cvy_trial_inputs(trial);
     const cvy_subject subject = {&a->normal, call, a, .context = context};
-    a->tensors = (convoy_tensors){sizeof a->tensors, in.x, in.w, in.scale, in.bias, in.residual,
-                                  cvy_trial_y(trial)};
+    a->tensors = (convoy_tensors){.size = sizeof a->tensors,
+                                  .x = in.x,
+                                  .w = in.w,
+                                  .scale = in.scale,
+                                  .bias = in.bias,
+                                  .residual = in.residual,
+                                  .y = cvy_trial_y(trial)};
     a->kind = kind;
     a->on_host = heap ? trial : NULL;
     status = cvy_audit_trial(&subject, trial, kind, &a->findings, &a->latest, why);

@@ -53,9 +53,13 @@ static void hint_at_rounded_files(const cli_layer *layer, const convoy_report *r
 static cli_exit diagnose_layer(const cli_options *options, convoy_context *context,
                                const cli_layer *layer, const cvy_array *y)
 {
-    const convoy_tensors tensors = {
-        sizeof tensors,   layer->x.data,        layer->w.data, layer->scale.data,
-        layer->bias.data, layer->residual.data, y->data};
+    const convoy_tensors tensors = {.size = sizeof tensors,
+                                    .x = layer->x.data,
+                                    .w = layer->w.data,
+                                    .scale = layer->scale.data,
+                                    .bias = layer->bias.data,
+                                    .residual = layer->residual.data,
+                                    .y = y->data};
     convoy_report *report;
     cvy_reason why;
     const convoy_status status = convoy_diagnose(context, &layer->problem, &tensors, &report);

@@ -24,7 +24,16 @@ static bool is_member(const char *key, int value, unsigned set, cvy_reason *why)
 
 bool cvy_is_capable(const cvy_capabilities *capabilities, const cvy_problem *p, cvy_reason *why)
 {
-    return is_member("op", p->op, capabilities->ops, why) &&
+    const unsigned lacks = ~capabilities->features;
+    if (lacks & CVY_PROLOGUE && cvy_has_prologue(&p->prologue))
+        return cvy_decline(why, "has no prologue");
+    if (lacks & CVY_STATISTICS && p->statistics)
+        return cvy_decline(why, "gives no statistics");
+    if (lacks & CVY_MIXED_TYPES &&
+        (p->w_dtype != p->dtype || p->y_dtype != p->dtype || p->residual_dtype != p->dtype))
+        return cvy_decline(why, "needs operands of one type");
+    return is_member("pass", p->pass, capabilities->passes, why) &&
+           is_member("op", p->op, capabilities->ops, why) &&
            is_member("dtype", p->dtype, capabilities->dtypes, why) &&
            is_member("pad_mode", p->pad_mode, capabilities->pad_modes, why) &&
            is_member("act", p->epilogue.act, capabilities->acts, why);

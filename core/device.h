@@ -8,18 +8,6 @@ typedef struct cvy_device cvy_device;
 
 typedef enum cvy_direction { CVY_TO_DEVICE, CVY_TO_HOST, CVY_WITHIN_DEVICE } cvy_direction;
 
-/* An element-wise pass: y = act(scale[c] * x + bias[c] + residual), between any strides. With an
- * empty epilogue it converts a layout. x or the residual may be y itself. */
-typedef struct cvy_pass {
-    convoy_dtype dtype;
-    int64_t batch, channels, size[CVY_AXES];
-    cvy_strides x_strides, y_strides, residual_strides;
-    cvy_epilogue epilogue;
-    const void *x, *residual;
-    const float *scale, *bias;
-    void *y;
-} cvy_pass;
-
 /* Queues work on a stream. */
 typedef convoy_status (*cvy_work)(void *argument, void *stream, cvy_reason *why);
 
@@ -33,9 +21,7 @@ typedef struct cvy_device_ops {
     convoy_status (*fill)(const cvy_device *d, void *to, int byte, size_t bytes, void *stream,
                           cvy_reason *why);
     convoy_status (*synchronize)(const cvy_device *d, void *stream, cvy_reason *why);
-    /* NULL on a CPU, whose vendor has such passes of its own. */
-    convoy_status (*apply)(const cvy_device *d, const cvy_pass *pass, void *stream,
-                           cvy_reason *why);
+    const struct cvy_tensor_ops *tensor; /* core/tensor_ops.h */
 
     /* Records `repeats` calls of work, as a CUDA graph on a GPU. The argument must outlive it. */
     convoy_status (*capture)(const cvy_device *d, cvy_work work, void *argument, int repeats,

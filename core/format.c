@@ -1,4 +1,5 @@
 /* Writes the canonical problem text. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +38,13 @@ static cvy_numbers_text numbers_unless_default(const cvy_key *key, const convoy_
     return cvy_join(numbers, usual ? 0 : uniform ? 1 : count);
 }
 
+static float usual_real(const float *field, const convoy_problem *p)
+{
+    if (field == &p->alpha || field == &p->pre_alpha)
+        return cvy_default_alpha(field == &p->alpha ? p->act : p->pre_act);
+    return p->act != CONVOY_ACT_CLIP ? 0 : field == &p->clip_min ? -INFINITY : INFINITY;
+}
+
 /* The empty string for a default. */
 static const char *value_text(const cvy_key *key, const convoy_problem *p, cvy_numbers_text *room)
 {
@@ -52,9 +60,9 @@ static const char *value_text(const cvy_key *key, const convoy_problem *p, cvy_n
                                                     : 0;
         return choice == usual ? "" : key->words[choice];
     case CVY_KEY_FLOAT:
-        if (p->alpha == cvy_default_alpha(p->act))
+        if (*(const float *)field == usual_real(field, p))
             return "";
-        *room = shortest(p->alpha, true);
+        *room = shortest(*(const float *)field, true);
         return room->text;
     case CVY_KEY_DOUBLE:
         if (p->seconds == 0)

@@ -7,12 +7,13 @@
 #include "core/capabilities.h"
 
 static const char *const ops[] = {"conv", "transposed", "maxpool", "avgpool", NULL};
+static const char *const passes[] = {"y", "dx", "dw", NULL};
 static const char *const flags[] = {"0", "1", NULL};
 static const char *const pad_modes[] = {"zeros",    "reflect",   "replicate",
                                         "circular", "symmetric", NULL};
-static const char *const acts[] = {"none",        "relu",    "relu6", "leaky_relu", "gelu",
-                                   "silu",        "sigmoid", "tanh",  "gelu_tanh",  "hardswish",
-                                   "hardsigmoid", "elu",     "mish",  NULL};
+static const char *const acts[] = {
+    "none",      "relu",      "relu6",       "leaky_relu", "gelu", "silu",  "sigmoid", "tanh",
+    "gelu_tanh", "hardswish", "hardsigmoid", "elu",        "mish", "prelu", "clip",    NULL};
 static const char *const dtypes[] = {"f32", "f16", "bf16", NULL};
 static const char *const layouts[] = {"", "nchw", "nhwc", NULL};
 static const char *const w_layouts[] = {"oihw", "ohwi", "hwio", NULL};
@@ -34,6 +35,7 @@ enum {
 const cvy_key cvy_keys[] = {
     {KEY(name, NAME, ALL), .label = true},
     {KEY(op, CHOICE, ALL), .words = ops},
+    {KEY(pass, CHOICE, ALL), .words = passes},
     {KEY(x, DIMS, ALL), .most = CVY_MAX_ELEMENTS},
     {KEY(w, DIMS, CVY_CONVOLUTIONS), .least = 1, .most = CVY_MAX_WINDOW},
     {KEY(kernel, AXES, CVY_POOLINGS), .least = 1, .most = CVY_MAX_WINDOW},
@@ -52,6 +54,14 @@ const cvy_key cvy_keys[] = {
     {KEY(residual, CHOICE, ALL), .words = flags},
     {KEY(act, CHOICE, ALL), .words = acts},
     {KEY(alpha, FLOAT, ALL)},
+    {KEY(clip_min, FLOAT, ALL)},
+    {KEY(clip_max, FLOAT, ALL)},
+    {KEY(pre_scale, CHOICE, ALL), .words = flags},
+    {KEY(pre_bias, CHOICE, ALL), .words = flags},
+    {KEY(pre_per_image, CHOICE, ALL), .words = flags},
+    {KEY(pre_act, CHOICE, ALL), .words = acts},
+    {KEY(pre_alpha, FLOAT, ALL)},
+    {KEY(statistics, CHOICE, ALL), .words = flags},
     {KEY(dtype, CHOICE, ALL), .words = dtypes},
     {KEY(layout, CHOICE, ALL), .words = layouts},
     {KEY(y_layout, CHOICE, ALL), .words = layouts},
@@ -67,6 +77,11 @@ const cvy_key cvy_keys[] = {
 const char *cvy_op_name(convoy_op op)
 {
     return ops[op];
+}
+
+const char *cvy_pass_name(convoy_pass pass)
+{
+    return passes[pass];
 }
 
 const char *cvy_dtype_name(convoy_dtype dtype)

@@ -25,12 +25,13 @@ typedef struct cvy_key {
     bool label;               /* does not affect the result */
 } cvy_key;
 
-enum { CVY_KEY_COUNT = 30 };
+enum { CVY_KEY_COUNT = 39 };
 
 /* In the order of the canonical text. */
 extern const cvy_key cvy_keys[CVY_KEY_COUNT];
 
 const char *cvy_op_name(convoy_op op);
+const char *cvy_pass_name(convoy_pass pass);
 const char *cvy_dtype_name(convoy_dtype dtype);
 const char *cvy_math_name(convoy_math math);
 const char *cvy_act_name(convoy_act act);

@@ -19,6 +19,7 @@ typedef struct cvy_cpu {
     int node_cores; /* usable cores in one NUMA node */
     /* Nominal rates for estimates, of one core. Only their ratios affect a choice of solver. */
     double hertz, flops, memory_bytes_per_second;
+    const struct cvy_cpu_prices *prices; /* of this microarchitecture */
 } cvy_cpu;
 
 typedef struct cvy_gpu {
@@ -31,6 +32,7 @@ typedef struct cvy_gpu {
     int64_t l2_bytes, memory_bytes;
     double hertz, memory_bytes_per_second;
     double fp32_flops, tf32_flops, f16_flops; /* nominal; 0 without such tensor cores */
+    const struct cvy_gpu_prices *prices;
 } cvy_gpu;
 
 typedef struct cvy_machine {

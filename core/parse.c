@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <locale.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -223,13 +224,21 @@ static bool read_value(const cvy_key *key, slice value, convoy_problem *p, cvy_r
         memcpy(p->name, value.start, value.length);
         return true;
     case CVY_KEY_CHOICE:
-        return read_choice(key, value, p, why);
+        if (!read_choice(key, value, p, why))
+            return false;
+        if (field == &p->act && p->act == CONVOY_ACT_CLIP) { /* a bound that is left out */
+            p->clip_min = -INFINITY;
+            p->clip_max = INFINITY;
+        }
+        return true;
     case CVY_KEY_FLOAT:
         if (!read_real(key, value, p, why))
             return false;
         /* In the struct, 0 stands for the default. */
-        if (p->alpha == 0 && cvy_act_has_alpha(p->act))
+        if (field == &p->alpha && p->alpha == 0 && cvy_act_has_alpha(p->act))
             p->act = CONVOY_ACT_RELU;
+        if (field == &p->pre_alpha && p->pre_alpha == 0 && cvy_act_has_alpha(p->pre_act))
+            p->pre_act = CONVOY_ACT_RELU;
         return true;
     case CVY_KEY_DOUBLE:
         return read_real(key, value, p, why);

@@ -36,7 +36,11 @@ void cvy_lower(const convoy_problem *normal, cvy_problem *p)
 {
     *p = (cvy_problem){
         .op = normal->op,
-        .dtype = normal->dtype,
+        .pass = normal->pass,
+        .dtype = cvy_dtype_of(normal, CVY_X),
+        .w_dtype = cvy_dtype_of(normal, CVY_W_TENSOR),
+        .y_dtype = cvy_dtype_of(normal, CVY_Y),
+        .residual_dtype = cvy_dtype_of(normal, CVY_RESIDUAL),
         .math = normal->math,
         .pad_mode = normal->pad_mode,
         .count_pad = normal->count_pad,
@@ -47,7 +51,11 @@ void cvy_lower(const convoy_problem *normal, cvy_problem *p)
         .x = lower_strides(normal, CVY_X),
         .y = lower_strides(normal, CVY_Y),
         .residual = lower_strides(normal, CVY_RESIDUAL),
-        .epilogue = {normal->scale, normal->bias, normal->residual, normal->act, normal->alpha},
+        .prologue = {normal->pre_scale, normal->pre_bias, normal->pre_per_image ? normal->x[1] : 0,
+                     normal->pre_act, normal->pre_alpha},
+        .epilogue = {normal->scale, normal->bias, normal->residual, normal->act, normal->alpha,
+                     normal->clip_min, normal->clip_max},
+        .statistics = normal->statistics,
     };
     for (int a = 0; a < CVY_AXES; a++) {
         const int axis = a - (CVY_AXES - normal->rank);
@@ -168,7 +176,7 @@ static uint64_t mix(uint64_t hash, uint64_t word)
 uint64_t cvy_weight_format(const cvy_problem *p, const char *algorithm, const int64_t *words,
                            int count)
 {
-    uint64_t hash = mix(mix(1, p->op), p->dtype);
+    uint64_t hash = mix(mix(1, p->op | p->pass << 8), p->w_dtype);
     hash = mix(mix(mix(hash, p->groups), p->in_channels), p->out_channels);
     for (int a = 0; a < CVY_AXES; a++) {
         hash = mix(mix(mix(hash, p->kernel[a]), p->stride[a]), p->dilation[a]);

@@ -26,14 +26,31 @@ typedef struct cvy_epilogue {
     bool scale, bias, residual;
     convoy_act act;
     float alpha;
+    float clip_min, clip_max;
 } cvy_epilogue;
 
-/* Whether an activation only keeps a value between the two bounds that follow. */
-static inline bool cvy_act_clamps(convoy_act act)
+/* pre(x) = act(scale[i] * x + bias[i]), where i = n * image_stride + c. It acts before padding,
+ * and its result is rounded to x's type. */
+typedef struct cvy_prologue {
+    bool scale, bias;
+    int64_t image_stride; /* 0 where all images share the values */
+    convoy_act act;
+    float alpha;
+} cvy_prologue;
+
+static inline bool cvy_has_prologue(const cvy_prologue *pre)
 {
-    return act == CONVOY_ACT_NONE || act == CONVOY_ACT_RELU || act == CONVOY_ACT_RELU6;
+    return pre->scale || pre->bias || pre->act != CONVOY_ACT_NONE;
 }
 
+/* Whether an activation only keeps a value between an epilogue's two bounds. */
+static inline bool cvy_act_clamps(convoy_act act)
+{
+    return act == CONVOY_ACT_NONE || act == CONVOY_ACT_RELU || act == CONVOY_ACT_RELU6 ||
+           act == CONVOY_ACT_CLIP;
+}
+
+/* The bounds of any activation but clip. */
 static inline float cvy_act_low(convoy_act act)
 {
     return act == CONVOY_ACT_RELU || act == CONVOY_ACT_RELU6 ? 0 : -INFINITY;
@@ -42,6 +59,16 @@ static inline float cvy_act_low(convoy_act act)
 static inline float cvy_act_high(convoy_act act)
 {
     return act == CONVOY_ACT_RELU6 ? 6 : INFINITY;
+}
+
+static inline float cvy_clamp_low(const cvy_epilogue *e)
+{
+    return e->act == CONVOY_ACT_CLIP ? e->clip_min : cvy_act_low(e->act);
+}
+
+static inline float cvy_clamp_high(const cvy_epilogue *e)
+{
+    return e->act == CONVOY_ACT_CLIP ? e->clip_max : cvy_act_high(e->act);
 }
 
 /* Whether an activation is only a few instructions, and so worth inlining into an unrolled tile. */
@@ -54,10 +81,13 @@ static inline bool cvy_act_is_piecewise(convoy_act act)
  *     conv, pooling:  i = o * stride + t * dilation - pad
  *     transposed:     o = i * stride + t * dilation - pad
  * A pooling has a group for each channel, and may have an epilogue. With count_pad an average
- * divides by the taps within [-pad, in + pad_end); without, by those within [0, in). */
+ * divides by the taps within [-pad, in + pad_end); without, by those within [0, in).
+ * A gradient is stated by its forward layer, with dx, dw and dy in the places of x, w and y. */
 typedef struct cvy_problem {
     convoy_op op;
-    convoy_dtype dtype;
+    convoy_pass pass;
+    /* x's type comes first. The others differ from it only for solvers with CVY_MIXED_TYPES. */
+    convoy_dtype dtype, w_dtype, y_dtype, residual_dtype;
     convoy_math math;
     convoy_pad_mode pad_mode;
     bool count_pad;
@@ -68,7 +98,9 @@ typedef struct cvy_problem {
     int64_t pad[CVY_AXES], pad_end[CVY_AXES];
     cvy_strides x, y, residual;
     cvy_weight_strides w;
+    cvy_prologue prologue;
     cvy_epilogue epilogue;
+    bool statistics;
 } cvy_problem;
 
 void cvy_lower(const convoy_problem *normal, cvy_problem *p);

@@ -75,7 +75,7 @@ static bool check_keys(convoy_problem *p, cvy_reason *why)
     return true;
 }
 
-static bool check_labels_and_slope(convoy_problem *p, cvy_reason *why)
+static bool check_labels(convoy_problem *p, cvy_reason *why)
 {
     const size_t length = strnlen(p->name, sizeof p->name);
     if (length == sizeof p->name)
@@ -86,13 +86,51 @@ static bool check_labels_and_slope(convoy_problem *p, cvy_reason *why)
             return cvy_decline(why, "name holds a space or a control character at byte %zu", i + 1);
     if (!isfinite(p->seconds) || p->seconds < 0)
         return cvy_decline(why, "seconds=%g must be a time of 0 or more", p->seconds);
-    if (p->alpha == 0)
-        p->alpha = cvy_default_alpha(p->act);
-    if (!isfinite(p->alpha))
-        return cvy_decline(why, "alpha=%g must be finite", p->alpha);
-    if (p->alpha != cvy_default_alpha(p->act) && !cvy_act_has_alpha(p->act))
-        return cvy_decline(why, "alpha=%g needs act=leaky_relu or elu", p->alpha);
     return true;
+}
+
+/* `prefix` starts the names of the two keys. */
+static bool check_alpha(const char *prefix, convoy_act act, float *alpha, cvy_reason *why)
+{
+    if (*alpha == 0)
+        *alpha = cvy_default_alpha(act);
+    if (!isfinite(*alpha))
+        return cvy_decline(why, "%salpha=%g must be finite", prefix, *alpha);
+    return *alpha == cvy_default_alpha(act) || cvy_act_has_alpha(act) ||
+           cvy_decline(why, "%salpha=%g needs %sact=leaky_relu or elu", prefix, *alpha, prefix);
+}
+
+static bool check_activations(convoy_problem *p, cvy_reason *why)
+{
+    if (p->act != CONVOY_ACT_CLIP && (p->clip_min != 0 || p->clip_max != 0))
+        return cvy_decline(why, "clip_min and clip_max need act=clip");
+    if (!(p->clip_min <= p->clip_max))
+        return cvy_decline(why, "clip_min=%g must be at most clip_max=%g", p->clip_min,
+                           p->clip_max);
+    if (p->pre_act == CONVOY_ACT_PRELU || p->pre_act == CONVOY_ACT_CLIP)
+        return cvy_decline(why, "%s can be act, but not pre_act", cvy_act_name(p->pre_act));
+    if (p->pre_per_image && !p->pre_scale && !p->pre_bias)
+        return cvy_decline(why, "pre_per_image=1 needs pre_scale=1 or pre_bias=1");
+    return check_alpha("", p->act, &p->alpha, why) &&
+           check_alpha("pre_", p->pre_act, &p->pre_alpha, why);
+}
+
+static bool check_pass(const convoy_problem *p, cvy_reason *why)
+{
+    if (p->pass == CONVOY_PASS_DW && cvy_is_pooling(p->op))
+        return cvy_decline(why, "pass=dw does not apply to op=%s, which has no weights",
+                           cvy_op_name(p->op));
+    const char *extra = p->scale                               ? "scale"
+                        : p->bias && p->pass != CONVOY_PASS_DW ? "bias"
+                        : p->residual                          ? "residual"
+                        : p->act                               ? "act"
+                        : p->pre_scale                         ? "pre_scale"
+                        : p->pre_bias                          ? "pre_bias"
+                        : p->pre_act                           ? "pre_act"
+                        : p->statistics                        ? "statistics"
+                                                               : NULL;
+    return p->pass == CONVOY_PASS_Y || !extra ||
+           cvy_decline(why, "%s does not apply to pass=%s", extra, cvy_pass_name(p->pass));
 }
 
 static bool check_channels(const convoy_problem *p, cvy_reason *why)
@@ -244,9 +282,9 @@ static bool check_view(convoy_problem *p, cvy_role role, const char *key, int64_
     if (span > (double)CVY_MAX_ELEMENTS)
         return cvy_decline(why, "%s=%s spans more than the limit of %" PRId64 " elements", key,
                            cvy_join(view.stride, view.dims).text, CVY_MAX_ELEMENTS);
-    if (role == CVY_Y && view.size[0] > 0 && !elements_are_distinct(&view))
-        return cvy_decline(why, "%s=%s makes elements of y, which is %s, overlap", key,
-                           cvy_join(view.stride, view.dims).text,
+    if (role == cvy_result_role(p->pass) && view.size[0] > 0 && !elements_are_distinct(&view))
+        return cvy_decline(why, "%s=%s makes elements of %s, which is %s, overlap", key,
+                           cvy_join(view.stride, view.dims).text, cvy_pass_name(p->pass),
                            cvy_join(view.size, view.dims).text);
     if (role == CVY_RESIDUAL && !p->residual)
         return cvy_decline(why, "%s=%s needs residual=1", key,
@@ -272,9 +310,9 @@ convoy_status cvy_normalise(const convoy_problem *given, convoy_problem *normal,
 {
     convoy_problem p = *given;
     p.size = sizeof p;
-    if (!check_keys(&p, why) || !check_labels_and_slope(&p, why) || !check_channels(&p, why) ||
-        !check_window(&p, why) || !resolve_padding(&p, why) || !check_outputs(&p, why) ||
-        !check_tensors(&p, why))
+    if (!check_keys(&p, why) || !check_labels(&p, why) || !check_activations(&p, why) ||
+        !check_pass(&p, why) || !check_channels(&p, why) || !check_window(&p, why) ||
+        !resolve_padding(&p, why) || !check_outputs(&p, why) || !check_tensors(&p, why))
         return CONVOY_ERROR_INVALID;
     *normal = p;
     return CONVOY_OK;

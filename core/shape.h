@@ -59,6 +59,14 @@ void cvy_output_shape(const convoy_problem *normal, int64_t shape[CONVOY_MAX_DIM
 
 typedef enum cvy_role { CVY_X, CVY_W_TENSOR, CVY_Y, CVY_RESIDUAL } cvy_role;
 
+convoy_dtype cvy_dtype_of(const convoy_problem *normal, cvy_role role);
+
+/* The tensor that a pass computes, or whose gradient it computes. */
+static inline cvy_role cvy_result_role(convoy_pass pass)
+{
+    return pass == CONVOY_PASS_DX ? CVY_X : pass == CONVOY_PASS_DW ? CVY_W_TENSOR : CVY_Y;
+}
+
 /* One tensor of a problem, with axes in the order of the keys x= and w=. */
 typedef struct cvy_view {
     int dims;

@@ -22,7 +22,10 @@ typedef struct cvy_accuracy {
     float unstated_gain; /* a vendor may use an FFT without saying so: its gain, or 0 */
     bool narrow_steps;   /* a vendor may round to the tensor's type between epilogue steps */
     bool swallows_nan;   /* a vendor's activation or max pooling may lose a NaN */
-    bool varies;         /* a vendor's bits may differ from run to run */
+    /* A long sum is taken in chunks of at most this many terms, whose sums are then added in IEEE
+     * fp32. 0 for one chain. */
+    int64_t chunk;
+    bool varies; /* a vendor's bits may differ from run to run */
     /* The planner sets this for a vendor. Only then do `reach` and spread NaNs count, and sums of
      * zeros and of integers need not be exact. docs/accuracy.md has the rules. */
     bool foreign;
@@ -96,12 +99,16 @@ typedef struct cvy_observer {
     void (*enter)(struct cvy_observer *observer, cvy_step step);
 } cvy_observer;
 
-/* Scale, bias and residual are NULL unless the problem has them. Tensors have only element
+/* What the problem lacks is NULL. Tensors have only element
  * alignment, packed weights CONVOY_PACKED_ALIGNMENT, and the workspace 256 bytes. */
 typedef struct cvy_args {
     const void *x, *packed, *residual;
-    const float *scale, *bias;
+    const float *scale, *bias, *slope, *pre_scale, *pre_bias;
     void *y, *workspace, *stream;
+    float *statistics;
+    const void *dy;
+    void *dx, *dw;
+    float *dbias;
     cvy_observer *observer; /* NULL but for that measurement */
 } cvy_args;
 
@@ -148,6 +155,7 @@ struct cvy_solver {
     const char *name;
     convoy_device device;
     bool vendor;
+    bool named_only; /* the planner takes it only when it is asked for, and never as a child */
     cvy_capabilities capabilities; /* list() sees no problem beyond them */
     /* Offers at least one candidate, or declines with a reason that quotes the offending value.
      * Our own solvers allocate nothing here. */

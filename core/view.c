@@ -45,6 +45,12 @@ void cvy_memory_order(const convoy_problem *normal, cvy_role role, int order[CON
     }
 }
 
+convoy_dtype cvy_dtype_of(const convoy_problem *normal, cvy_role role)
+{
+    (void)role; /* the floating-point problems give every operand one type */
+    return normal->dtype;
+}
+
 static bool take_strides(cvy_view *view, const int64_t strides[CONVOY_MAX_DIMS])
 {
     int64_t any = 0;
@@ -95,5 +101,5 @@ int64_t cvy_view_span(const cvy_view *view)
 size_t cvy_tensor_bytes(const convoy_problem *normal, cvy_role role)
 {
     const cvy_view view = cvy_view_of(normal, role);
-    return (size_t)(cvy_view_span(&view) * cvy_element_bytes(normal->dtype));
+    return (size_t)(cvy_view_span(&view) * cvy_element_bytes(cvy_dtype_of(normal, role)));
 }

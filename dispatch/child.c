@@ -35,8 +35,7 @@ static void pass_on(cvy_offers *offers, const cvy_candidate *child)
 /* Children compute: they are not rewritten again, and are never the reference. */
 static bool can_be_child(const cvy_solver *parent, const cvy_solver *solver)
 {
-    return solver->device == parent->device && solver->run != cvy_run_child &&
-           strcmp(solver->name, "ref") != 0;
+    return solver->device == parent->device && solver->run != cvy_run_child && !solver->named_only;
 }
 
 bool cvy_list_children(const cvy_solver *parent, const cvy_request *request,

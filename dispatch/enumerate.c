@@ -91,7 +91,7 @@ static void ask(enumeration *c, const cvy_solver *solver)
     c->solver = solver;
     c->taken = 0;
     c->request.device = cvy_context_device(c->query->context, solver->device);
-    if (!*c->prefix && strcmp(solver->name, "ref") == 0)
+    if (!*c->prefix && solver->named_only)
         cvy_explain(&why, "runs only when named");
     else if (cvy_is_capable(&solver->capabilities, c->request.problem, &why) &&
              device_is_there(c, solver->device, &why) &&
@@ -144,7 +144,9 @@ convoy_status cvy_enumerate(const cvy_query *query, cvy_listener *listener, cvy_
         .given = query->problem,
         .machine = &query->context->machine,
         .breadth = c.names_variant ? CVY_EVERY : query->breadth,
-        .weight_format = cvy_is_pooling(problem.op) ? 0 : options->weight_format,
+        .weight_format = cvy_is_pooling(problem.op) || problem.pass == CONVOY_PASS_DW
+                             ? 0
+                             : options->weight_format,
         .workspace_cap = cvy_solver_cap(options->workspace_cap),
         .batch_invariant = options->batch_invariant,
         .packing_seconds = cvy_packing_seconds(&query->context->machine.cpu, options),

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/element.h"
 #include "dispatch/resources.h"
 #include "dispatch/solvers.h"
 #include "dispatch/tuned.h"
@@ -53,8 +52,7 @@ convoy_status cvy_plan_from_entry(const cvy_query *query, const cvy_entry *entry
     }
     made->entry.candidate = made->core.candidate;
     made->entry.workspace_bytes = workspace;
-    made->footprints =
-        cvy_footprints_of(query->problem, made->core.candidate.packed_bytes, workspace);
+    cvy_list_buffers(query->problem, made->core.candidate.packed_bytes, workspace, &made->buffers);
     *plan = made;
     return CONVOY_OK;
 }
@@ -87,22 +85,6 @@ convoy_status cvy_plan_create(const cvy_query *query, convoy_plan **plan, cvy_re
     return status;
 }
 
-static bool check_buffer(const char *name, const void *buffer, size_t alignment, cvy_reason *why)
-{
-    if (!buffer)
-        return cvy_decline(why, "%s is NULL, but this plan needs it", name);
-    return (uintptr_t)buffer % alignment == 0 ||
-           cvy_decline(why, "%s at %p is not aligned to %zu bytes", name, buffer, alignment);
-}
-
-static bool check_term(const char *name, bool used, const void *buffer, size_t alignment,
-                       cvy_reason *why)
-{
-    if (used)
-        return check_buffer(name, buffer, alignment, why);
-    return !buffer || cvy_decline(why, "%s is given, but the problem has %s=0", name, name);
-}
-
 static bool check_device(const convoy_plan *plan, cvy_reason *why)
 {
     return plan->core.device || cvy_decline(why, "a plan for a described GPU cannot run");
@@ -114,31 +96,19 @@ convoy_status cvy_pack(const convoy_plan *plan, const void *w, void *packed, voi
     const cvy_plan *core = &plan->core;
     if (core->candidate.packed_bytes == 0)
         return CONVOY_OK;
-    if (!check_device(plan, why) ||
-        !check_buffer("w", w, cvy_element_bytes(core->problem.dtype), why) ||
-        !check_buffer("packed", packed, CONVOY_PACKED_ALIGNMENT, why) ||
-        !cvy_check_pack_aliases(&plan->footprints, w, packed, why))
+    if (!check_device(plan, why) || !cvy_check_pack_buffers(&plan->buffers, w, packed, why))
         return CONVOY_ERROR_INVALID;
     return core->candidate.solver->pack(core, w, packed, stream, why);
 }
 
 static bool check_run(const convoy_plan *plan, const convoy_run_args *args, cvy_reason *why)
 {
-    const cvy_epilogue *epilogue = &plan->core.problem.epilogue;
-    const size_t element = cvy_element_bytes(plan->core.problem.dtype);
     const size_t workspace = plan->entry.workspace_bytes;
     if (workspace > 0 && args->workspace_bytes < workspace)
         return cvy_decline(why, "the workspace has %zu bytes, but this plan needs %zu",
                            args->workspace_bytes, workspace);
-    return check_device(plan, why) && check_buffer("x", args->x, element, why) &&
-           check_buffer("y", args->y, element, why) &&
-           (plan->core.candidate.packed_bytes == 0 ||
-            check_buffer("packed", args->packed, CONVOY_PACKED_ALIGNMENT, why)) &&
-           (workspace == 0 || check_buffer("workspace", args->workspace, 1, why)) &&
-           check_term("scale", epilogue->scale, args->scale, sizeof(float), why) &&
-           check_term("bias", epilogue->bias, args->bias, sizeof(float), why) &&
-           check_term("residual", epilogue->residual, args->residual, element, why) &&
-           cvy_check_run_aliases(&plan->footprints, args, why);
+    return check_device(plan, why) &&
+           cvy_check_run_buffers(&plan->buffers, &plan->core.given, args, why);
 }
 
 convoy_status cvy_run(const convoy_plan *plan, const convoy_run_args *args, cvy_reason *why)
@@ -154,10 +124,18 @@ static cvy_args solver_args(const convoy_plan *plan, const convoy_run_args *args
                       .residual = args->residual,
                       .scale = args->scale,
                       .bias = args->bias,
+                      .slope = args->slope,
+                      .pre_scale = args->pre_scale,
+                      .pre_bias = args->pre_bias,
                       .y = args->y,
                       .workspace =
                           plan->entry.workspace_bytes ? (char *)args->workspace + gap : NULL,
-                      .stream = args->stream};
+                      .stream = args->stream,
+                      .statistics = args->statistics,
+                      .dy = args->dy,
+                      .dx = args->dx,
+                      .dw = args->dw,
+                      .dbias = args->dbias};
 }
 
 convoy_status cvy_conversion_share(const convoy_plan *plan, const convoy_run_args *args,
@@ -170,13 +148,30 @@ convoy_status cvy_conversion_share(const convoy_plan *plan, const convoy_run_arg
                                     : CONVOY_OK;
 }
 
+/* The weight gradient of an empty batch. */
+static convoy_status sum_nothing(const convoy_plan *plan, const convoy_run_args *args,
+                                 cvy_reason *why)
+{
+    const cvy_device *d = plan->core.device;
+    const cvy_problem *p = &plan->core.problem;
+    const size_t bytes = cvy_tensor_bytes(&plan->core.given, CVY_W_TENSOR);
+    const convoy_status status = d->ops->fill(d, args->dw, 0, bytes, args->stream, why);
+    if (status != CONVOY_OK || !args->dbias)
+        return status;
+    return d->ops->fill(d, args->dbias, 0, (size_t)(p->groups * p->out_channels) * sizeof(float),
+                        args->stream, why);
+}
+
 convoy_status cvy_run_observed(const convoy_plan *plan, const convoy_run_args *args,
                                cvy_observer *observer, cvy_reason *why)
 {
-    if (plan->core.problem.batch == 0)
+    const bool empty = plan->core.problem.batch == 0;
+    if (empty && plan->core.problem.pass != CONVOY_PASS_DW)
         return CONVOY_OK;
     if (!check_run(plan, args, why))
         return CONVOY_ERROR_INVALID;
+    if (empty)
+        return sum_nothing(plan, args, why);
     cvy_args checked = solver_args(plan, args);
     checked.observer = observer;
     return plan->core.candidate.solver->run(&plan->core, &checked, why);

@@ -2,14 +2,14 @@
 #ifndef CVY_DISPATCH_PLAN_H
 #define CVY_DISPATCH_PLAN_H
 
-#include "dispatch/aliases.h"
+#include "dispatch/buffers.h"
 #include "dispatch/planner.h"
 
 struct convoy_plan {
     cvy_plan core; /* core.candidate.solver does nothing for an empty batch */
     const convoy_context *context;
     cvy_entry entry;
-    cvy_footprints footprints;
+    cvy_buffers buffers;
     convoy_plan_options options;
     char wanted_solver[CONVOY_SOLVER_NAME_SIZE]; /* what options.solver points to */
 };

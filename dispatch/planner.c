@@ -58,7 +58,7 @@ static void note_refusal(cvy_listener *listener, const char *name, const cvy_sol
                          const char *reason)
 {
     contest *c = (contest *)listener;
-    const bool asked = c->query->options.solver || (solver && strcmp(name, "ref") != 0);
+    const bool asked = c->query->options.solver || (solver && !solver->named_only);
     if (!c->best[0].solver && !c->best[1].solver && asked && (!solver || solver != c->last_refused))
         cvy_append(&c->refusals, "; %s: %s", name, reason);
     c->last_refused = solver;

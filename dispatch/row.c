@@ -71,8 +71,9 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
 
 static const cvy_solver row = {.name = "cpu.row",
                                .device = CONVOY_DEVICE_CPU,
-                               .capabilities = {CVY_CONVOLUTIONS | CVY_POOLINGS, CVY_FLOAT_TYPES,
-                                                CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
+                               .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS | CVY_POOLINGS,
+                                                CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
+                                                CVY_KERNEL_ACTS, 0},
                                .list = list,
                                .prepare = prepare,
                                .pack = cvy_pack_child,

@@ -1,6 +1,7 @@
 /* Convoy: convolution and pooling for CPUs and CUDA GPUs.
  *
- *     y = act(scale[k] * op(x, w) + bias[k] + residual)
+ *     y = act(scale[k] * op(pre(x), w) + bias[k] + residual)
+ *     pre(x) = pre_act(pre_scale[n, c] * x + pre_bias[n, c])
  *
  * Describe a problem, make a plan for it in a context, pack the weights once, then run.
  *
@@ -51,6 +52,13 @@ typedef enum convoy_op {
     CONVOY_OP_AVGPOOL
 } convoy_op;
 
+/* Which tensor is computed. dy, dx and dw lie as y, x and w do, and have their types. */
+typedef enum convoy_pass {
+    CONVOY_PASS_Y,
+    CONVOY_PASS_DX, /* from dy and w; for a max pooling, from dy and x */
+    CONVOY_PASS_DW  /* from dy and x; with bias=1, dbias too */
+} convoy_pass;
+
 typedef enum convoy_padding {
     CONVOY_PADDING_EVEN,   /* pad on both sides */
     CONVOY_PADDING_UNEVEN, /* pad before, pad_end after */
@@ -79,7 +87,9 @@ typedef enum convoy_act {
     CONVOY_ACT_HARDSWISH,
     CONVOY_ACT_HARDSIGMOID, /* x / 6 + 1 / 2, kept between 0 and 1 */
     CONVOY_ACT_ELU,
-    CONVOY_ACT_MISH
+    CONVOY_ACT_MISH,
+    CONVOY_ACT_PRELU, /* a leaky ReLU with a slope for each channel */
+    CONVOY_ACT_CLIP   /* kept between clip_min and clip_max */
 } convoy_act;
 
 /* The type of x, w, residual and y. Scale, bias and all sums are f32. */
@@ -143,6 +153,15 @@ typedef struct convoy_problem {
     char name[CONVOY_NAME_SIZE];
     int64_t count; /* 0 means 1 */
     double seconds;
+    /* A gradient has no prologue, statistics or epilogue, apart from dw's bias. */
+    convoy_pass pass;
+    float clip_min, clip_max; /* of CONVOY_ACT_CLIP; either may be infinite */
+    /* The prologue acts before padding, so zeros stay zeros. Its result is rounded to x's type. */
+    int32_t pre_scale, pre_bias; /* 1 where the run is given that tensor */
+    int32_t pre_per_image;       /* they hold N x C values, rather than C for all images */
+    convoy_act pre_act;          /* any but PReLU and clip */
+    float pre_alpha;
+    int32_t statistics; /* 1: also give y's mean and variance for each image and channel */
 } convoy_problem;
 
 /* Reads one problem from text such as "x=1x64x56x56 w=64x64x3x3 pad=1". Set problem->size first. */
@@ -275,7 +294,13 @@ typedef struct convoy_run_args {
     void *y;
     void *workspace; /* one for each concurrent run */
     size_t workspace_bytes;
-    void *stream; /* a cudaStream_t */
+    void *stream;       /* a cudaStream_t */
+    const float *slope; /* of CONVOY_ACT_PRELU: a value for each output channel */
+    const float *pre_scale, *pre_bias;
+    float *statistics; /* N x K pairs: the mean, and the variance about it over the pixel count */
+    const void *dy;
+    void *dx, *dw;
+    float *dbias;
 } convoy_run_args;
 
 /* Allocates nothing. On a GPU it queues the work on the stream, and a CUDA graph can capture it.
@@ -292,6 +317,11 @@ typedef struct convoy_tensors {
     const float *scale, *bias;
     const void *residual;
     void *y;
+    const float *slope, *pre_scale, *pre_bias;
+    float *statistics;
+    const void *dy;
+    void *dx, *dw;
+    float *dbias;
 } convoy_tensors;
 
 /* The outcome of a check. The library allocates it, with all that it points to. */

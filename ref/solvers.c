@@ -45,9 +45,10 @@ static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason 
 
 static const cvy_solver reference = {.name = "ref",
                                      .device = CONVOY_DEVICE_CPU,
-                                     .capabilities = {CVY_CONVOLUTIONS | CVY_POOLINGS,
+                                     .named_only = true,
+                                     .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS | CVY_POOLINGS,
                                                       CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
-                                                      CVY_KERNEL_ACTS},
+                                                      CVY_KERNEL_ACTS, 0},
                                      .list = list,
                                      .pack = pack,
                                      .run = run};

@@ -36,8 +36,15 @@ static void a_fused_layer_gives_the_numbers_worked_by_hand(void **state)
     const convoy_plan_details details = details_of(plan);
     void *packed = malloc(details.packed_bytes), *workspace = malloc(details.workspace_bytes + 1);
     assert_succeeds(convoy_pack(plan, w, packed, NULL));
-    const convoy_run_args args = {
-        sizeof args, x, packed, scale, bias, y, y, workspace, details.workspace_bytes, NULL};
+    const convoy_run_args args = {.size = sizeof args,
+                                  .x = x,
+                                  .packed = packed,
+                                  .scale = scale,
+                                  .bias = bias,
+                                  .residual = y,
+                                  .y = y,
+                                  .workspace = workspace,
+                                  .workspace_bytes = details.workspace_bytes};
     assert_succeeds(convoy_run(plan, &args));
     assert_memory_equal(y, expected, sizeof y);
     free(packed);
@@ -177,11 +184,18 @@ static void tuning_text_round_trips_and_a_bad_one_adds_nothing(void **state)
 
 static void a_solver_is_refused_what_it_has_not_stated(void **state)
 {
-    const cvy_capabilities narrow = {CVY_CONVOLUTIONS, 1 << CONVOY_F32, CVY_ZERO_PADDING,
-                                     1 << CONVOY_ACT_NONE | 1 << CONVOY_ACT_RELU};
+    const cvy_capabilities narrow = {CVY_FORWARD,
+                                     CVY_CONVOLUTIONS,
+                                     1 << CONVOY_F32,
+                                     CVY_ZERO_PADDING,
+                                     1 << CONVOY_ACT_NONE | 1 << CONVOY_ACT_RELU,
+                                     0};
     static const char *const cases[][2] = {
         {"x=1x2x9 w=2x2x3 act=relu", ""},
         {"op=maxpool x=1x2x9 kernel=2", "op is maxpool, needs conv or transposed"},
+        {"x=1x2x9 w=2x2x3 pass=dx", "pass is dx, needs y"},
+        {"x=1x2x9 w=2x2x3 pre_act=relu", "has no prologue"},
+        {"x=1x2x9 w=2x2x3 statistics=1", "gives no statistics"},
         {"x=1x2x9 w=2x2x3 dtype=bf16", "dtype is bf16, needs f32"},
         {"x=1x2x9 w=2x2x3 pad=1 pad_mode=circular", "pad_mode is circular, needs zeros"},
         {"x=1x2x9 w=2x2x3 act=gelu", "act is gelu, needs none or relu"}};

@@ -70,8 +70,9 @@ static convoy_status open_module(char *version, size_t capacity, cvy_reason *why
 static const cvy_solver solver = {"onednn",
                                   CONVOY_DEVICE_CPU,
                                   true,
-                                  .capabilities = {CVY_CONVOLUTIONS | CVY_POOLINGS, CVY_FLOAT_TYPES,
-                                                   CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
+                                  .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS | CVY_POOLINGS,
+                                                   CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
+                                                   CVY_KERNEL_ACTS, 0},
                                   .list = list,
                                   .pack = pack,
                                   .run = run};

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "core/arith.h"
+#include "core/tensor_ops.h"
 #include "dispatch/context.h"
 #include "gpu/driver.h"
 #include "gpu/occupancy.h"
@@ -45,19 +46,15 @@ static void a_pass_converts_a_layout_and_applies_an_epilogue(void **state)
         x[i] = (float)(i % 2 ? i : -i);
     void *memory;
     assert_ok(d->ops->allocate(d, 2 * sizeof x, &memory, &why), &why);
-    const cvy_pass pass = {
-        .batch = 1,
-        .channels = CHANNELS,
-        .size = {1, 1, PIXELS},
-        .x_strides = {COUNT, PIXELS, {PIXELS, PIXELS, 1}},
-        .y_strides = {COUNT, 1, {COUNT, COUNT, CHANNELS}},
+    const cvy_elementwise pass = {
+        .extent = {1, CHANNELS, {1, 1, PIXELS}},
+        .x = {memory, CONVOY_F32, {COUNT, PIXELS, {PIXELS, PIXELS, 1}}},
+        .y = {(float *)memory + COUNT, CONVOY_F32, {COUNT, 1, {COUNT, COUNT, CHANNELS}}},
         .epilogue.act = CONVOY_ACT_RELU,
-        .x = memory,
-        .y = (float *)memory + COUNT,
     };
     assert_ok(d->ops->copy(d, memory, x, sizeof x, CVY_TO_DEVICE, NULL, &why), &why);
-    assert_ok(d->ops->apply(d, &pass, NULL, &why), &why);
-    assert_ok(d->ops->copy(d, y, pass.y, sizeof y, CVY_TO_HOST, NULL, &why), &why);
+    assert_ok(d->ops->tensor->elementwise(d, &pass, NULL, &why), &why);
+    assert_ok(d->ops->copy(d, y, pass.y.data, sizeof y, CVY_TO_HOST, NULL, &why), &why);
     assert_ok(d->ops->synchronize(d, NULL, &why), &why);
     d->ops->release(d, memory);
     for (int i = 0; i < COUNT; i++)

@@ -224,8 +224,13 @@ const convoy_report *scene_diagnose(const scene *s)
     if (!context)
         context = context_with((convoy_context_options){.threads = 1});
     convoy_report_destroy(report);
-    const convoy_tensors tensors = {sizeof tensors, s->data.x,        s->data.w, s->data.scale,
-                                    s->data.bias,   s->data.residual, s->y};
+    const convoy_tensors tensors = {.size = sizeof tensors,
+                                    .x = s->data.x,
+                                    .w = s->data.w,
+                                    .scale = s->data.scale,
+                                    .bias = s->data.bias,
+                                    .residual = s->data.residual,
+                                    .y = s->y};
     assert_int_equal(convoy_diagnose(context, &s->problem, &tensors, &report), CONVOY_OK);
     return report;
 }

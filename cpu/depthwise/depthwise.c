@@ -182,22 +182,23 @@ static void describe(const cvy_plan *plan, cvy_description *description)
     cvy_describe_tiling(&state->layout.tiling, state->layout.lanes, description);
 }
 
-const cvy_solver cvy_cpu_depthwise = {
-    .name = "cpu.depthwise",
-    .device = CONVOY_DEVICE_CPU,
-    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
-    .list = list_depthwise,
-    .prepare = prepare,
-    .pack = pack,
-    .run = run,
-    .describe = describe};
+const cvy_solver cvy_cpu_depthwise = {.name = "cpu.depthwise",
+                                      .device = CONVOY_DEVICE_CPU,
+                                      .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS,
+                                                       CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
+                                                       CVY_KERNEL_ACTS, 0},
+                                      .list = list_depthwise,
+                                      .prepare = prepare,
+                                      .pack = pack,
+                                      .run = run,
+                                      .describe = describe};
 
-const cvy_solver cvy_cpu_grouped = {
-    .name = "cpu.grouped",
-    .device = CONVOY_DEVICE_CPU,
-    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
-    .list = list_grouped,
-    .prepare = prepare,
-    .pack = pack,
-    .run = run,
-    .describe = describe};
+const cvy_solver cvy_cpu_grouped = {.name = "cpu.grouped",
+                                    .device = CONVOY_DEVICE_CPU,
+                                    .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS, CVY_FLOAT_TYPES,
+                                                     CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS, 0},
+                                    .list = list_grouped,
+                                    .prepare = prepare,
+                                    .pack = pack,
+                                    .run = run,
+                                    .describe = describe};

@@ -119,14 +119,14 @@ static void describe(const cvy_plan *plan, cvy_description *description)
         s->chunk.channels, cvy_volume(s->chunk.taps), s->fused ? "in registers" : "by rows");
 }
 
-static const cvy_solver direct = {
-    .name = "cpu.direct",
-    .device = CONVOY_DEVICE_CPU,
-    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
-    .list = list,
-    .prepare = prepare,
-    .pack = pack,
-    .run = run,
-    .describe = describe};
+static const cvy_solver direct = {.name = "cpu.direct",
+                                  .device = CONVOY_DEVICE_CPU,
+                                  .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS, CVY_FLOAT_TYPES,
+                                                   CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS, 0},
+                                  .list = list,
+                                  .prepare = prepare,
+                                  .pack = pack,
+                                  .run = run,
+                                  .describe = describe};
 
 const cvy_solver *const cvy_cpu_direct_solvers[] = {&direct, NULL};

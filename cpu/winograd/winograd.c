@@ -275,12 +275,13 @@ static void describe(const cvy_plan *plan, cvy_description *description)
              w->blocking.lines * CVY_LINE);
 }
 
-const cvy_solver cvy_cpu_winograd = {
-    .name = "cpu.winograd",
-    .device = CONVOY_DEVICE_CPU,
-    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
-    .list = list,
-    .prepare = prepare,
-    .pack = cvy_winograd_pack,
-    .run = cvy_winograd_run,
-    .describe = describe};
+const cvy_solver cvy_cpu_winograd = {.name = "cpu.winograd",
+                                     .device = CONVOY_DEVICE_CPU,
+                                     .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS,
+                                                      CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
+                                                      CVY_KERNEL_ACTS, 0},
+                                     .list = list,
+                                     .prepare = prepare,
+                                     .pack = cvy_winograd_pack,
+                                     .run = cvy_winograd_run,
+                                     .describe = describe};

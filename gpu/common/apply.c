@@ -18,7 +18,7 @@ typedef struct axis {
 } axis;
 
 typedef struct walk {
-    const cvy_pass *pass;
+    const cvy_elementwise *pass;
     int count;
     axis axes[CVY_PASS_AXES];
     cvy_pass_offsets origin;
@@ -44,16 +44,17 @@ static bool continues(const axis *inner, const axis *outer)
            b.channel == n * a.channel;
 }
 
-static walk walk_of(const cvy_pass *p)
+static walk walk_of(const cvy_elementwise *p)
 {
-    const cvy_strides *x = &p->x_strides, *y = &p->y_strides, *r = &p->residual_strides;
+    const cvy_strides *x = &p->x.strides, *y = &p->y.strides, *r = &p->residual.strides;
     walk sorted = {.pass = p}, merged = {.pass = p, .count = 1, .axes = {{.size = 1}}};
-    insert_by_y_stride(&sorted, (axis){p->batch, {x->image, y->image, r->image, 0}});
-    insert_by_y_stride(&sorted, (axis){p->channels,
+    insert_by_y_stride(&sorted, (axis){p->extent.batch, {x->image, y->image, r->image, 0}});
+    insert_by_y_stride(&sorted, (axis){p->extent.channels,
                                        {x->channel, y->channel, r->channel,
                                         p->epilogue.scale || p->epilogue.bias}});
     for (int a = 0; a < CVY_AXES; a++)
-        insert_by_y_stride(&sorted, (axis){p->size[a], {x->axis[a], y->axis[a], r->axis[a], 0}});
+        insert_by_y_stride(&sorted,
+                           (axis){p->extent.size[a], {x->axis[a], y->axis[a], r->axis[a], 0}});
     for (int i = 0; i < sorted.count; i++) {
         axis *last = &merged.axes[merged.count - 1];
         if (i == 0)
@@ -96,19 +97,20 @@ static int vector_width(const walk *w, const cvy_pass_parameter *p, int64_t byte
 
 static convoy_status launch_walk(const cvy_device *d, walk w, void *stream, cvy_reason *why)
 {
-    const cvy_pass *pass = w.pass;
+    const cvy_elementwise *pass = w.pass;
     const cvy_epilogue *e = &pass->epilogue;
-    const int64_t bytes = cvy_element_bytes(pass->dtype);
+    const int64_t bytes = cvy_element_bytes(pass->y.dtype);
     cvy_pass_parameter p = {
         .axes = w.count,
         .items = 1,
         .act = e->act,
         .alpha = e->alpha,
-        .x = (const char *)pass->x + w.origin.x * bytes,
-        .residual = e->residual ? (const char *)pass->residual + w.origin.residual * bytes : NULL,
+        .x = (const char *)pass->x.data + w.origin.x * bytes,
+        .residual =
+            e->residual ? (const char *)pass->residual.data + w.origin.residual * bytes : NULL,
         .scale = e->scale ? pass->scale + w.origin.channel : NULL,
         .bias = e->bias ? pass->bias + w.origin.channel : NULL,
-        .y = (char *)pass->y + w.origin.y * bytes,
+        .y = (char *)pass->y.data + w.origin.y * bytes,
     };
     const bool tiles = arrange_transposing(&w);
     const int width = tiles ? 1 : vector_width(&w, &p, bytes);
@@ -121,7 +123,7 @@ static convoy_status launch_walk(const cvy_device *d, walk w, void *stream, cvy_
     }
 
     char name[32];
-    const char *type = cvy_kernel_type(pass->dtype);
+    const char *type = cvy_kernel_type(pass->y.dtype);
     if (tiles)
         snprintf(name, sizeof name, "pass.%s.tiles", type);
     else
@@ -157,7 +159,7 @@ static convoy_status launch_parts(const cvy_device *d, walk w, void *stream, cvy
     return status ? status : launch_parts(d, w, stream, why);
 }
 
-convoy_status cvy_cuda_apply(const cvy_device *d, const cvy_pass *pass, void *stream,
+convoy_status cvy_cuda_apply(const cvy_device *d, const cvy_elementwise *pass, void *stream,
                              cvy_reason *why)
 {
     return launch_parts(d, walk_of(pass), stream, why);

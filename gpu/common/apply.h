@@ -1,4 +1,4 @@
-/* The parameter of the element-wise kernels: a cvy_pass with its axes sorted and merged. */
+/* The parameter of the element-wise kernels: a cvy_elementwise with its axes sorted and merged. */
 #ifndef CVY_GPU_COMMON_APPLY_H
 #define CVY_GPU_COMMON_APPLY_H
 

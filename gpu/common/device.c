@@ -140,7 +140,7 @@ const cvy_device_ops cvy_cuda_ops = {
     .copy = copy,
     .fill = fill,
     .synchronize = synchronize,
-    .apply = cvy_cuda_apply,
+    .tensor = &(const cvy_tensor_ops){.elementwise = cvy_cuda_apply},
     .capture = capture,
     .replay = replay,
     .discard = discard,

@@ -2,13 +2,14 @@
 #ifndef CVY_GPU_COMMON_MODULE_H
 #define CVY_GPU_COMMON_MODULE_H
 
+#include "core/tensor_ops.h"
 #include "gpu/common/visit.h"
 #include "gpu/driver.h"
 
 extern const cvy_device_ops cvy_cuda_ops;
 extern const cvy_driver cvy_cuda_driver;
 
-convoy_status cvy_cuda_apply(const cvy_device *d, const cvy_pass *pass, void *stream,
+convoy_status cvy_cuda_apply(const cvy_device *d, const cvy_elementwise *pass, void *stream,
                              cvy_reason *why);
 
 #endif

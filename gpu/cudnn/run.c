@@ -11,25 +11,21 @@ static bool aligned(const void *address)
 }
 
 /* A copy into a dense tensor. */
-static cvy_pass conversion(convoy_dtype dtype, const void *from, cvy_strides strides,
-                           const cvy_cudnn_tensor *t, void *to)
+static cvy_elementwise conversion(convoy_dtype dtype, const void *from, cvy_strides strides,
+                                  const cvy_cudnn_tensor *t, void *to)
 {
-    cvy_pass pass = {.dtype = dtype,
-                     .batch = t->outer,
-                     .channels = t->channels,
-                     .x_strides = strides,
-                     .y_strides = t->strides,
-                     .x = from,
-                     .y = to};
-    memcpy(pass.size, t->size, sizeof pass.size);
+    cvy_elementwise pass = {.extent = {.batch = t->outer, .channels = t->channels},
+                            .x = {(void *)from, dtype, strides},
+                            .y = {to, dtype, t->strides}};
+    memcpy(pass.extent.size, t->size, sizeof t->size);
     return pass;
 }
 
 /* Gives the engine an input where it lies, or else by way of the copy. */
-static void feed(cvy_cudnn_schedule *s, cvy_cudnn_role role, bool suits, cvy_pass copy)
+static void feed(cvy_cudnn_schedule *s, cvy_cudnn_role role, bool suits, cvy_elementwise copy)
 {
-    const bool as_is = !copy.x || (suits && aligned(copy.x));
-    s->tensors[role] = as_is ? (void *)copy.x : copy.y;
+    const bool as_is = !copy.x.data || (suits && aligned(copy.x.data));
+    s->tensors[role] = as_is ? copy.x.data : copy.y.data;
     if (!as_is)
         s->passes[s->count++] = copy;
 }
@@ -48,19 +44,19 @@ static void feed_epilogue(const cvy_problem *p, const cvy_cudnn_layer *l, const 
          conversion(p->dtype, args->residual, p->residual, &l->y, base + w->residual));
 }
 
-static cvy_pass last_pass(const cvy_problem *p, const cvy_cudnn_layer *l, const cvy_args *args,
-                          const char *output)
+static cvy_elementwise last_pass(const cvy_problem *p, const cvy_cudnn_layer *l,
+                                 const cvy_args *args, const char *output)
 {
     const int64_t element = cvy_element_bytes(p->dtype);
-    cvy_pass pass = conversion(p->dtype, output + l->crop * element, l->y.strides, &l->y, args->y);
-    memcpy(pass.size, p->out, sizeof pass.size);
-    pass.y_strides = p->y;
+    cvy_elementwise pass =
+        conversion(p->dtype, output + l->crop * element, l->y.strides, &l->y, args->y);
+    memcpy(pass.extent.size, p->out, sizeof p->out);
+    pass.y.strides = p->y;
     if (!l->route.fused) {
         pass.epilogue = p->epilogue;
         pass.scale = args->scale;
         pass.bias = args->bias;
-        pass.residual = args->residual;
-        pass.residual_strides = p->residual;
+        pass.residual = (cvy_tensor){(void *)args->residual, p->dtype, p->residual};
     }
     return pass;
 }
@@ -83,7 +79,7 @@ void cvy_cudnn_arrange(const cvy_plan *plan, const cvy_args *args, cvy_cudnn_sch
     const bool into_y =
         l->y_suits && aligned(args->y) && (l->route.fused || args->residual != args->y);
     s->tensors[CVY_CUDNN_Y] = into_y ? args->y : base + w.y;
-    const cvy_pass pass = last_pass(p, l, args, s->tensors[CVY_CUDNN_Y]);
+    const cvy_elementwise pass = last_pass(p, l, args, s->tensors[CVY_CUDNN_Y]);
     if (!into_y || cvy_has_epilogue(&pass.epilogue))
         s->passes[s->count++] = pass;
 }
@@ -93,7 +89,7 @@ convoy_status cvy_cudnn_step(const cvy_plan *plan, const cvy_cudnn_schedule *s, 
 {
     const cvy_device *device = plan->device;
     if (step != s->engine_step)
-        return device->ops->apply(device, &s->passes[step], stream, why);
+        return device->ops->tensor->elementwise(device, &s->passes[step], stream, why);
     cudnnHandle_t handle;
     cudnnStatus_t status = cvy_cudnn_lock(device->index, stream, &handle);
     if (!status)
@@ -124,6 +120,7 @@ convoy_status cvy_cudnn_pack(const cvy_plan *plan, const void *w, void *packed, 
     cvy_strides strides = {.image = given.stride[0], .channel = given.stride[1]};
     for (int i = 2; i < given.dims; i++)
         strides.axis[CVY_AXES - given.dims + i] = given.stride[i];
-    const cvy_pass pass = conversion(plan->problem.dtype, w, strides, &engine->layer.w, packed);
-    return plan->device->ops->apply(plan->device, &pass, stream, why);
+    const cvy_elementwise pass =
+        conversion(plan->problem.dtype, w, strides, &engine->layer.w, packed);
+    return plan->device->ops->tensor->elementwise(plan->device, &pass, stream, why);
 }

@@ -2,13 +2,14 @@
 #ifndef CVY_GPU_CUDNN_RUN_H
 #define CVY_GPU_CUDNN_RUN_H
 
+#include "core/tensor_ops.h"
 #include "gpu/cudnn/engine.h"
 
 enum { CVY_CUDNN_MAX_STEPS = 6 };
 
 typedef struct cvy_cudnn_schedule {
     int count, engine_step;
-    cvy_pass passes[CVY_CUDNN_MAX_STEPS]; /* by step; the engine's is unused */
+    cvy_elementwise passes[CVY_CUDNN_MAX_STEPS]; /* by step; the engine's is unused */
     void *tensors[CVY_CUDNN_ROLES], *workspace;
 } cvy_cudnn_schedule;
 

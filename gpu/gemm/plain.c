@@ -148,7 +148,8 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 const cvy_solver cvy_cuda_plain = {
     .name = "cuda.plain",
     .device = CONVOY_DEVICE_CUDA,
-    .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS},
+    .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
+                     CVY_KERNEL_ACTS, 0},
     .list = list,
     .prepare = prepare,
     .pack = pack,

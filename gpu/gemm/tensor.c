@@ -335,7 +335,8 @@ static bool list_stem(const cvy_request *request, cvy_offers *offers, cvy_reason
 #define SOLVER(solver_name, lister, acts)                                                          \
     {                                                                                              \
         .name = (solver_name), .device = CONVOY_DEVICE_CUDA,                                       \
-        .capabilities = {CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS, (acts)},          \
+        .capabilities = {CVY_FORWARD,         CVY_CONVOLUTIONS, CVY_FLOAT_TYPES,                   \
+                         CVY_MAPPED_PADDINGS, (acts),           0},                                \
         .list = (lister), .prepare = prepare, .pack = pack, .run = run, .describe = describe       \
     }
 
