@@ -124,21 +124,16 @@ static bool check_extras(const cvy_buffers *b, const convoy_problem *normal,
     static const struct {
         const char *name;
         size_t offset;
-        const char *needs;
-    } terms[] = {{FIELD(scale), "scale=1"},
-                 {FIELD(bias), "pass=y and bias=1"},
-                 {FIELD(residual), "residual=1"},
-                 {FIELD(slope), "act=prelu"},
-                 {FIELD(pre_scale), "pre_scale=1"},
-                 {FIELD(pre_bias), "pre_bias=1"},
-                 {FIELD(statistics), "statistics=1"},
-                 {FIELD(dx), "pass=dx"},
-                 {FIELD(dw), "pass=dw"},
-                 {FIELD(dbias), "pass=dw and bias=1"}};
+        const char *lack;
+    } terms[] = {{FIELD(scale), "scale=0"},           {FIELD(bias), "bias=0, or is a gradient"},
+                 {FIELD(residual), "residual=0"},     {FIELD(slope), "no act=prelu"},
+                 {FIELD(pre_scale), "pre_scale=0"},   {FIELD(pre_bias), "pre_bias=0"},
+                 {FIELD(statistics), "statistics=0"}, {FIELD(dx), "no pass=dx"},
+                 {FIELD(dw), "no pass=dw"},           {FIELD(dbias), "bias=0, or no pass=dw"}};
     for (int i = 0; i < CVY_COUNT(terms); i++)
         if (pointer_at(args, terms[i].offset) && !is_listed(b, terms[i].offset))
-            return cvy_decline(why, "%s is given, but that needs a problem with %s", terms[i].name,
-                               terms[i].needs);
+            return cvy_decline(why, "%s is given, but the problem has %s", terms[i].name,
+                               terms[i].lack);
     return normal->pass == CONVOY_PASS_Y || !args->y ||
            cvy_decline(why, "y is given, but pass=%s reads dy", cvy_pass_name(normal->pass));
 }
