@@ -9,3 +9,4 @@ library_sources += dispatch/child.c dispatch/child.h dispatch/row.c \
 unit_tests += tests/rewriting
 tests_rewriting_SOURCES = tests/rewriting.c $(sweep_sources)
 library_sources += dispatch/digest.c
+library_sources += dispatch/cost.c dispatch/cost.h
