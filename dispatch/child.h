@@ -1,18 +1,46 @@
-/* Child plans. A rewriting solver turns its problem into another that gives the same y from the
- * same buffers, and offers the candidates that the other solvers have for that. */
+/* Child plans. A rewriting solver restates its problem, or a part of it, and offers the candidates
+ * that other solvers have for that. Its children are the solvers of its device that come before it
+ * in cvy_solver_at(), so a child may be a rewriting solver too, but never its own ancestor. */
 #ifndef CVY_DISPATCH_CHILD_H
 #define CVY_DISPATCH_CHILD_H
 
 #include "core/solver.h"
 
-/* A candidate's variant is its child's whole name. `rewritten` is in normal form. */
+typedef struct cvy_rewrite {
+    convoy_problem given;
+    cvy_problem problem; /* the parent may change its `w`, to an order that no w_layout names */
+    const char *label;   /* a literal that tells a parent's rewrites apart, or NULL */
+    /* The parent's own, beyond the child's. */
+    size_t workspace_bytes, packed_bytes;
+    double seconds;
+} cvy_rewrite;
+
+/* Normalises and lowers a problem, and clears the other fields. */
+convoy_status cvy_rewrite_as(const convoy_problem *given, cvy_rewrite *rewrite, cvy_reason *why);
+
+/* A candidate's variant is "label/" and then its child's whole name. */
 bool cvy_list_children(const cvy_solver *parent, const cvy_request *request,
-                       const convoy_problem *rewritten, cvy_offers *offers, cvy_reason *why);
+                       const cvy_rewrite *rewrite, cvy_offers *offers, cvy_reason *why);
 
-/* Makes the child plan that the candidate names, as plan->state. */
-convoy_status cvy_prepare_child(cvy_plan *plan, const convoy_problem *rewritten, cvy_reason *why);
+/* Whether a candidate came from the rewrite with that label. */
+bool cvy_has_label(const cvy_candidate *candidate, const char *label);
 
-/* The rest of a solver whose state is a child plan. */
+/* The parent's own bytes come first in the workspace and in the packed weights. */
+typedef struct cvy_child {
+    cvy_plan plan;
+    size_t workspace_offset, packed_offset;
+} cvy_child;
+
+/* Makes the child that the plan's candidate names. cvy_child_destroy() frees what it holds. */
+convoy_status cvy_child_create(const cvy_plan *parent, const cvy_rewrite *rewrite, cvy_child *child,
+                               cvy_reason *why);
+void cvy_child_destroy(cvy_child *child);
+
+/* The same as plan->state, which is a cvy_child, or a larger struct that starts with one. */
+convoy_status cvy_prepare_child(cvy_plan *plan, const cvy_rewrite *rewrite, cvy_reason *why);
+
+/* The rest of such a solver. A parent that remaps tensors passes a changed copy of its arguments,
+ * with `workspace` and `packed` as it got them. */
 convoy_status cvy_pack_child(const cvy_plan *plan, const void *w, void *packed, void *stream,
                              cvy_reason *why);
 convoy_status cvy_run_child(const cvy_plan *plan, const cvy_args *args, cvy_reason *why);

@@ -3,8 +3,7 @@
 #include <inttypes.h>
 
 #include "dispatch/child.h"
-
-static const cvy_solver row;
+#include "dispatch/solvers.h"
 
 /* The innermost axis with more than one tap, or else the first. */
 static int long_axis(const convoy_problem *p)
@@ -23,7 +22,8 @@ static void swap(int64_t *sizes, int a, int b)
 }
 
 /* The tensors become views. w lies as before, since the axes after the long one have one tap. */
-static convoy_status rewrite(const convoy_problem *p, convoy_problem *normal, cvy_reason *why)
+static convoy_status rewrite(const convoy_problem *p, const cvy_weight_strides *w,
+                             cvy_rewrite *as_row, cvy_reason *why)
 {
     const int a = long_axis(p), last = p->rank - 1;
     const cvy_view x = cvy_view_of(p, CVY_X), y = cvy_view_of(p, CVY_Y);
@@ -45,7 +45,10 @@ static convoy_status rewrite(const convoy_problem *p, convoy_problem *normal, cv
                                 swapped.output_padding};
     for (size_t i = 0; i < sizeof by_axis / sizeof *by_axis; i++)
         swap(by_axis[i], a, last);
-    return cvy_normalise(&swapped, normal, why);
+    const convoy_status status = cvy_rewrite_as(&swapped, as_row, why);
+    as_row->problem.w = *w;
+    swap(as_row->problem.w.axis, CVY_W - (last - a), CVY_W);
+    return status;
 }
 
 /* Weights that were packed for a column must serve wider images too. */
@@ -57,28 +60,26 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
         return cvy_decline(why, "the kernel is no column");
     if (p->x[2 + last] > 1 && !request->weight_format)
         return cvy_decline(why, "x has %" PRId64 " columns, needs 1", p->x[2 + last]);
-    convoy_problem swapped;
-    return rewrite(p, &swapped, why) == CONVOY_OK &&
-           cvy_list_children(&row, request, &swapped, offers, why);
+    cvy_rewrite swapped;
+    return rewrite(p, &request->problem->w, &swapped, why) == CONVOY_OK &&
+           cvy_list_children(&cvy_row_solver, request, &swapped, offers, why);
 }
 
 static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
 {
-    convoy_problem swapped;
-    const convoy_status status = rewrite(&plan->given, &swapped, why);
+    cvy_rewrite swapped;
+    const convoy_status status = rewrite(&plan->given, &plan->problem.w, &swapped, why);
     return status == CONVOY_OK ? cvy_prepare_child(plan, &swapped, why) : status;
 }
 
-static const cvy_solver row = {.name = "cpu.row",
-                               .device = CONVOY_DEVICE_CPU,
-                               .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS | CVY_POOLINGS,
-                                                CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
-                                                CVY_KERNEL_ACTS, 0},
-                               .list = list,
-                               .prepare = prepare,
-                               .pack = cvy_pack_child,
-                               .run = cvy_run_child,
-                               .describe = cvy_describe_child,
-                               .release = cvy_release_child};
-
-const cvy_solver *const cvy_rewriting_solvers[] = {&row, NULL};
+const cvy_solver cvy_row_solver = {.name = "cpu.row",
+                                   .device = CONVOY_DEVICE_CPU,
+                                   .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS | CVY_POOLINGS,
+                                                    CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
+                                                    CVY_KERNEL_ACTS, 0},
+                                   .list = list,
+                                   .prepare = prepare,
+                                   .pack = cvy_pack_child,
+                                   .run = cvy_run_child,
+                                   .describe = cvy_describe_child,
+                                   .release = cvy_release_child};

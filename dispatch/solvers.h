@@ -4,6 +4,9 @@
 
 #include "core/solver.h"
 
+/* The rewriting solvers. */
+extern const cvy_solver cvy_row_solver;
+
 /* The solvers inside the library, in a fixed order; NULL past the last. */
 const cvy_solver *cvy_solver_at(int index);
 
