@@ -57,13 +57,13 @@ static void check_outputs(const convoy_problem *normal, const cvy_gemm_task *tas
     (void)order;
     const cvy_product *p = &task->product;
     const cvy_view y = cvy_view_of(normal, CVY_Y);
-    const int64_t span = cvy_view_span(&y), columns = p->columns.count;
+    const int64_t span = cvy_view_span(&y), n_count = p->n.count;
     int *writes = calloc((size_t)span, sizeof *writes);
     assert_non_null(writes);
     int64_t total = 0;
-    for (int64_t i = 0; i < task->problem->groups * p->pixels * columns; i++) {
-        const int64_t at = element_at(p, &p->columns, &p->y, i / columns / p->pixels,
-                                      i / columns % p->pixels, i % columns);
+    for (int64_t i = 0; i < task->problem->groups * p->pixels * n_count; i++) {
+        const int64_t at = element_at(p, &p->n, &p->y, i / n_count / p->pixels,
+                                      i / n_count % p->pixels, i % n_count);
         if (at == ABSENT)
             continue;
         assert_in_range(at, 0, span - 1);
@@ -84,12 +84,13 @@ static void each_output_is_written_once(void **state)
     check_random_tasks(check_outputs);
 }
 
-/* The input of a convolution's pixel and term in the first group, by the definition. */
-static int64_t input_at(const cvy_problem *p, int order, int64_t pixel, int64_t term)
+/* The input of a convolution's pixel and k in the first group, by the definition. */
+static int64_t input_at(const cvy_problem *p, int order, int64_t pixel, int64_t k_index)
 {
     const int64_t taps = cvy_volume(p->kernel);
-    int64_t tap = order & CVY_TAPS_INNER ? term % taps : term / p->in_channels;
-    int64_t offset = (order & CVY_TAPS_INNER ? term / taps : term % p->in_channels) * p->x.channel;
+    int64_t tap = order & CVY_TAPS_INNER ? k_index % taps : k_index / p->in_channels;
+    int64_t offset =
+        (order & CVY_TAPS_INNER ? k_index / taps : k_index % p->in_channels) * p->x.channel;
     for (int a = CVY_W; a >= 0; pixel /= p->out[a], tap /= p->kernel[a], a--) {
         const int64_t i =
             pixel % p->out[a] * p->stride[a] + tap % p->kernel[a] * p->dilation[a] - p->pad[a];
@@ -104,11 +105,11 @@ static void check_inputs(const convoy_problem *normal, const cvy_gemm_task *task
 {
     const cvy_product *p = &task->product;
     const cvy_view x = cvy_view_of(normal, CVY_X);
-    const int64_t terms = p->terms.count, span = cvy_view_span(&x);
-    for (int64_t i = 0; i < p->pixels * terms; i++) {
-        const int64_t at = element_at(p, &p->terms, &p->x, 0, i / terms, i % terms);
+    const int64_t k_count = p->k.count, span = cvy_view_span(&x);
+    for (int64_t i = 0; i < p->pixels * k_count; i++) {
+        const int64_t at = element_at(p, &p->k, &p->x, 0, i / k_count, i % k_count);
         if (normal->op == CONVOY_OP_CONV)
-            assert_int_equal(at, input_at(task->problem, order, i / terms, i % terms));
+            assert_int_equal(at, input_at(task->problem, order, i / k_count, i % k_count));
         else if (at != ABSENT)
             assert_in_range(at, 0, span - 1);
     }
@@ -120,37 +121,37 @@ static void each_term_reads_its_input_or_padding(void **state)
     check_random_tasks(check_inputs);
 }
 
-static int dealt(const cvy_slab *s, const cvy_deal *d, int thread)
+static int dealt(const cvy_stage_layout *s, const cvy_deal *d, int thread)
 {
     return (thread >> s->piece_shift) * d->high + (thread & d->mask) * d->low;
 }
 
-/* Follows a team's copy of its last slab of the last group. */
-static void check_slab(const cvy_gemm_task *task, const cvy_side *side, const cvy_offsets *o,
-                       const cvy_slab *s, uintptr_t base)
+/* Follows a warpgroup's copy of its last stage of the last group. */
+static void check_stage(const cvy_gemm_task *task, const cvy_side *side, const cvy_offsets *o,
+                        const cvy_stage_layout *s, uintptr_t base)
 {
     const cvy_product *p = &task->product;
     const int indices = CVY_CHUNK_BYTES / p->element_bytes,
               items = s->piece_bytes / p->element_bytes;
-    const int first_pixel = (p->pixels - 1) / CVY_TEAM_PIXELS * CVY_TEAM_PIXELS;
+    const int first_pixel = (p->pixels - 1) / CVY_TILE_PIXELS * CVY_TILE_PIXELS;
     const int first_index = (side->count - 1) / indices * indices;
     const int64_t group = task->problem->groups - 1;
     const bool by_pixel = s->rows == CVY_PIXEL_ROWS, pairs = s->rows == CVY_PAIR_ROWS;
-    bool copied[CVY_TEAM_PIXELS][CVY_CHUNK_BYTES / 2] = {0};
-    for (int piece = 0; piece < CVY_TEAM_PIXELS * indices / items; piece++) {
-        const int thread = piece % CVY_TEAM_THREADS, pass = piece / CVY_TEAM_THREADS;
+    bool copied[CVY_TILE_PIXELS][CVY_CHUNK_BYTES / 2] = {0};
+    for (int piece = 0; piece < CVY_TILE_PIXELS * indices / items; piece++) {
+        const int thread = piece % CVY_WARPGROUP_THREADS, pass = piece / CVY_WARPGROUP_THREADS;
         const int informer = thread / s->lanes * s->lanes + pass;
         const int pixel = dealt(s, &s->pixel, by_pixel ? informer : thread);
         const int index = dealt(s, &s->index, by_pixel ? thread : informer);
         const int64_t start =
             element_at(p, side, o, group, first_pixel + pixel, first_index + index);
         assert_in_range(dealt(s, &s->address, thread) + pass * s->pass_bytes, 0,
-                        CVY_SLAB_BYTES - s->piece_bytes);
+                        CVY_STAGE_BYTES - s->piece_bytes);
         assert_true(start == ABSENT || (base + start * p->element_bytes) % s->piece_bytes == 0);
         for (int i = 0; i < items; i++) {
             const int own_pixel = pixel + (by_pixel ? 0 : pairs ? i / 2 : i);
             const int own_index = index + (by_pixel ? i : pairs ? i % 2 : 0);
-            assert_true(own_pixel < CVY_TEAM_PIXELS && own_index < indices);
+            assert_true(own_pixel < CVY_TILE_PIXELS && own_index < indices);
             assert_false(copied[own_pixel][own_index]);
             copied[own_pixel][own_index] = true;
             assert_int_equal(
@@ -160,7 +161,7 @@ static void check_slab(const cvy_gemm_task *task, const cvy_side *side, const cv
     }
 }
 
-static void check_slabs(const convoy_problem *normal, const cvy_gemm_task *task, int order)
+static void check_stages(const convoy_problem *normal, const cvy_gemm_task *task, int order)
 {
     (void)normal, (void)order;
     static _Alignas(CVY_WIDEST_PIECE) char memory[CVY_WIDEST_PIECE];
@@ -169,19 +170,19 @@ static void check_slabs(const convoy_problem *normal, const cvy_gemm_task *task,
     for (int shift = 0; shift < 3 * p->element_bytes; shift += p->element_bytes) {
         char *const start = memory + shift;
         cvy_product_run run = {*p, .x = start, .y = start, .residual = residual ? memory : NULL};
-        cvy_lay_slabs(&run, task->accesses);
-        check_slab(task, &p->terms, &p->x, &run.x_slab, (uintptr_t)run.x);
-        check_slab(task, &p->columns, &p->y, &run.y_slab, (uintptr_t)run.y);
+        cvy_lay_stages(&run, task->accesses);
+        check_stage(task, &p->k, &p->x, &run.x_stage, (uintptr_t)run.x);
+        check_stage(task, &p->n, &p->y, &run.y_stage, (uintptr_t)run.y);
         if (residual)
-            check_slab(task, &p->columns, &p->residual, &run.residual_slab, (uintptr_t)memory);
-        assert_int_equal(run.residual_slab.rows, run.y_slab.rows);
+            check_stage(task, &p->n, &p->residual, &run.residual_stage, (uintptr_t)memory);
+        assert_int_equal(run.residual_stage.rows, run.y_stage.rows);
     }
 }
 
-static void pieces_are_aligned_runs_that_cover_a_slab(void **state)
+static void pieces_are_aligned_runs_that_cover_a_stage(void **state)
 {
     (void)state;
-    check_random_tasks(check_slabs);
+    check_random_tasks(check_stages);
 }
 
 static void common_layers_move_in_the_widest_pieces(void **state)
@@ -340,7 +341,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_output_is_written_once),
         cmocka_unit_test(each_term_reads_its_input_or_padding),
-        cmocka_unit_test(pieces_are_aligned_runs_that_cover_a_slab),
+        cmocka_unit_test(pieces_are_aligned_runs_that_cover_a_stage),
         cmocka_unit_test(common_layers_move_in_the_widest_pieces),
         cmocka_unit_test(every_tile_fits_every_described_gpu),
         cmocka_unit_test(what_tensor_cores_decline_has_a_reason_and_a_plain_kernel),

@@ -11,7 +11,7 @@
 static cvy_reason why;
 
 static const char *const layers[] = {
-    /* several tiles for each team; weights that stay, and weights that stream */
+    /* several tiles for each warpgroup; weights that stay, and weights that stream */
     "x=3x40x100x120 w=136x40x1x1 scale=1 bias=1 residual=1 act=relu",
     "x=2x1096x14x14 w=200x1096x1x1 bias=1 act=gelu",
     "x=5x64x7x7 w=72x32x1x1 groups=2 residual=1",

@@ -14,7 +14,8 @@ static const char *const layers[] = {
     "x=24x136x30x30 w=136x136x3x3 pad=1 residual=1",
     "x=1x520x9x9 w=200x520x3x3 pad=1 bias=1",
     "x=3x42x9001 w=40x21x7 pad=9 dilation=3 groups=2",
-    /* zeros among the packed weights: weaving, phases that lack taps, a stem's last terms */
+    /* zeros among the packed weights: paired pixels, phases that lack taps, the end of a stem's K
+     */
     "x=1x16x11x60x66 w=24x16x3x3x3 pad=1 scale=1 bias=1",
     "x=1x264x10x12 w=16x264x3x3 pad=1 pad_mode=reflect bias=1",
     "op=transposed x=4x40x50x54 w=40x48x3x3 stride=2 pad=1 scale=1 bias=1 residual=1",

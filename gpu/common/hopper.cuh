@@ -49,7 +49,7 @@ template <int REGISTERS> CVY_DEVICE void cvy_give_registers()
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
 }
 
-/* Makes this thread's ordinary stores to shared memory visible to wgmma and the copy engine. */
+/* Makes this thread's ordinary stores to shared memory visible to wgmma and TMA. */
 CVY_DEVICE void cvy_async_fence()
 {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -61,7 +61,7 @@ CVY_DEVICE void cvy_barrier_init(uint32_t barrier, int arrivals)
                  : "memory");
 }
 
-/* Makes the barriers that this thread set up visible to the copy engine. */
+/* Makes the barriers that this thread set up visible to TMA. */
 CVY_DEVICE void cvy_publish_barriers()
 {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");

@@ -1,28 +1,29 @@
-/* Estimates for the tensor-core products. A team's tile is a chain of steps. The chain bounds the
- * time where few teams share a multiprocessor, and their total work where many do; the links to the
- * L2 cache and to memory bound it too. The constants are fitted to sweeps on an H100. */
+/* Estimates for the tensor-core products. A warpgroup's tile is a chain of steps. The chain bounds
+ * the time where few warpgroups share a multiprocessor, and their total work where many do; the
+ * links to the L2 cache and to memory bound it too. The constants are fitted to sweeps on an H100.
+ */
 #include <math.h>
 
 #include "core/arith.h"
 #include "gpu/gemm/tiling.h"
 
-/* Clocks for a step on one slab: a fixed part, and parts for each piece that a thread copies and
+/* Clocks for a step on one stage: a fixed part, and parts for each piece that a thread copies and
  * each line that a warp touches. */
 typedef struct step_clocks {
     double fixed, piece, line;
 } step_clocks;
 
-typedef struct engine_clocks {
+typedef struct kind_clocks {
     double launch, block, tile;
     step_clocks load, store, residual;
-    double columns;  /* to finish a block of them */
-    double operand;  /* to bring a chunk of one column to the tensor cores */
+    double epilogue; /* of CVY_N_BLOCK outputs of each pixel */
+    double operand;  /* to bring a chunk of weights for one n to the tensor cores */
     double split;    /* more for a chunk of split products */
-    double crowd;    /* the share of a team's chain during which it keeps others waiting */
+    double crowd;    /* the share of a warpgroup's chain during which it keeps others waiting */
     double l2_bytes; /* in a clock */
-} engine_clocks;
+} kind_clocks;
 
-static const engine_clocks engines[CVY_ENGINES] = {
+static const kind_clocks kinds[CVY_GEMM_KINDS] = {
     [CVY_MMA] = {2280,
                  1070,
                  90.6,
@@ -93,7 +94,7 @@ static const engine_clocks engines[CVY_ENGINES] = {
 
 static const struct {
     double cluster, rank;   /* clocks to gather a cluster's sums, and more for each of its blocks */
-    double curve;           /* clocks of a block of columns, for an activation that is no clamp */
+    double curve;           /* clocks more for a block of N, for an activation that is no clamp */
     double memory;          /* the share of the nominal bandwidth that a kernel reaches */
     double partial_sectors; /* how much more a byte of y costs in rows that start anywhere */
     double cached;          /* the share of the L2 cache that tensors can count on */
@@ -108,11 +109,11 @@ static double soft_max(double a, double b)
 static double step_of(const step_clocks *c, cvy_access a)
 {
     const double pieces =
-        (double)CVY_TEAM_PIXELS * CVY_CHUNK_BYTES / CVY_TEAM_THREADS / a.piece_bytes;
+        (double)CVY_TILE_PIXELS * CVY_CHUNK_BYTES / CVY_WARPGROUP_THREADS / a.piece_bytes;
     return c->fixed + c->piece * pieces + c->line * a.lines;
 }
 
-/* Of one team's tile. */
+/* Of one warpgroup's tile. */
 typedef struct tile_cost {
     double chain, tensor; /* clocks */
     double bytes;         /* to and from the L2 cache, less the weights */
@@ -121,34 +122,34 @@ typedef struct tile_cost {
 
 static tile_cost tile_cost_of(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy_tile tile)
 {
-    const engine_clocks *c = &engines[tile.engine];
+    const kind_clocks *c = &kinds[tile.kind];
     const cvy_product *p = &task->product;
     const cvy_epilogue *epilogue = &task->problem->epilogue;
-    const bool stem = tile.engine == CVY_STEM;
+    const bool stem = tile.kind == CVY_STEM;
     const double chunk = (double)CVY_CHUNK_BYTES / p->element_bytes;
-    const double shares = cvy_shares_sums(tile.engine) ? tile.teams * tile.cluster : 1;
-    const double chunks =
-        stem ? ceil(p->terms.count / 32.0) * 32 / chunk : ceil(p->chunks / shares);
-    const double columns = fmin(tile.columns, p->columns.count), slabs = ceil(columns / chunk);
+    const double splits = cvy_splits_k(tile.kind) ? tile.warpgroups * tile.cluster : 1;
+    const double chunks = stem ? ceil(p->k.count / 32.0) * 32 / chunk : ceil(p->chunks / splits);
+    const double n_count = fmin(tile.n, p->n.count), stages = ceil(n_count / chunk);
 
-    const double products = CVY_TEAM_PIXELS * tile.columns * chunk * (task->parts == 2 ? 3 : 1);
+    const double products = CVY_TILE_PIXELS * tile.n * chunk * (task->parts == 2 ? 3 : 1);
     const double flops = p->element_bytes == sizeof(float) ? gpu->tf32_flops : gpu->f16_flops;
     const double tensor = 2 * products * gpu->multiprocessors * gpu->hertz / flops;
     cvy_access x = task->accesses.x;
     if (stem)
         x.piece_bytes = p->element_bytes;
-    const double load = step_of(&c->load, x) + tensor + c->operand * tile.columns * task->parts +
+    const double load = step_of(&c->load, x) + tensor + c->operand * tile.n * task->parts +
                         (task->parts - 1) * c->split;
     const double store = step_of(&c->store, task->accesses.y) +
                          (epilogue->residual ? step_of(&c->residual, task->accesses.residual) : 0);
-    const double finish = c->columns + (cvy_act_is_piecewise(epilogue->act) ? 0 : common.curve);
+    const double block_clocks =
+        c->epilogue + (cvy_act_is_piecewise(epilogue->act) ? 0 : common.curve);
     const double moved = (stem || x.piece_bytes < CVY_WIDEST_PIECE ? 0 : chunks) +
-                         columns / chunk * (1 + epilogue->residual) / shares;
+                         n_count / chunk * (1 + epilogue->residual) / splits;
     return (tile_cost){
         .chain =
-            c->tile + chunks * load + slabs * store + ceil(columns / CVY_COLUMN_BLOCK) * finish,
+            c->tile + chunks * load + stages * store + ceil(n_count / CVY_N_BLOCK) * block_clocks,
         .tensor = chunks * tensor,
-        .bytes = moved * CVY_TEAM_PIXELS * CVY_CHUNK_BYTES,
+        .bytes = moved * CVY_TILE_PIXELS * CVY_CHUNK_BYTES,
         .chunks = chunks,
     };
 }
@@ -157,21 +158,22 @@ static tile_cost tile_cost_of(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy
 static double busy_clocks(const cvy_gemm_task *task, const cvy_gpu *gpu, const cvy_gemm_tiling *t)
 {
     const cvy_tile tile = t->tile;
-    const engine_clocks *c = &engines[tile.engine];
+    const kind_clocks *c = &kinds[tile.kind];
     const tile_cost cost = tile_cost_of(task, gpu, tile);
-    const bool small = cvy_shares_sums(tile.engine);
-    const bool in_step = tile.engine == CVY_MMA || t->slots < task->product.chunks;
+    const bool small = cvy_splits_k(tile.kind);
+    const bool in_step = tile.kind == CVY_MMA || t->slots < task->product.chunks;
     /* A cluster needs its multiprocessors in one group, which leaves some over. */
     const int usable = gpu->multiprocessors - (tile.cluster > 2 ? gpu->multiprocessors / 11 : 0);
     const double blocks = (double)cvy_ceil_div(t->blocks, usable);
     const double waves = ceil(blocks / t->blocks_per_sm);
-    const double tiles = small ? tile.teams : (double)cvy_ceil_div(t->pixel_tiles, t->peers);
-    const double rounds = ceil(tiles / tile.teams), turns = in_step ? rounds * tile.teams : tiles;
+    const double tiles = small ? tile.warpgroups : (double)cvy_ceil_div(t->pixel_tiles, t->peers);
+    const double rounds = ceil(tiles / tile.warpgroups),
+                 turns = in_step ? rounds * tile.warpgroups : tiles;
 
     const double chain = waves * rounds * cost.chain;
     const double work = blocks * turns * fmax(c->crowd * cost.chain, cost.tensor);
-    const double weights = cost.chunks * tile.columns * task->parts * CVY_CHUNK_BYTES *
-                           (small     ? tile.teams
+    const double weights = cost.chunks * tile.n * task->parts * CVY_CHUNK_BYTES *
+                           (small     ? tile.warpgroups
                             : in_step ? rounds
                                       : 1);
     const double link = blocks * (tiles * cost.bytes + weights) / c->l2_bytes;
@@ -179,22 +181,23 @@ static double busy_clocks(const cvy_gemm_task *task, const cvy_gpu *gpu, const c
     return waves * (c->block + cluster) + soft_max(soft_max(chain, work), link);
 }
 
-/* The teams of a block write neighbouring tiles at about the same time, which joins some parts. */
-static double memory_seconds(const cvy_gemm_task *task, const cvy_gpu *gpu, int teams)
+/* The warpgroups of a block write neighbouring tiles at about the same time, which joins some
+ * parts. */
+static double memory_seconds(const cvy_gemm_task *task, const cvy_gpu *gpu, int warpgroups)
 {
     const cvy_product *p = &task->product;
     double bytes = cvy_traffic_bytes(task->problem);
     if (bytes < common.cached * (double)gpu->l2_bytes)
         return 0;
     if (task->accesses.y.rows == CVY_INDEX_ROWS && task->accesses.y.piece_bytes < CVY_WIDEST_PIECE)
-        bytes += common.partial_sectors * (1 + 1.0 / teams) * p->pixels * p->columns.count *
+        bytes += common.partial_sectors * (1 + 1.0 / warpgroups) * p->pixels * p->n.count *
                  p->element_bytes * (double)task->problem->groups;
     return bytes / (common.memory * gpu->memory_bytes_per_second);
 }
 
 double cvy_tiling_seconds(const cvy_gemm_task *task, const cvy_gpu *gpu, const cvy_gemm_tiling *t)
 {
-    return engines[t->tile.engine].launch / gpu->hertz +
+    return kinds[t->tile.kind].launch / gpu->hertz +
            soft_max(busy_clocks(task, gpu, t) / gpu->hertz,
-                    memory_seconds(task, gpu, t->tile.teams));
+                    memory_seconds(task, gpu, t->tile.warpgroups));
 }

@@ -1,5 +1,5 @@
 /* The index arithmetic of a product. A transposed layer becomes a convolution of stride 1 whose
- * columns are the phases: pixel q reads the inputs up to q and writes the `stride` outputs from
+ * N holds the phases: pixel q reads the inputs up to q and writes the `stride` outputs from
  * q * stride - pad on. So both x and y are seen through windows that may pass their edges. */
 #include "gpu/gemm/lower.h"
 
@@ -179,16 +179,16 @@ static bool lower_offsets(const geometry *g, const view *v, const cvy_strides *s
 
 static bool counts_fit(const cvy_problem *p, const geometry *g, cvy_reason *why)
 {
-    const double terms = count_of(&g->in), columns = count_of(&g->out);
+    const double k_count = count_of(&g->in), n_count = count_of(&g->out);
     const double real = (double)(cvy_volume(p->kernel) * p->in_channels) * (double)p->out_channels;
     const int64_t pixels = g->batch * cvy_volume(g->grid);
     if (pixels > MOST_COUNT)
         return cvy_decline(why, "there are %" PRId64 " pixels, over 2^29", pixels);
-    if (terms * columns > MOST_WASTE * real)
-        return cvy_decline(why, "only 1 in %.0f taps of a phase exists", terms * columns / real);
-    if ((terms + CVY_CHUNK_BYTES) * (columns + CVY_COLUMN_BLOCK) * (double)p->groups > MOST_WEIGHTS)
+    if (k_count * n_count > MOST_WASTE * real)
+        return cvy_decline(why, "only 1 in %.0f taps of a phase exists", k_count * n_count / real);
+    if ((k_count + CVY_CHUNK_BYTES) * (n_count + CVY_N_BLOCK) * (double)p->groups > MOST_WEIGHTS)
         return cvy_decline(why, "%" PRId64 " groups of %.0f x %.0f weights pack to over 2^28",
-                           p->groups, terms, columns);
+                           p->groups, k_count, n_count);
     return true;
 }
 
@@ -198,27 +198,27 @@ bool cvy_lower_product(const cvy_problem *given, int order, cvy_product *product
     cvy_fold_axes(&p);
     const geometry g = geometry_of(&p, order);
     *product = (cvy_product){.element_bytes = (int32_t)cvy_element_bytes(p.dtype)};
-    if (!counts_fit(&p, &g, why) || !lower_side(&g, &g.in, &product->terms, why) ||
-        !lower_side(&g, &g.out, &product->columns, why) ||
+    if (!counts_fit(&p, &g, why) || !lower_side(&g, &g.in, &product->k, why) ||
+        !lower_side(&g, &g.out, &product->n, why) ||
         !lower_offsets(&g, &g.in, &p.x, "x", &product->x, why) ||
         !lower_offsets(&g, &g.out, &p.y, "y", &product->y, why) ||
         (p.epilogue.residual &&
          !lower_offsets(&g, &g.out, &p.residual, "the residual", &product->residual, why)))
         return false;
 
-    const int columns = product->columns.count;
+    const int n_count = product->n.count;
     product->pixels = (int32_t)(g.batch * cvy_volume(g.grid));
     for (int a = 0; a < CVY_AXES; a++)
         product->grid[a] = cvy_divider_of(g.grid[a]);
     product->one_row = cvy_volume(g.grid) == g.grid[CVY_W];
-    product->pad_mode = product->terms.guards == 2 * CVY_PRESENT ? CONVOY_PAD_ZEROS : p.pad_mode;
-    product->lacks_taps = (int64_t)product->terms.count * columns >
-                          cvy_volume(p.kernel) * p.in_channels * p.out_channels;
+    product->pad_mode = product->k.guards == 2 * CVY_PRESENT ? CONVOY_PAD_ZEROS : p.pad_mode;
+    product->lacks_taps =
+        (int64_t)product->k.count * n_count > cvy_volume(p.kernel) * p.in_channels * p.out_channels;
     product->channels = (int32_t)p.out_channels;
-    product->chunks = (int32_t)cvy_ceil_div(product->terms.count * (int64_t)product->element_bytes,
-                                            CVY_CHUNK_BYTES);
+    product->chunks =
+        (int32_t)cvy_ceil_div(product->k.count * (int64_t)product->element_bytes, CVY_CHUNK_BYTES);
     product->width =
-        (int32_t)cvy_round_up(columns, columns > WIDEST_TILE / 2 ? WIDEST_TILE : WIDEST_TILE / 2);
+        (int32_t)cvy_round_up(n_count, n_count > WIDEST_TILE / 2 ? WIDEST_TILE : WIDEST_TILE / 2);
     return true;
 }
 

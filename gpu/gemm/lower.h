@@ -4,11 +4,11 @@
 
 #include "gpu/gemm/product.h"
 
-/* The order of terms and columns: bits that are part of the weight format. Any order serves any
+/* The order of K and N: bits that are part of the weight format. Any order serves any
  * tensor, but one suits it best. */
 enum {
-    CVY_TAPS_INNER = 1,   /* terms run through the taps of one channel first */
-    CVY_PHASES_INNER = 2, /* columns run through the phases of one channel first */
+    CVY_TAPS_INNER = 1,   /* k runs through the taps of one channel first */
+    CVY_PHASES_INNER = 2, /* n runs through the phases of one channel first */
     CVY_ORDERS = 4
 };
 

@@ -14,10 +14,10 @@ enum { STAGE = 8, PACK_THREADS = 256, MOST_BLOCKS = 1 << 30 };
 
 /* The clocks are those of one warp: what it issues, and what it waits for when it runs alone. */
 static const struct tile {
-    int columns, registers, shared_bytes;
-    double term_clocks;
+    int n, registers, shared_bytes;
+    double k_clocks;
 } tiles[] = {{16, 112, 11264, 42}, {64, 168, 14336, 96}};
-static const double STAGE_CLOCKS = 100, TAP_CLOCKS = 80, COLUMN_CLOCKS = 120, TILE_CLOCKS = 900;
+static const double STAGE_CLOCKS = 100, TAP_CLOCKS = 80, N_CLOCKS = 120, TILE_CLOCKS = 900;
 static const double LATENCY_CLOCKS = 500, LAUNCH_SECONDS = 2e-6;
 
 typedef struct state {
@@ -35,7 +35,7 @@ static int64_t packed_floats(const cvy_problem *p)
     return p->groups * cvy_volume(p->kernel) * p->in_channels * row_of(p);
 }
 
-static void divide(const cvy_problem *p, int columns, cvy_plain_run *run)
+static void divide(const cvy_problem *p, int tile_n, cvy_plain_run *run)
 {
     const bool transposed = p->op == CONVOY_OP_TRANSPOSED;
     for (int a = 0; a < CVY_AXES; a++) {
@@ -47,24 +47,24 @@ static void divide(const cvy_problem *p, int columns, cvy_plain_run *run)
     }
     run->row = row_of(p);
     run->pixel_tiles = cvy_ceil_div(p->batch * cvy_volume(run->grid), CVY_PLAIN_PIXELS);
-    run->column_tiles = cvy_ceil_div(p->out_channels, columns);
-    run->tiles = p->groups * cvy_volume(run->phases) * run->pixel_tiles * run->column_tiles;
+    run->n_tiles = cvy_ceil_div(p->out_channels, tile_n);
+    run->tiles = p->groups * cvy_volume(run->phases) * run->pixel_tiles * run->n_tiles;
 }
 
 static double estimate(const cvy_problem *p, const cvy_gpu *gpu, const struct tile *tile)
 {
     cvy_plain_run run;
-    divide(p, tile->columns, &run);
+    divide(p, tile->n, &run);
     double taps = (double)cvy_volume(p->kernel);
     for (int a = 0; a < CVY_AXES && p->op == CONVOY_OP_TRANSPOSED; a++)
         taps /= (double)p->stride[a];
     const double stages = taps * (double)cvy_ceil_div(p->in_channels, STAGE);
-    const double columns = (double)cvy_min(p->out_channels, tile->columns);
-    const double issued = taps * (TAP_CLOCKS + (double)p->in_channels * tile->term_clocks) +
-                          stages * STAGE_CLOCKS + columns * COLUMN_CLOCKS + TILE_CLOCKS;
+    const double n_count = (double)cvy_min(p->out_channels, tile->n);
+    const double issued = taps * (TAP_CLOCKS + (double)p->in_channels * tile->k_clocks) +
+                          stages * STAGE_CLOCKS + n_count * N_CLOCKS + TILE_CLOCKS;
 
     const cvy_block block = {CVY_PLAIN_PIXELS, tile->registers, tile->shared_bytes};
-    const double alone = issued + (stages + columns / 2) * LATENCY_CLOCKS;
+    const double alone = issued + (stages + n_count / 2) * LATENCY_CLOCKS;
     const double warps_a_clock = gpu->fp32_flops / gpu->hertz / gpu->multiprocessors / 2 / CVY_WARP;
     const double busy = (double)cvy_ceil_div(run.tiles, gpu->multiprocessors) * issued *
                         CVY_PLAIN_PIXELS / CVY_WARP / warps_a_clock;
@@ -84,7 +84,7 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
             .weight_format = cvy_weight_format(p, "cuda.plain", NULL, 0),
             .choice = {i},
         };
-        snprintf(c.variant, sizeof c.variant, "n%d", tiles[i].columns);
+        snprintf(c.variant, sizeof c.variant, "n%d", tiles[i].n);
         cvy_offer(offers, &c);
     }
     return true;
@@ -94,7 +94,7 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
 {
     const struct tile *tile = &tiles[plan->candidate.choice[0]];
     state s = {.run.problem = plan->problem};
-    divide(&plan->problem, tile->columns, &s.run);
+    divide(&plan->problem, tile->n, &s.run);
     s.convolve.launch =
         (cvy_launch){.grid = {cvy_min(s.run.tiles, MOST_BLOCKS)}, .threads = CVY_PLAIN_PIXELS};
     s.pack.launch = (cvy_launch){
@@ -102,7 +102,7 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
         .threads = PACK_THREADS};
 
     convoy_status status =
-        cvy_call_find(&s.convolve, plan->device, tile->registers, why, "plain.%d", tile->columns);
+        cvy_call_find(&s.convolve, plan->device, tile->registers, why, "plain.%d", tile->n);
     if (status == CONVOY_OK)
         status = cvy_call_find(&s.pack, plan->device, 0, why, "plain.pack");
     if (status != CONVOY_OK)
@@ -141,7 +141,7 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 {
     const state *s = plan->state;
     snprintf(description->tiles, sizeof description->tiles, "%d pixels x %d channels",
-             CVY_PLAIN_PIXELS, tiles[plan->candidate.choice[0]].columns);
+             CVY_PLAIN_PIXELS, tiles[plan->candidate.choice[0]].n);
     cvy_call_describe(&s->convolve, description);
 }
 

@@ -15,7 +15,7 @@ typedef struct cvy_plain_run {
     cvy_problem problem;
     int64_t phases[CVY_AXES], grid[CVY_AXES]; /* grid: the pixels of an image in one phase */
     int32_t tap_step[CVY_AXES], input_step[CVY_AXES]; /* between the taps of a phase */
-    int64_t row, pixel_tiles, column_tiles, tiles;
+    int64_t row, pixel_tiles, n_tiles, tiles;
     const void *x, *residual;
     const float *packed, *scale, *bias;
     void *y;

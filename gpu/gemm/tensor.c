@@ -15,8 +15,8 @@
 enum { PACK_THREADS = 256, MOST_STEM_CHANNELS = 32 };
 enum { CHOICE_TILE, CHOICE_ORDER };
 
-static const char *const engine_names[CVY_ENGINES] = {"mma",  "small",  "gather",
-                                                      "lean", "matrix", "stem"};
+static const char *const kind_names[CVY_GEMM_KINDS] = {"mma",  "small",  "gather",
+                                                       "lean", "matrix", "stem"};
 
 typedef struct form {
     cvy_product_run run;
@@ -29,21 +29,21 @@ typedef struct state {
     cvy_tile tile;
     cvy_accesses accesses;
     form usual, spare;
-    cvy_call scale_terms, pack;
+    cvy_call find_scales, pack;
     int64_t weight_bytes;
 } state;
 
 static const cvy_tile SPARE_TILE = {CVY_WGMMA, 64, 4, 2, 1};
 
-/* Lays the slabs out for the run's pointers, and tells whether the engine can copy them. */
-static bool lay_out(cvy_engine engine, cvy_accesses accesses, bool residual, cvy_product_run *run)
+/* Lays the stages out for the run's pointers, and tells whether the kernel can copy them. */
+static bool lay_out(cvy_gemm_kind kind, cvy_accesses accesses, bool residual, cvy_product_run *run)
 {
     const cvy_product *p = &run->product;
-    cvy_lay_slabs(run, accesses);
-    return engine < CVY_MATRIX ||
-           ((engine == CVY_STEM || cvy_lay_matrix(&p->terms, &p->x, &run->x_slab)) &&
-            cvy_lay_matrix(&p->columns, &p->y, &run->y_slab) &&
-            (!residual || cvy_lay_matrix(&p->columns, &p->residual, &run->residual_slab)));
+    cvy_lay_stages(run, accesses);
+    return kind < CVY_MATRIX ||
+           ((kind == CVY_STEM || cvy_lay_matrix(&p->k, &p->x, &run->x_stage)) &&
+            cvy_lay_matrix(&p->n, &p->y, &run->y_stage) &&
+            (!residual || cvy_lay_matrix(&p->n, &p->residual, &run->residual_stage)));
 }
 
 static uint64_t format_of(const cvy_problem *p, int order)
@@ -58,42 +58,42 @@ static int64_t weight_bytes(const cvy_problem *p, const cvy_product *product)
 }
 
 /* Of a split product, with their padding. */
-static int64_t terms_of(const cvy_problem *p, const cvy_product *product)
+static int64_t padded_k(const cvy_problem *p, const cvy_product *product)
 {
     return p->groups * product->chunks * (CVY_CHUNK_BYTES / (int64_t)sizeof(float));
 }
 
 static int64_t packed_bytes(const cvy_problem *p, const cvy_product *product)
 {
-    const size_t scales = offsetof(cvy_term_scales, scale) + terms_of(p, product) * sizeof(float);
+    const size_t scales = offsetof(cvy_k_scales, scale) + padded_k(p, product) * sizeof(float);
     return weight_bytes(p, product) + (cvy_parts_of(p) == 2 ? (int64_t)scales : 0);
 }
 
-static bool accepts(const cvy_problem *p, const cvy_gpu *gpu, cvy_engine engine, cvy_reason *why)
+static bool accepts(const cvy_problem *p, const cvy_gpu *gpu, cvy_gemm_kind kind, cvy_reason *why)
 {
-    const bool hopper = engine >= CVY_WGMMA;
+    const bool hopper = kind >= CVY_WGMMA;
     if (hopper ? gpu->capability != 90 : gpu->capability < 80)
         return cvy_decline(why, "compute capability is %d.%d, needs %s", gpu->capability / 10,
                            gpu->capability % 10, hopper ? "9.0" : "8.0 or later");
     if (p->math == CONVOY_MATH_DIRECT)
         return cvy_decline(why, "math=direct rules out tensor cores");
-    if (engine == CVY_STEM && p->in_channels > MOST_STEM_CHANNELS)
+    if (kind == CVY_STEM && p->in_channels > MOST_STEM_CHANNELS)
         return cvy_decline(why, "a group has %" PRId64 " input channels, over %d", p->in_channels,
                            MOST_STEM_CHANNELS);
-    if ((engine == CVY_STEM || engine == CVY_LEAN) && p->pad_mode != CONVOY_PAD_ZEROS)
+    if ((kind == CVY_STEM || kind == CVY_LEAN) && p->pad_mode != CONVOY_PAD_ZEROS)
         return cvy_decline(why, "pad_mode is not zeros");
     return true;
 }
 
-/* Whether each 16 bytes of terms lie together in x, and a column is a channel. */
+/* Whether each 16 bytes of K lie together in x, and n is a channel. */
 static bool suits_lean(const cvy_product *p, cvy_reason *why)
 {
-    if (p->terms.channel_digit != 0 || p->x.digit[0] != 1)
+    if (p->k.channel_digit != 0 || p->x.digit[0] != 1)
         return cvy_decline(why, "x or the packed weights do not have their channels last");
-    if (p->terms.radix[0].value * p->element_bytes % CVY_WIDEST_PIECE != 0)
+    if (p->k.radix[0].value * p->element_bytes % CVY_WIDEST_PIECE != 0)
         return cvy_decline(why, "%" PRIu32 " input channels are no multiple of %d bytes",
-                           p->terms.radix[0].value, CVY_WIDEST_PIECE);
-    return p->columns.one_digit || cvy_decline(why, "a transposed layer has a stride");
+                           p->k.radix[0].value, CVY_WIDEST_PIECE);
+    return p->n.one_digit || cvy_decline(why, "a transposed layer has a stride");
 }
 
 /* That of the weights that the caller holds, if they are ours. */
@@ -120,32 +120,31 @@ static void offer_tile(const cvy_gemm_task *task, int order, int index, double s
                      .tensor_cores = true},
         .choice = {[CHOICE_TILE] = index, [CHOICE_ORDER] = order},
     };
-    snprintf(c.variant, sizeof c.variant, "n%d.t%d.d%d.c%d", tile->columns, tile->teams,
-             tile->depth, tile->cluster);
+    snprintf(c.variant, sizeof c.variant, "n%d.t%d.d%d.c%d", tile->n, tile->warpgroups, tile->depth,
+             tile->cluster);
     cvy_offer(offers, &c);
 }
 
-static bool list_engine(cvy_engine engine, const cvy_request *request, cvy_offers *offers,
-                        cvy_reason *why)
+static bool list_kind(cvy_gemm_kind kind, const cvy_request *request, cvy_offers *offers,
+                      cvy_reason *why)
 {
     const cvy_problem *p = request->problem;
     const cvy_gpu *gpu = &request->machine->gpu;
-    if (!accepts(p, gpu, engine, why))
+    if (!accepts(p, gpu, kind, why))
         return false;
     const int order = order_of(request);
     cvy_gemm_task task;
-    if (!cvy_task_of(p, order, &task, why) ||
-        (engine == CVY_LEAN && !suits_lean(&task.product, why)))
+    if (!cvy_task_of(p, order, &task, why) || (kind == CVY_LEAN && !suits_lean(&task.product, why)))
         return false;
-    if (engine >= CVY_MATRIX && task.product.lacks_taps)
+    if (kind >= CVY_MATRIX && task.product.lacks_taps)
         return cvy_decline(why, "the phases of this transposed layer have different taps");
     /* A batch may lack the alignment of the one image that chose the variant. */
     cvy_product_run aligned = {.product = task.product};
-    if (engine >= CVY_MATRIX && !(request->batch_invariant && p->batch > 1) &&
-        !lay_out(engine, task.accesses, p->epilogue.residual, &aligned))
+    if (kind >= CVY_MATRIX && !(request->batch_invariant && p->batch > 1) &&
+        !lay_out(kind, task.accesses, p->epilogue.residual, &aligned))
         return cvy_decline(
             why, "%s padding, or rows that are neither evenly spaced nor of whole 16 bytes",
-            engine == CVY_STEM ? "y has" : "x or y has");
+            kind == CVY_STEM ? "y has" : "x or y has");
 
     const bool only_best = request->breadth == CVY_LIKELY && !request->batch_invariant;
     int best = -1;
@@ -153,7 +152,7 @@ static bool list_engine(cvy_engine engine, const cvy_request *request, cvy_offer
     const cvy_tile *tile;
     for (int i = 0; (tile = cvy_tile_at(i)); i++) {
         cvy_gemm_tiling tiling;
-        if (tile->engine != engine || !cvy_tile_task(&task, gpu, *tile, &tiling))
+        if (tile->kind != kind || !cvy_tile_task(&task, gpu, *tile, &tiling))
             continue;
         const double seconds = cvy_tiling_seconds(&task, gpu, &tiling);
         if (!only_best)
@@ -164,7 +163,7 @@ static bool list_engine(cvy_engine engine, const cvy_request *request, cvy_offer
         }
     }
     if (best < 0)
-        return cvy_decline(why, "no tile of %d terms fits %s", task.product.terms.count, gpu->name);
+        return cvy_decline(why, "no tile with K = %d fits %s", task.product.k.count, gpu->name);
     if (only_best)
         offer_tile(&task, order, best, least, offers);
     return true;
@@ -179,12 +178,12 @@ static convoy_status prepare_form(const cvy_plan *plan, const cvy_gemm_task *tas
         return cvy_fail(why, CONVOY_ERROR_DECLINED, "the tile needs over 2^31 blocks");
     *f = (form){
         .run = {.product = task->product,
-                .shares = cvy_divider_of((int64_t)tile.teams * tile.cluster),
+                .splits = cvy_divider_of((int64_t)tile.warpgroups * tile.cluster),
                 .cluster = cvy_divider_of(tile.cluster),
-                .column_tiles = cvy_divider_of(t.column_tiles),
+                .n_tiles = cvy_divider_of(t.n_tiles),
                 .groups = cvy_divider_of(p->groups),
                 .peers = t.peers,
-                .peer_pixels = (int32_t)cvy_ceil_div(t.pixel_tiles, t.peers) * CVY_TEAM_PIXELS,
+                .peer_pixels = (int32_t)cvy_ceil_div(t.pixel_tiles, t.peers) * CVY_TILE_PIXELS,
                 .depth = tile.depth,
                 .slots = t.slots,
                 .act = p->epilogue.act,
@@ -201,8 +200,8 @@ static convoy_status prepare_form(const cvy_plan *plan, const cvy_gemm_task *tas
                                               : "tf32";
     const convoy_status status =
         cvy_call_find(&f->call, plan->device, t.block.registers, why,
-                      tile.engine == CVY_LEAN ? "%s.%s.%d.%d" : "%s.%s.%d",
-                      engine_names[tile.engine], math, tile.columns, tile.teams);
+                      tile.kind == CVY_LEAN ? "%s.%s.%d.%d" : "%s.%s.%d", kind_names[tile.kind],
+                      math, tile.n, tile.warpgroups);
     if (!plan->device)
         f->call.kernel.static_shared_bytes = t.block.shared_bytes - t.dynamic_bytes;
     else if (status == CONVOY_OK && tile.cluster > 1 && !f->call.kernel.can_start_early)
@@ -219,23 +218,23 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
         return CONVOY_ERROR_DECLINED;
     const int64_t bytes = weight_bytes(&plan->problem, &task.product);
     const int64_t words = bytes / (int64_t)sizeof(uint32_t);
-    const int64_t terms = terms_of(&plan->problem, &task.product);
+    const int64_t k_count = padded_k(&plan->problem, &task.product);
     state s = {
         .tile = *cvy_tile_at((int)plan->candidate.choice[CHOICE_TILE]),
         .accesses = task.accesses,
         .weight_bytes = bytes,
-        .scale_terms.launch = {.grid = {(uint32_t)cvy_ceil_div(terms, PACK_THREADS / CVY_WARP)},
+        .find_scales.launch = {.grid = {(uint32_t)cvy_ceil_div(k_count, PACK_THREADS / CVY_WARP)},
                                .threads = PACK_THREADS},
         .pack.launch = {.grid = {(uint32_t)cvy_ceil_div(words, PACK_THREADS)},
                         .threads = PACK_THREADS},
     };
     convoy_status status = prepare_form(plan, &task, s.tile, &s.usual, why);
-    if (status == CONVOY_OK && s.tile.engine >= CVY_MATRIX)
+    if (status == CONVOY_OK && s.tile.kind >= CVY_MATRIX)
         status = prepare_form(plan, &task, SPARE_TILE, &s.spare, why);
     if (status == CONVOY_OK)
         status = cvy_call_find(&s.pack, plan->device, 0, why, "product.pack");
     if (status == CONVOY_OK)
-        status = cvy_call_find(&s.scale_terms, plan->device, 0, why, "product.term_scales");
+        status = cvy_call_find(&s.find_scales, plan->device, 0, why, "product.k_scales");
     if (status != CONVOY_OK)
         return status;
     if (!(plan->state = malloc(sizeof s)))
@@ -255,14 +254,14 @@ static convoy_status pack(const cvy_plan *plan, const void *w, void *packed, voi
         .parts = cvy_parts_of(&plan->problem),
         .w = w,
         .packed = packed,
-        .term_scales = (void *)((char *)packed + s->weight_bytes),
+        .k_scales = (void *)((char *)packed + s->weight_bytes),
     };
     const cvy_device *d = plan->device;
     convoy_status status = CONVOY_OK;
     if (job.parts == 2)
-        status = d->ops->fill(d, job.term_scales, 0, sizeof job.term_scales->any, stream, why);
+        status = d->ops->fill(d, job.k_scales, 0, sizeof job.k_scales->any, stream, why);
     if (job.parts == 2 && status == CONVOY_OK)
-        status = cvy_call_launch(&s->scale_terms, d, &job, stream, why);
+        status = cvy_call_launch(&s->find_scales, d, &job, stream, why);
     return status == CONVOY_OK ? cvy_call_launch(&s->pack, d, &job, stream, why) : status;
 }
 
@@ -271,7 +270,7 @@ static cvy_product_run job_of(const state *s, const form *f, const cvy_args *arg
     cvy_product_run job = f->run;
     job.x = args->x;
     job.packed = args->packed;
-    job.term_scales = (const void *)((const char *)args->packed + s->weight_bytes);
+    job.k_scales = (const void *)((const char *)args->packed + s->weight_bytes);
     job.scale = args->scale;
     job.bias = args->bias;
     job.residual = args->residual;
@@ -283,10 +282,10 @@ static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason 
 {
     const state *s = plan->state;
     cvy_product_run job = job_of(s, &s->usual, args);
-    if (lay_out(s->tile.engine, s->accesses, args->residual, &job))
+    if (lay_out(s->tile.kind, s->accesses, args->residual, &job))
         return cvy_call_launch(&s->usual.call, plan->device, &job, args->stream, why);
     job = job_of(s, &s->spare, args);
-    cvy_lay_slabs(&job, s->accesses);
+    cvy_lay_stages(&job, s->accesses);
     return cvy_call_launch(&s->spare.call, plan->device, &job, args->stream, why);
 }
 
@@ -296,40 +295,40 @@ static void describe(const cvy_plan *plan, cvy_description *description)
     const state *s = plan->state;
     const cvy_accesses *a = &s->accesses;
     snprintf(description->tiles, sizeof description->tiles,
-             "%d pixels x %d columns; loads %d bytes of %s, stores %d bytes of %s", CVY_TEAM_PIXELS,
-             s->tile.columns, a->x.piece_bytes, a->x.rows == CVY_PIXEL_ROWS ? "terms" : "pixels",
+             "%d pixels x %d of N; loads %d bytes of %s, stores %d bytes of %s", CVY_TILE_PIXELS,
+             s->tile.n, a->x.piece_bytes, a->x.rows == CVY_PIXEL_ROWS ? "K" : "pixels",
              a->y.piece_bytes, along[a->y.rows]);
     cvy_call_describe(&s->usual.call, description);
 }
 
 static bool list_mma(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
-    return list_engine(CVY_MMA, request, offers, why);
+    return list_kind(CVY_MMA, request, offers, why);
 }
 
 static bool list_small(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
-    return list_engine(CVY_SMALL, request, offers, why);
+    return list_kind(CVY_SMALL, request, offers, why);
 }
 
 static bool list_gather(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
-    return list_engine(CVY_WGMMA, request, offers, why);
+    return list_kind(CVY_WGMMA, request, offers, why);
 }
 
 static bool list_lean(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
-    return list_engine(CVY_LEAN, request, offers, why);
+    return list_kind(CVY_LEAN, request, offers, why);
 }
 
 static bool list_matrix(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
-    return list_engine(CVY_MATRIX, request, offers, why);
+    return list_kind(CVY_MATRIX, request, offers, why);
 }
 
 static bool list_stem(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
-    return list_engine(CVY_STEM, request, offers, why);
+    return list_kind(CVY_STEM, request, offers, why);
 }
 
 #define SOLVER(solver_name, lister, acts)                                                          \

@@ -8,10 +8,10 @@
 
 enum {
     /* The static shared memory of cuda.lean, and of the other wgmma blocks. */
-    LEAN_TABLE_BYTES = 16 * CVY_TEAM_PIXELS + 8 * CVY_MOST_SLOTS,
+    LEAN_TABLE_BYTES = 16 * CVY_TILE_PIXELS + 8 * CVY_MOST_SLOTS,
     GATE_BYTES = 16 * CVY_MOST_SLOTS,
     RING_BYTES = 96 << 10, /* of weights that do not all fit */
-    TERM_BYTES = 8,        /* in the table of cuda.stem */
+    K_ENTRY_BYTES = 8,     /* in the table of cuda.stem */
     LEAST_SLOTS = 3,
     MOST_WAVES = 4
 };
@@ -49,20 +49,20 @@ bool cvy_task_of(const cvy_problem *p, int order, cvy_gemm_task *task, cvy_reaso
     return true;
 }
 
-/* Of a kernel that is built for blocks of so many teams. */
-static int registers_for(const cvy_gpu *gpu, int teams)
+/* Of a kernel that is built for blocks of so many warpgroups. */
+static int registers_for(const cvy_gpu *gpu, int warpgroups)
 {
-    return gpu->registers_per_sm / (teams * CVY_TEAM_THREADS) / 8 * 8;
+    return gpu->registers_per_sm / (warpgroups * CVY_WARPGROUP_THREADS) / 8 * 8;
 }
 
 static int table_bytes(const cvy_gemm_task *task, cvy_tile tile)
 {
     const cvy_product *p = &task->product;
     const int outputs =
-        2 * CVY_STEP_BYTES * (int)cvy_ceil_div(tile.columns * p->element_bytes, CVY_CHUNK_BYTES);
+        2 * CVY_STEP_BYTES * (int)cvy_ceil_div(tile.n * p->element_bytes, CVY_CHUNK_BYTES);
     const int chunk_bytes =
-        tile.engine == CVY_STEM ? CVY_CHUNK_BYTES / p->element_bytes * TERM_BYTES : CVY_STEP_BYTES;
-    return tile.engine == CVY_WGMMA ? 0 : outputs + (int)cvy_min(p->chunks, 1 << 16) * chunk_bytes;
+        tile.kind == CVY_STEM ? CVY_CHUNK_BYTES / p->element_bytes * K_ENTRY_BYTES : CVY_STEP_BYTES;
+    return tile.kind == CVY_WGMMA ? 0 : outputs + (int)cvy_min(p->chunks, 1 << 16) * chunk_bytes;
 }
 
 /* Sets the slots for weights, the registers and the static shared memory. */
@@ -71,48 +71,50 @@ static bool size_block(const cvy_gemm_task *task, const cvy_gpu *gpu, int slot_b
 {
     const cvy_tile tile = t->tile;
     const int chunks = task->product.chunks;
-    t->block = (cvy_block){tile.teams * CVY_TEAM_THREADS, 128, 0};
-    if (tile.engine == CVY_MMA) {
+    t->block = (cvy_block){tile.warpgroups * CVY_WARPGROUP_THREADS, 128, 0};
+    if (tile.kind == CVY_MMA) {
         t->slots = tile.depth;
-        t->block.registers = tile.columns > 64 ? 168 : 128;
+        t->block.registers = tile.n > 64 ? 168 : 128;
         return true;
     }
-    if (tile.engine == CVY_SMALL) {
-        t->slots = tile.teams * tile.depth;
-        return tile.teams * tile.cluster <= chunks && (tile.cluster == 1 || gpu->capability == 90);
+    if (tile.kind == CVY_SMALL) {
+        t->slots = tile.warpgroups * tile.depth;
+        return tile.warpgroups * tile.cluster <= chunks &&
+               (tile.cluster == 1 || gpu->capability == 90);
     }
-    if (tile.engine == CVY_LEAN) { /* a ring is no longer than a team's share */
-        t->slots = tile.teams * tile.depth;
+    if (tile.kind == CVY_LEAN) { /* a ring is no longer than a warpgroup's part of K */
+        t->slots = tile.warpgroups * tile.depth;
         t->block.shared_bytes = LEAN_TABLE_BYTES;
-        t->dynamic_bytes = t->slots * CVY_SLAB_BYTES;
-        return tile.teams <= chunks && (tile.depth == 2 || t->slots - tile.teams < chunks);
+        t->dynamic_bytes = t->slots * CVY_STAGE_BYTES;
+        return tile.warpgroups <= chunks &&
+               (tile.depth == 2 || t->slots - tile.warpgroups < chunks);
     }
     t->dynamic_bytes += table_bytes(task, tile);
-    const int most_teams =
-        tile.engine == CVY_STEM
-            ? CVY_STEM_TEAMS(tile.columns * task->parts * task->product.element_bytes)
-            : CVY_WGMMA_TEAMS;
+    const int most_warpgroups =
+        tile.kind == CVY_STEM
+            ? CVY_STEM_WARPGROUPS(tile.n * task->parts * task->product.element_bytes)
+            : CVY_WGMMA_WARPGROUPS;
     const int room = (int)cvy_min(
         (gpu->shared_per_block - GATE_BYTES - t->dynamic_bytes) / slot_bytes, CVY_MOST_SLOTS);
-    t->block.registers = registers_for(gpu, most_teams);
+    t->block.registers = registers_for(gpu, most_warpgroups);
     t->block.shared_bytes = GATE_BYTES;
     t->slots = chunks <= room ? chunks : (int)cvy_min(room, RING_BYTES / slot_bytes);
-    return tile.teams <= most_teams &&
-           t->slots >= (tile.engine == CVY_STEM ? chunks : cvy_min(chunks, LEAST_SLOTS));
+    return tile.warpgroups <= most_warpgroups &&
+           t->slots >= (tile.kind == CVY_STEM ? chunks : cvy_min(chunks, LEAST_SLOTS));
 }
 
-/* The blocks that share a tile of columns: as few as keep the GPU evenly busy, since each loads the
+/* The blocks that share a tile of N: as few as keep the GPU evenly busy, since each loads the
  * weights and fills its ring anew. */
-static int peers_of(const cvy_gemm_tiling *t, int64_t column_tiles, int64_t places)
+static int peers_of(const cvy_gemm_tiling *t, int64_t n_tiles, int64_t places)
 {
     const double start_tiles = 1; /* what starting a block costs */
-    const int64_t most = cvy_ceil_div(t->pixel_tiles, t->tile.teams);
+    const int64_t most = cvy_ceil_div(t->pixel_tiles, t->tile.warpgroups);
     int64_t best = 1;
     double least = INFINITY;
     for (int waves = 1; waves <= MOST_WAVES + 1; waves++) {
         const int64_t peers =
-            waves > MOST_WAVES ? most : cvy_clamp(waves * places / column_tiles, 1, most);
-        const double cost = (double)cvy_ceil_div(peers * column_tiles, places) *
+            waves > MOST_WAVES ? most : cvy_clamp(waves * places / n_tiles, 1, most);
+        const double cost = (double)cvy_ceil_div(peers * n_tiles, places) *
                             ((double)cvy_ceil_div(most, peers) + start_tiles);
         if (cost < least) {
             least = cost;
@@ -126,11 +128,10 @@ bool cvy_tile_task(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy_tile tile,
                    cvy_gemm_tiling *tiling)
 {
     const cvy_product *p = &task->product;
-    const int slot_bytes = tile.columns * task->parts * CVY_CHUNK_BYTES;
-    cvy_gemm_tiling t = {.tile = tile,
-                         .dynamic_bytes = tile.teams * CVY_TEAM_BYTES(tile.depth, tile.columns)};
-    if (tile.columns > p->width || tile.columns * task->parts > 128 ||
-        !size_block(task, gpu, slot_bytes, &t))
+    const int slot_bytes = tile.n * task->parts * CVY_CHUNK_BYTES;
+    cvy_gemm_tiling t = {
+        .tile = tile, .dynamic_bytes = tile.warpgroups * CVY_WARPGROUP_BYTES(tile.depth, tile.n)};
+    if (tile.n > p->width || tile.n * task->parts > 128 || !size_block(task, gpu, slot_bytes, &t))
         return false;
     t.dynamic_bytes += t.slots * slot_bytes;
     t.block.shared_bytes += t.dynamic_bytes;
@@ -139,13 +140,13 @@ bool cvy_tile_task(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy_tile tile,
     if (t.blocks_per_sm == 0)
         return false;
 
-    t.pixel_tiles = (int)cvy_ceil_div(p->pixels, CVY_TEAM_PIXELS);
-    t.column_tiles = (int)cvy_ceil_div(p->columns.count, tile.columns);
-    const int64_t column_tiles = t.column_tiles * task->problem->groups;
-    t.peers = cvy_shares_sums(tile.engine)
+    t.pixel_tiles = (int)cvy_ceil_div(p->pixels, CVY_TILE_PIXELS);
+    t.n_tiles = (int)cvy_ceil_div(p->n.count, tile.n);
+    const int64_t n_tiles = t.n_tiles * task->problem->groups;
+    t.peers = cvy_splits_k(tile.kind)
                   ? t.pixel_tiles
-                  : peers_of(&t, column_tiles, (int64_t)t.blocks_per_sm * gpu->multiprocessors);
-    t.blocks = column_tiles * t.peers * tile.cluster;
+                  : peers_of(&t, n_tiles, (int64_t)t.blocks_per_sm * gpu->multiprocessors);
+    t.blocks = n_tiles * t.peers * tile.cluster;
     *tiling = t;
     return t.blocks <= INT32_MAX;
 }

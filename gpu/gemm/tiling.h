@@ -2,29 +2,29 @@
 #ifndef CVY_GPU_GEMM_TILING_H
 #define CVY_GPU_GEMM_TILING_H
 
-#include "gpu/gemm/slab.h"
+#include "gpu/gemm/stage.h"
 #include "gpu/occupancy.h"
 
-typedef enum cvy_engine {
+typedef enum cvy_gemm_kind {
     CVY_MMA,
     CVY_SMALL,
     CVY_WGMMA,
     CVY_LEAN,
     CVY_MATRIX,
     CVY_STEM,
-    CVY_ENGINES
-} cvy_engine;
+    CVY_GEMM_KINDS
+} cvy_gemm_kind;
 
-/* Whether a block has one tile, and its teams a share of the terms each. */
-static inline bool cvy_shares_sums(cvy_engine engine)
+/* Whether a block has one tile, and splits its K among warpgroups. */
+static inline bool cvy_splits_k(cvy_gemm_kind kind)
 {
-    return engine == CVY_SMALL || engine == CVY_LEAN;
+    return kind == CVY_SMALL || kind == CVY_LEAN;
 }
 
 /* What a variant names. */
 typedef struct cvy_tile {
-    cvy_engine engine;
-    int columns, teams, depth, cluster;
+    cvy_gemm_kind kind;
+    int n, warpgroups, depth, cluster;
 } cvy_tile;
 
 /* A problem as a product. */
@@ -37,7 +37,7 @@ typedef struct cvy_gemm_task {
 
 typedef struct cvy_gemm_tiling {
     cvy_tile tile;
-    int pixel_tiles, column_tiles, peers, slots;
+    int pixel_tiles, n_tiles, peers, slots;
     int64_t blocks;
     cvy_block block; /* with nominal registers */
     int dynamic_bytes, blocks_per_sm;
@@ -48,7 +48,7 @@ static inline int cvy_parts_of(const cvy_problem *p)
     return p->dtype == CONVOY_F32 && p->math != CONVOY_MATH_TF32 ? 2 : 1;
 }
 
-/* Lowers a problem, with its terms and columns in one of CVY_ORDERS. */
+/* Lowers a problem, with its K and N in one of CVY_ORDERS. */
 bool cvy_task_of(const cvy_problem *p, int order, cvy_gemm_task *task, cvy_reason *why);
 
 /* Every tile that has a kernel; NULL past the last. */

@@ -69,16 +69,16 @@ static double step_clocks(const cvy_halo_layer *layer, int rows, int positions)
 
 static double multiplying(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w)
 {
-    const double drain =
-        layer->math == CVY_HALO_SPLIT ? rates.drain + rates.drain_sum * w->outputs : 0;
+    const double promote =
+        layer->math == CVY_HALO_SPLIT ? rates.promote + rates.promote_sum * w->outputs : 0;
     return w->steps * step_clocks(layer, t->choice.rows, t->choice.positions) +
-           w->pieces * (rates.piece + drain) + w->stages * rates.stage;
+           w->pieces * (rates.piece + promote) + w->stages * rates.stage;
 }
 
 static double sharing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w)
 {
     const double products = layer->math == CVY_HALO_SPLIT ? 3 : 1;
-    const double by_threads = t->choice.engine ? 0 : w->input_bytes;
+    const double by_threads = t->choice.tma ? 0 : w->input_bytes;
     return rates.shared_read * products * w->steps *
                shared_reads(t->choice.rows, t->choice.positions) +
            rates.shared_write * (w->staged_bytes + w->weight_bytes) +
@@ -88,12 +88,12 @@ static double sharing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, con
 /* The time from asking for one stage to having it. */
 static double bringing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w)
 {
-    if (t->choice.engine)
-        return rates.engine_latency[w->uncached] + rates.engine_slot * t->slots;
+    if (t->choice.tma)
+        return rates.tma_latency[w->uncached] + rates.tma_slot * t->slots;
     const int load_bytes = t->loader == CVY_HALO_ELEMENTS ? layer->element_bytes : 4;
     const double widened = layer->math == CVY_HALO_SCALED ? 2 : 1;
     const double words =
-        widened * t->slots * t->choice.slot_bytes / (load_bytes * t->choice.stagers * WARP);
+        widened * t->slots * t->choice.slot_bytes / (load_bytes * t->choice.producers * WARP);
     const double row_bytes = (double)t->band_width * layer->element_bytes;
     const double scattered =
         t->loader == CVY_HALO_VECTORS
@@ -107,22 +107,22 @@ static double bringing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, co
                                               ? rates.wide_pairs
                                               : 1) +
                 rates.convert[layer->math]) +
-           words * t->choice.stagers * (rates.word[t->loader] + scattered);
+           words * t->choice.producers * (rates.word[t->loader] + scattered);
 }
 
 static double tabling(const cvy_halo_tiling *t)
 {
-    if (t->choice.engine)
+    if (t->choice.tma)
         return 0;
     const double entries = t->loader == CVY_HALO_PAIRS ? t->slots / 2 : t->slots;
-    return rates.table + rates.table_entry * ceil(entries / (t->choice.stagers * WARP));
+    return rates.table + rates.table_entry * ceil(entries / (t->choice.producers * WARP));
 }
 
 static double staging(const cvy_halo_tiling *t, const work *w, double one_stage)
 {
-    if (t->choice.engine)
+    if (t->choice.tma)
         return w->stages * larger(one_stage / larger(t->pixel_ring - rates.held_stages, 1),
-                                  rates.engine_slot * t->slots + rates.engine_stage);
+                                  rates.tma_slot * t->slots + rates.tma_stage);
     return w->stages * one_stage + ceil(w->stages / t->stages_per_tap) * tabling(t);
 }
 
@@ -134,8 +134,8 @@ static double weighting(const cvy_halo_layer *layer, const cvy_halo_tiling *t, c
 }
 
 /* The time that some warps take to store their block's share of a tile. */
-static double finishing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w,
-                        int warps)
+static double epilogue_clocks(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w,
+                              int warps)
 {
     const cvy_epilogue *e = &layer->problem.epilogue;
     const bool smooth = !cvy_act_is_piecewise(e->act);
@@ -201,25 +201,24 @@ double cvy_halo_seconds(const cvy_halo_layer *layer, const cvy_gpu *gpu, const c
     const bool cut = cvy_halo_by_pixels(t->storer) && t->choice.bands > 1;
     const double store_byte = rates.store_byte[t->storer] + cut * rates.short_store / row_bytes;
     const double stored = written * larger(store_byte * crowding, rates.l2_byte);
-    const double park = rates.park * w.outputs, one_stage = bringing(layer, t, &w);
+    const double buffer = rates.buffer * w.outputs, one_stage = bringing(layer, t, &w);
 
     /* The first stage and the last tile's stores have nothing to hide behind. */
     const double hidden = (items - 1.0) / items, later = 1 - 1 / (items * w.stages);
-    const double finishers =
-        items > 1 ? hidden * (finishing(layer, t, &w, t->finishers) + park) : 0;
+    const double epilogue_warps =
+        items > 1 ? hidden * (epilogue_clocks(layer, t, &w, t->epilogue_warps) + buffer) : 0;
     const double from_memory = rates.memory_byte *
                                (layer->traffic_bytes / waves + read_again(t, &w)) * gpu->hertz /
                                gpu->memory_bytes_per_second * w.uncached;
     const double traffic =
-        l2_byte * (w.input_bytes * rates.l2_input[t->choice.engine] + w.weight_bytes) +
+        l2_byte * (w.input_bytes * rates.l2_input[t->choice.tma] + w.weight_bytes) +
         hidden * stored;
-    const double powers = fourth(multiplying(layer, t, &w) + park) + fourth(sharing(layer, t, &w)) +
-                          fourth(later * staging(t, &w, one_stage)) +
-                          fourth(weighting(layer, t, &w)) + fourth(finishers) + fourth(traffic) +
-                          fourth(from_memory);
-    const double start =
-        rates.start[t->choice.engine] + rates.first_stage * (one_stage + tabling(t));
-    const double end =
-        rates.last_finish * finishing(layer, t, &w, WARPS) + stored + joining(splits, w.outputs);
+    const double powers =
+        fourth(multiplying(layer, t, &w) + buffer) + fourth(sharing(layer, t, &w)) +
+        fourth(later * staging(t, &w, one_stage)) + fourth(weighting(layer, t, &w)) +
+        fourth(epilogue_warps) + fourth(traffic) + fourth(from_memory);
+    const double start = rates.start[t->choice.tma] + rates.first_stage * (one_stage + tabling(t));
+    const double end = rates.last_epilogue * epilogue_clocks(layer, t, &w, WARPS) + stored +
+                       joining(splits, w.outputs);
     return launches * (start + items * sqrt(sqrt(powers)) + end) / gpu->hertz;
 }

@@ -1,4 +1,4 @@
-/* Turns plain, transposed and woven axes into lines, and finds how x and y can be accessed. */
+/* Turns plain, transposed and paired axes into lines, and finds how x and y can be accessed. */
 #include "gpu/halo/layer.h"
 
 #include <inttypes.h>
@@ -9,7 +9,7 @@
 enum {
     ROW_MULTIPLE = 16,
     WIDEST_GRANULE = 64,
-    WOVEN_OUTPUTS = 2,
+    PAIRED_OUTPUTS = 2,
     FEWEST_CHANNELS = 8,    /* of a group, in or out */
     MOST_STEPS = 1 << 18,   /* of one sum: keeps a wait far below the limit at which it traps */
     MOST_ROWS = 1 << 24,    /* of all groups */
@@ -55,16 +55,16 @@ static cvy_halo_line transposed_line(const cvy_problem *p, int a)
     };
 }
 
-static int axis_to_weave(const cvy_problem *p)
+static int axis_to_pair(const cvy_problem *p)
 {
     if (p->op != CONVOY_OP_CONV || p->math == CONVOY_MATH_DIRECT ||
-        p->out_channels > WIDEST_GRANULE / WOVEN_OUTPUTS)
-        return CVY_HALO_UNWOVEN;
+        p->out_channels > WIDEST_GRANULE / PAIRED_OUTPUTS)
+        return CVY_HALO_UNPAIRED;
     for (int a = 0; a < CVY_AXES; a++) {
         if (p->kernel[a] >= 3 && p->stride[a] == 1 && p->dilation[a] == 1)
             return a;
     }
-    return CVY_HALO_UNWOVEN;
+    return CVY_HALO_UNPAIRED;
 }
 
 int64_t cvy_halo_reach(const cvy_strides *strides, const int64_t size[CVY_AXES])
@@ -183,7 +183,7 @@ static cvy_halo_storer best_storer(const cvy_halo_layer *layer)
         !p->epilogue.residual ||
         (p->residual.channel == 1 && starts_at(&p->residual, p->out, CVY_W, 4));
     return p->out_channels % 4 == 0 && starts_at(&p->y, p->out, CVY_W, 4) && residual_suits
-               ? CVY_HALO_BY_QUAD
+               ? CVY_HALO_BY_VECTOR
                : CVY_HALO_BY_CHANNEL;
 }
 
@@ -196,12 +196,12 @@ static cvy_halo_math math_of(const cvy_problem *p)
 
 int cvy_halo_forms(const cvy_problem *p, cvy_halo_form forms[CVY_HALO_MAX_FORMS])
 {
-    const int axis = axis_to_weave(p);
+    const int axis = axis_to_pair(p);
     int count = 0;
-    for (int woven = axis != CVY_HALO_UNWOVEN; woven >= 0; woven--) {
-        const cvy_halo_form form = {math_of(p), woven ? axis : CVY_HALO_UNWOVEN};
+    for (int paired = axis != CVY_HALO_UNPAIRED; paired >= 0; paired--) {
+        const cvy_halo_form form = {math_of(p), paired ? axis : CVY_HALO_UNPAIRED};
         if (form.math == CVY_HALO_TF32)
-            forms[count++] = (cvy_halo_form){CVY_HALO_SCALED, form.woven_axis};
+            forms[count++] = (cvy_halo_form){CVY_HALO_SCALED, form.paired_axis};
         forms[count++] = form;
     }
     return count;
@@ -216,7 +216,7 @@ bool cvy_halo_layer_of(const cvy_problem *p, cvy_halo_form form, cvy_halo_layer 
         return cvy_decline(why, "a group has %" PRId64 " input channels, needs %d", p->in_channels,
                            FEWEST_CHANNELS);
 
-    *layer = (cvy_halo_layer){.problem = *p, .math = form.math, .woven_axis = form.woven_axis};
+    *layer = (cvy_halo_layer){.problem = *p, .math = form.math, .paired_axis = form.paired_axis};
     cvy_fold_axes(&layer->problem);
     p = &layer->problem;
     if (!sizes_fit(p, why))
@@ -225,7 +225,7 @@ bool cvy_halo_layer_of(const cvy_problem *p, cvy_halo_form form, cvy_halo_layer 
         cvy_halo_line *line = &layer->line[a];
         *line = p->op == CONVOY_OP_TRANSPOSED
                     ? transposed_line(p, a)
-                    : plain_line(p, a, a == form.woven_axis ? WOVEN_OUTPUTS : 1);
+                    : plain_line(p, a, a == form.paired_axis ? PAIRED_OUTPUTS : 1);
         line->in = (int)p->in[a];
         line->out = (int)p->out[a];
     }
@@ -265,6 +265,6 @@ size_t cvy_halo_packed_bytes(const cvy_halo_layer *layer)
 
 uint64_t cvy_halo_format(const cvy_halo_layer *layer)
 {
-    const int64_t words[] = {layer->math, layer->woven_axis, layer->scaled};
+    const int64_t words[] = {layer->math, layer->paired_axis, layer->scaled};
     return cvy_weight_format(&layer->problem, "cuda.halo", words, CVY_COUNT(words));
 }

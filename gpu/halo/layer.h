@@ -12,14 +12,14 @@ typedef struct cvy_halo_line {
     int64_t origin, per_tap, per_phase; /* as in cvy_halo_taps */
 } cvy_halo_line;
 
-/* Few output channels leave most of a wgmma idle. Weaving gives each position two neighbouring
+/* Few output channels leave most of a wgmma idle. Pairing gives each position two neighbouring
  * outputs along an axis, as twice the rows; it pays where their windows mostly overlap. */
-enum { CVY_HALO_UNWOVEN = -1 };
+enum { CVY_HALO_UNPAIRED = -1 };
 
 /* What a weight format depends on, besides the filter. */
 typedef struct cvy_halo_form {
     cvy_halo_math math;
-    int woven_axis;
+    int paired_axis;
 } cvy_halo_form;
 
 enum { CVY_HALO_MAX_FORMS = 4 };
@@ -28,7 +28,7 @@ typedef struct cvy_halo_layer {
     cvy_problem problem; /* with its axes folded */
     cvy_halo_math math;
     cvy_halo_line line[CVY_AXES];
-    int woven_axis;
+    int paired_axis;
     bool scaled;                 /* f32 tensors in f16 operands */
     int rows, granule, granules; /* as in cvy_halo_rows */
     int channel_steps, taps;

@@ -10,9 +10,9 @@ enum {
     CHUNK_BYTES = 16,
     LONGEST_RUN_SHIFT = 7,
     LANE_SHIFT = 5,
-    MOST_WEAVE_SHIFT = 3,
-    MOST_UNEVEN_PERCENT = 125, /* of an even share of rounds, for the busiest finisher */
-    SPARE_STAGERS = 4          /* that replace the engine for a misaligned x */
+    MOST_PHASE_SHIFT = 3,
+    MOST_UNEVEN_PERCENT = 125, /* of an even share of rounds, for the busiest epilogue warp */
+    SPARE_PRODUCERS = 4        /* that replace TMA for a misaligned x */
 };
 
 /* An axis of size 1 may have any stride, which no offset uses. */
@@ -88,19 +88,19 @@ static void fill_piece_ends(const cvy_halo_tiling *t, uint8_t *end)
     }
 }
 
-static void set_loader(const cvy_halo_layer *layer, cvy_halo_loader loader, int stagers,
+static void set_loader(const cvy_halo_layer *layer, cvy_halo_loader loader, int producers,
                        cvy_halo_parameter *k)
 {
     const cvy_strides *x = &layer->problem.x;
     const bool one_vector = loader == CVY_HALO_VECTORS && !layer->scaled;
     const int parts = k->stage_channel_steps * (one_vector ? 2 : layer->step_channels / 8);
     k->loader = loader;
-    k->stagers = stagers;
-    k->finishers = CVY_HALO_HELPERS - stagers - (loader == CVY_HALO_ENGINE);
+    k->producers = producers;
+    k->epilogue_warps = CVY_HALO_HELPERS - producers - (loader == CVY_HALO_TMA);
     k->entries = loader == CVY_HALO_PAIRS ? k->slots / 2 : k->slots;
     k->lanes_along_channels = loader == CVY_HALO_VECTORS || x->channel < x->axis[CVY_W];
     k->parts = cvy_divider_of(parts);
-    k->entries_per_pass = cvy_divider_of(cvy_max(stagers, 1) * WARP / parts);
+    k->entries_per_pass = cvy_divider_of(cvy_max(producers, 1) * WARP / parts);
 }
 
 /* A run of channels stays within one granule. By pixel, neighbouring lanes take neighbouring W
@@ -113,25 +113,26 @@ static void set_storer(const cvy_halo_layer *layer, const cvy_halo_tiling *t,
     const int run = (int)cvy_min(__builtin_ctz((unsigned)common),
                                  storer == CVY_HALO_BY_CHANNEL ? LANE_SHIFT : LONGEST_RUN_SHIFT);
     const int pairs = storer == CVY_HALO_BY_PAIR;
-    int weave = 0;
+    int phase = 0;
     if (cvy_halo_by_pixels(storer) && 1 << run == layer->granule) {
         const int both = layer->line[CVY_W].up | t->tile_rows >> run;
-        weave = (int)cvy_min(__builtin_ctz((unsigned)both), MOST_WEAVE_SHIFT);
+        phase = (int)cvy_min(__builtin_ctz((unsigned)both), MOST_PHASE_SHIFT);
     }
     const int64_t share = 2 * cvy_ceil_div(t->tile_positions / 2, t->choice.splits);
-    const int columns = (int)cvy_ceil_div(share << weave, WARP << pairs);
+    const int columns = (int)cvy_ceil_div(share << phase, WARP << pairs);
     k->storer = storer;
     k->run_shift = run;
-    k->weave_shift = weave;
-    k->runs = cvy_divider_of(t->tile_rows >> (run + weave));
+    k->phase_shift = phase;
+    k->runs = cvy_divider_of(t->tile_rows >> (run + phase));
     k->round_shift = (int)cvy_max(run + pairs - LANE_SHIFT, 0);
     k->rounds = columns * (int)k->runs.value << k->round_shift;
 
     /* The parts of a sector of y that two columns share are cheap only if they arrive together. */
-    const int finishers = (int)cvy_max(k->finishers, 1), even = cvy_parts(k->rounds, finishers);
-    const int whole = cvy_parts(columns, finishers) * (k->rounds / columns);
+    const int epilogue_warps = (int)cvy_max(k->epilogue_warps, 1),
+              even = cvy_parts(k->rounds, epilogue_warps);
+    const int whole = cvy_parts(columns, epilogue_warps) * (k->rounds / columns);
     k->columns_in_turn = cvy_halo_by_pixels(storer) && 100 * whole <= MOST_UNEVEN_PERCENT * even;
-    k->rounds_per_finisher = k->columns_in_turn ? whole : even;
+    k->rounds_per_warp = k->columns_in_turn ? whole : even;
 }
 
 static void set_items(const cvy_halo_layer *layer, const cvy_halo_tiling *t, cvy_halo_parameter *k)
@@ -176,11 +177,11 @@ static void set_stages(const cvy_halo_layer *layer, const cvy_halo_tiling *t, cv
     k->pixel_ring = t->pixel_ring;
     k->weight_ring = t->weight_ring;
     k->weights_stay = t->weights_stay;
-    k->park_at = t->park_at;
+    k->buffer_at = t->buffer_at;
     k->pixels_at = t->pixels_at;
     k->weights_at = t->weights_at;
     k->table_at = t->table_at;
-    k->park_overlays_rings = t->park_overlays_rings;
+    k->buffer_overlays_rings = t->buffer_overlays_rings;
     k->invariant = t->choice.invariant;
     k->map_dims = t->map_dims;
     fill_step_offsets(layer, t, k->step_offset);
@@ -202,10 +203,10 @@ void cvy_halo_parameter_of(const cvy_halo_layer *layer, const cvy_halo_tiling *t
     fill_taps(layer, parameter->taps);
     set_items(layer, tiling, parameter);
     set_stages(layer, tiling, parameter);
-    set_loader(layer, tiling->loader, tiling->choice.stagers, parameter);
+    set_loader(layer, tiling->loader, tiling->choice.producers, parameter);
 }
 
-/* Describes x so that the engine's im2col walk is the kernel's flat run of positions. */
+/* Describes x so that TMA's im2col walk is the kernel's flat run of positions. */
 static cvy_tensor_map_shape x_shape_of(const cvy_halo_layer *layer, const cvy_halo_tiling *t,
                                        const void *x)
 {
@@ -280,11 +281,11 @@ convoy_status cvy_halo_bind(const cvy_halo_layer *layer, const cvy_halo_tiling *
     const int load_bytes =
         tiling->loader == CVY_HALO_PAIRS ? 2 * layer->element_bytes : CHUNK_BYTES;
     if (tiling->loader != CVY_HALO_ELEMENTS && !is_aligned((uintptr_t)args->x, load_bytes))
-        set_loader(layer, CVY_HALO_ELEMENTS, (int)cvy_max(parameter->stagers, SPARE_STAGERS),
+        set_loader(layer, CVY_HALO_ELEMENTS, (int)cvy_max(parameter->producers, SPARE_PRODUCERS),
                    parameter);
     const uintptr_t outputs = (uintptr_t)args->y | (uintptr_t)args->residual;
     cvy_halo_storer storer = tiling->storer;
-    if (storer == CVY_HALO_BY_QUAD && !is_aligned(outputs, 4 * layer->element_bytes))
+    if (storer == CVY_HALO_BY_VECTOR && !is_aligned(outputs, 4 * layer->element_bytes))
         storer = CVY_HALO_BY_CHANNEL;
     if (storer == CVY_HALO_BY_PAIR && !is_aligned(outputs, 2 * layer->element_bytes))
         storer = CVY_HALO_BY_PIXEL;
@@ -293,7 +294,7 @@ convoy_status cvy_halo_bind(const cvy_halo_layer *layer, const cvy_halo_tiling *
     cvy_tensor_map_shape shape = weights_shape_of(layer, tiling, args->packed);
     const convoy_status status =
         device->driver->encode_map(device, &shape, &parameter->weights_map, why);
-    if (status != CONVOY_OK || parameter->loader != CVY_HALO_ENGINE)
+    if (status != CONVOY_OK || parameter->loader != CVY_HALO_TMA)
         return status;
     shape = x_shape_of(layer, tiling, args->x);
     return device->driver->encode_map(device, &shape, &parameter->x_map, why);

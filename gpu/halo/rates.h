@@ -5,14 +5,14 @@
 
 static const struct {
     /* Multiplying */
-    double tensor[2];  /* clocks for each ideal one: plain, split */
-    double least_step; /* the tensor clocks below which a step gets no faster */
-    double step;       /* for each product of a step */
-    double piece;      /* for each piece */
-    double stage;      /* for each stage */
-    double drain;      /* split: for each piece */
-    double drain_sum;  /* split: for each piece and sum */
-    double park;       /* for each sum */
+    double tensor[2];   /* clocks for each ideal one: plain, split */
+    double least_step;  /* the tensor clocks below which a step gets no faster */
+    double step;        /* for each product of a step */
+    double piece;       /* for each piece */
+    double stage;       /* for each stage */
+    double promote;     /* split: for each piece */
+    double promote_sum; /* split: for each piece and sum */
+    double buffer;      /* for each sum */
 
     /* Shared memory */
     double shared_read;      /* for each ideal clock that wgmma reads */
@@ -20,11 +20,11 @@ static const struct {
     double shared_load;      /* for each byte that threads load */
     double shared_output[4]; /* for each sum, by storer */
 
-    /* Pixels by the engine */
-    double engine_latency[2]; /* of a stage: from L2, from memory */
-    double engine_slot;       /* for each slot */
-    double engine_stage;      /* for each stage */
-    double held_stages;       /* of the ring, which are not on their way */
+    /* Pixels by TMA */
+    double tma_latency[2]; /* of a stage: from L2, from memory */
+    double tma_slot;       /* for each slot */
+    double tma_stage;      /* for each stage */
+    double held_stages;    /* of the ring, which are not on their way */
 
     /* Pixels by threads */
     double staging[2];      /* for each stage: plain, scaled */
@@ -45,7 +45,7 @@ static const struct {
     double weight_copy;    /* the least for a piece */
     double held_pieces;    /* of the ring, which are not on their way */
 
-    /* Finishing */
+    /* The epilogue */
     double round[4];    /* for a warp's 32 by 32 outputs, by storer */
     double wide_round;  /* more for f32 */
     double interleaved; /* more where many W phases go by pixel */
@@ -57,16 +57,16 @@ static const struct {
     /* Global memory */
     double l2_byte;         /* with the cache to itself */
     double l2_byte_crowded; /* with all multiprocessors at work */
-    double l2_input[2];     /* bytes moved for each of x: by threads, by the engine */
+    double l2_input[2];     /* bytes moved for each of x: by threads, by TMA */
     double store_byte[4];   /* with all multiprocessors at work, by storer */
     double short_store;     /* more by pixel, over a band's bytes */
     double memory_byte;     /* times the nominal time */
     double reread;          /* the share of later outer taps' inputs that left L2 */
 
     /* Once for a launch */
-    double start[2];      /* of a launch: with threads, with the engine */
+    double start[2];      /* of a launch: with threads, with TMA */
     double first_stage;   /* the part of its time that shows */
-    double last_finish;   /* likewise */
+    double last_epilogue; /* likewise */
     double cluster;       /* for adding up splits */
     double cluster_sum;   /* likewise, for each sum */
     double cluster_block; /* likewise, for each block */
@@ -81,16 +81,16 @@ static const struct {
     .step = 12.4,
     .piece = 117,
     .stage = 196,
-    .drain = 5.44,
-    .drain_sum = 0.0142,
-    .park = 0.132,
+    .promote = 5.44,
+    .promote_sum = 0.0142,
+    .buffer = 0.132,
     .shared_read = 1.23,
     .shared_write = 1.11e-05,
     .shared_load = 0.0311,
     .shared_output = {0.159, 0.117, 0.15, 0.138},
-    .engine_latency = {1710, 1690},
-    .engine_slot = 2.12,
-    .engine_stage = 2.33,
+    .tma_latency = {1710, 1690},
+    .tma_slot = 2.12,
+    .tma_stage = 2.33,
     .held_stages = 0.894,
     .staging = {41.6, 851},
     .load_latency = {513, 765},
@@ -123,7 +123,7 @@ static const struct {
     .reread = 0.146,
     .start = {5870, 7310},
     .first_stage = 0.318,
-    .last_finish = 0.319,
+    .last_epilogue = 0.319,
     .cluster = 197,
     .cluster_sum = 0.195,
     .cluster_block = 239,

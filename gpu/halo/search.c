@@ -10,8 +10,8 @@
 
 enum {
     MOST_SUMS = 64 * 256, /* of a consumer */
-    FEWEST_STAGERS = 3,
-    USUAL_STAGERS = 4,
+    FEWEST_PRODUCERS = 3,
+    USUAL_PRODUCERS = 4,
     NARROWEST_SLOT = 32,
     WIDEST_SLOT = 128,
     NARROWEST_BAND = 32,
@@ -38,7 +38,7 @@ typedef struct {
     cvy_halo_search *search;
     halo halos[MOST_HALOS];
     int halo_count, widest_slot;
-    bool may_use_engine;
+    bool may_use_tma;
 } explorer;
 
 typedef struct {
@@ -82,7 +82,7 @@ static bool shape_choice(const explorer *e, int n, cvy_halo_choice *c)
 }
 
 /* Reports a choice that works. Splits serve only to fill the GPU, and a block with one item has no
- * use for finishers: where `adapts`, its stagers take their place. */
+ * use for epilogue warps: where `adapts`, its producers take their place. */
 static trial estimate(const explorer *e, cvy_halo_choice c, bool adapts)
 {
     cvy_halo_search *s = e->search;
@@ -91,11 +91,11 @@ static trial estimate(const explorer *e, cvy_halo_choice c, bool adapts)
     if (!cvy_halo_tile(s->layer, s->gpu, &c, &t) ||
         (c.splits > 1 && t.items > cvy_halo_room(s->gpu, c.splits)))
         return failed;
-    if (t.park_overlays_rings && !c.engine && t.finishers > 0) {
+    if (t.buffer_overlays_rings && !c.tma && t.epilogue_warps > 0) {
         if (!adapts)
             return failed;
-        t.choice.stagers += t.finishers;
-        t.finishers = 0;
+        t.choice.producers += t.epilogue_warps;
+        t.epilogue_warps = 0;
     }
     const double seconds = cvy_halo_seconds(s->layer, s->gpu, &t);
     s->found(s, &t, seconds);
@@ -109,11 +109,11 @@ static cvy_halo_choice with_halo(cvy_halo_choice c, halo h)
     return c;
 }
 
-/* One fewer than the fewest stands for the engine. */
-static cvy_halo_choice with_stagers(cvy_halo_choice c, int stagers)
+/* One fewer than the fewest stands for TMA. */
+static cvy_halo_choice with_producers(cvy_halo_choice c, int producers)
 {
-    c.engine = stagers < FEWEST_STAGERS;
-    c.stagers = c.engine ? 0 : stagers;
+    c.tma = producers < FEWEST_PRODUCERS;
+    c.producers = c.tma ? 0 : producers;
     return c;
 }
 
@@ -123,8 +123,8 @@ static void try_all_stages(const explorer *e, cvy_halo_choice c)
 {
     for (int h = 0; h < e->halo_count; h++)
         for (c.slot_bytes = NARROWEST_SLOT; c.slot_bytes <= e->widest_slot; c.slot_bytes *= 2)
-            for (int n = FEWEST_STAGERS - e->may_use_engine; n <= CVY_HALO_HELPERS; n++)
-                estimate(e, with_stagers(with_halo(c, e->halos[h]), n), false);
+            for (int n = FEWEST_PRODUCERS - e->may_use_tma; n <= CVY_HALO_HELPERS; n++)
+                estimate(e, with_producers(with_halo(c, e->halos[h]), n), false);
 }
 
 static void try_all(const explorer *e)
@@ -186,7 +186,7 @@ static void list_outlines(const explorer *e, trial outlines[QUICK_OUTLINES])
                                 : layer->line[CVY_W].taps > 1 ? CVY_INNER_W
                                                               : CVY_INNER_NONE;
     const cvy_halo_inner least =
-        e->may_use_engine || layer->line[CVY_W].taps == 1 ? CVY_INNER_NONE : CVY_INNER_W;
+        e->may_use_tma || layer->line[CVY_W].taps == 1 ? CVY_INNER_NONE : CVY_INNER_W;
     for (int i = 0; i < QUICK_OUTLINES; i++)
         outlines[i].seconds = INFINITY;
     rank_outlines(e, most, 1, outlines);
@@ -209,12 +209,12 @@ static trial fit(const explorer *e, cvy_halo_choice c)
     return t;
 }
 
-/* With the engine where it works. */
+/* With TMA where it works. */
 static trial fit_loader(const explorer *e, cvy_halo_choice c)
 {
     const trial t =
-        e->may_use_engine && c.bands == 1 ? fit(e, with_stagers(c, 0)) : (trial){c, INFINITY};
-    return isinf(t.seconds) ? fit(e, with_stagers(c, c.engine ? USUAL_STAGERS : c.stagers)) : t;
+        e->may_use_tma && c.bands == 1 ? fit(e, with_producers(c, 0)) : (trial){c, INFINITY};
+    return isinf(t.seconds) ? fit(e, with_producers(c, c.tma ? USUAL_PRODUCERS : c.producers)) : t;
 }
 
 static trial improve(const explorer *e, trial best)
@@ -229,27 +229,28 @@ static trial improve(const explorer *e, trial best)
     while ((c.slot_bytes /= 2) >= NARROWEST_SLOT * e->search->layer->planes)
         keep_better(&best, estimate(e, c, true));
     c = best.choice;
-    for (int n = FEWEST_STAGERS; n < CVY_HALO_HELPERS; n++) {
-        if (c.engine ? n == USUAL_STAGERS : n != c.stagers)
-            keep_better(&best, estimate(e, with_stagers(c, n), true));
+    for (int n = FEWEST_PRODUCERS; n < CVY_HALO_HELPERS; n++) {
+        if (c.tma ? n == USUAL_PRODUCERS : n != c.producers)
+            keep_better(&best, estimate(e, with_producers(c, n), true));
     }
-    /* Wider bands pay only with more stagers. */
-    for (int h = 0; h < e->halo_count && c.bands > 1 && c.stagers < CVY_HALO_HELPERS; h++) {
+    /* Wider bands pay only with more producers. */
+    for (int h = 0; h < e->halo_count && c.bands > 1 && c.producers < CVY_HALO_HELPERS; h++) {
         if (e->halos[h].inner == c.inner && e->halos[h].bands < c.bands)
-            keep_better(&best,
-                        estimate(e, with_stagers(with_halo(c, e->halos[h]), c.stagers + 1), true));
+            keep_better(
+                &best,
+                estimate(e, with_producers(with_halo(c, e->halos[h]), c.producers + 1), true));
     }
     return best;
 }
 
 /* An outline gets the stages that served the best so far, and then its own halo. Where the best has
- * bands, whole rows with a halo along W alone let the engine in. */
+ * bands, whole rows with a halo along W alone let TMA in. */
 static trial follow(const explorer *e, cvy_halo_choice outline, const cvy_halo_choice *best)
 {
-    outline.stagers = best->engine ? USUAL_STAGERS : best->stagers;
+    outline.producers = best->tma ? USUAL_PRODUCERS : best->producers;
     outline.slot_bytes = e->widest_slot;
     trial t = fit_loader(e, with_halo(outline, (halo){best->inner, best->bands}));
-    if (best->bands > 1 && e->may_use_engine && e->search->layer->line[CVY_W].taps > 1)
+    if (best->bands > 1 && e->may_use_tma && e->search->layer->line[CVY_W].taps > 1)
         outline.inner = CVY_INNER_W;
     if (outline.inner != best->inner)
         keep_better(&t, fit_loader(e, outline));
@@ -262,7 +263,8 @@ static void try_likely(const explorer *e)
     list_outlines(e, outlines);
     for (int i = 0; i < QUICK_OUTLINES && isfinite(outlines[i].seconds); i++) {
         if (isinf(best.seconds))
-            best = improve(e, (trial){with_stagers(outlines[i].choice, USUAL_STAGERS), INFINITY});
+            best =
+                improve(e, (trial){with_producers(outlines[i].choice, USUAL_PRODUCERS), INFINITY});
         else
             keep_better(&best, follow(e, outlines[i].choice, &best.choice));
     }

@@ -11,7 +11,7 @@
 /* A contender's estimate is within this factor of the best. */
 #define CONTENDER_MARGIN 1.3
 
-enum trait { ANY, SHAPE, SIDE_BY_SIDE, SLOT, INNER, BANDED, LOADER, SPLITS, STAGERS, TRAITS };
+enum trait { ANY, SHAPE, SIDE_BY_SIDE, SLOT, INNER, BANDED, LOADER, SPLITS, PRODUCERS, TRAITS };
 
 typedef struct {
     int key;
@@ -48,7 +48,7 @@ static void found(cvy_halo_search *search, const cvy_halo_tiling *t, double seco
         [BANDED] = c->bands > 1,
         [LOADER] = (int)t->loader,
         [SPLITS] = c->splits,
-        [STAGERS] = c->stagers,
+        [PRODUCERS] = c->producers,
     };
     for (int trait = 0; trait < (search->thorough ? TRAITS : 1); trait++)
         challenge((contest *)search, values[trait] * TRAITS + trait, c, seconds);

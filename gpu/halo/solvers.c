@@ -38,8 +38,8 @@ static void name_variant(const note *n, char variant[CVY_VARIANT_SIZE])
     const cvy_halo_choice *c = &n->choice;
     snprintf(variant, CVY_VARIANT_SIZE, "%s-%dx%d%c-%s%d-b%d-s%d-%c%d%s", math_names[n->form.math],
              c->rows, c->positions, c->side_by_side ? 'r' : 'p', inner_names[c->inner],
-             c->slot_bytes, c->bands, c->splits, c->engine ? 'e' : 't', c->stagers,
-             n->form.woven_axis == CVY_HALO_UNWOVEN ? "" : "-woven");
+             c->slot_bytes, c->bands, c->splits, c->tma ? 'e' : 't', c->producers,
+             n->form.paired_axis == CVY_HALO_UNPAIRED ? "" : "-woven");
 }
 
 static bool offer_tiling(const cvy_request *request, const cvy_halo_layer *layer,
@@ -48,7 +48,7 @@ static bool offer_tiling(const cvy_request *request, const cvy_halo_layer *layer
     cvy_halo_tiling tiling;
     if (!cvy_halo_tile(layer, &request->machine->gpu, choice, &tiling))
         return false;
-    const note n = {*choice, {layer->math, layer->woven_axis}};
+    const note n = {*choice, {layer->math, layer->paired_axis}};
     cvy_candidate candidate = {
         .seconds = cvy_halo_seconds(layer, &request->machine->gpu, &tiling),
         .packed_bytes = cvy_halo_packed_bytes(layer),
@@ -192,9 +192,8 @@ static void describe(const cvy_plan *plan, cvy_description *description)
              "%d tiles of %d channels by %d positions, each summed by %d block%s over %d stages; "
              "x comes by %s into a ring of %d, and weights %s",
              t->items / t->choice.splits, t->tile_rows, t->tile_positions, t->choice.splits,
-             t->choice.splits > 1 ? "s" : "", t->stages,
-             t->choice.engine ? "the copy engine" : "threads", t->pixel_ring,
-             t->weights_stay ? "stay in shared memory" : "stream past");
+             t->choice.splits > 1 ? "s" : "", t->stages, t->choice.tma ? "TMA" : "threads",
+             t->pixel_ring, t->weights_stay ? "stay in shared memory" : "stream past");
     cvy_call_describe(&s->call, description);
 }
 

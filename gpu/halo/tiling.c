@@ -6,12 +6,12 @@
 enum {
     SWIZZLE_ROWS = 8,
     STAGE_ALIGNMENT = 1024, /* the period of the widest swizzle */
-    PARK_SLACK = 128,       /* a finisher reads 32 sums, even where a position has fewer */
+    BUFFER_SLACK = 128,     /* an epilogue warp reads 32 sums, even where a position has fewer */
     MOST_SLOTS = 4096,
     MOST_POSITIONS = INT32_MAX - (1 << 20), /* leaves room for the last tile's overhang */
     LARGEST_PIECE_BYTES = 24 << 10,
-    MOST_UNDRAINED_STEPS = 9, /* of split products: more, and truncation shows in their error */
-    /* Limits of the copy engine's im2col mode. */
+    MOST_UNPROMOTED_STEPS = 9, /* of split products: more, and truncation shows in their error */
+    /* Limits of TMA's im2col mode. */
     LONGEST_COPY = 1024,
     LARGEST_COPY_STRIDE = 8,
     CORNER_BITS = 16,              /* shared by the axes */
@@ -66,7 +66,7 @@ static bool cut_axes(const cvy_halo_layer *layer, cvy_halo_tiling *t)
         return false;
     t->inner_taps = inner_h * inner_w;
 
-    t->loader = c->engine ? CVY_HALO_ENGINE : layer->loader;
+    t->loader = c->tma ? CVY_HALO_TMA : layer->loader;
     if (t->loader == CVY_HALO_PAIRS && (inner_w < w->taps || (w->stride > 1 && w->taps == 1)))
         t->loader = CVY_HALO_ELEMENTS;
     const bool pairs = t->loader == CVY_HALO_PAIRS;
@@ -116,7 +116,7 @@ static bool count_items(const cvy_halo_layer *layer, const cvy_gpu *gpu, cvy_hal
     const int spanned = (int)cvy_min(p->batch, t->span / (int)period + 2);
     const bool apart = (t->choice.invariant && layer->scaled) || !offsets_fit(p, spanned);
     if ((period + t->tile_positions * apart) * (double)p->batch > MOST_POSITIONS ||
-        (apart && t->choice.engine))
+        (apart && t->choice.tma))
         return false;
     t->image_period = round_up((int)period, apart ? t->tile_positions : 1);
     t->images_per_tile = apart ? 1 : spanned;
@@ -159,8 +159,8 @@ static bool is_flat(const cvy_halo_line *line)
     return line->in == 1 && line->positions == 1 && line->taps == 1 && line->pad == 0;
 }
 
-/* The engine fills with zeros only outside the tensor, so a group must end where a stage does. */
-static bool suits_engine(const cvy_halo_layer *layer, cvy_halo_tiling *t)
+/* TMA fills with zeros only outside the tensor, so a group must end where a stage does. */
+static bool suits_tma(const cvy_halo_layer *layer, cvy_halo_tiling *t)
 {
     const cvy_problem *p = &layer->problem;
     const int64_t bytes =
@@ -235,14 +235,14 @@ static bool size_rings(const cvy_halo_layer *layer, cvy_halo_tiling *t, int room
     t->weight_ring = 3;
 
     const int left = room - t->pixel_ring * t->stage_bytes;
-    const int most = split ? (int)cvy_min(left / (3 * step_bytes), MOST_UNDRAINED_STEPS)
+    const int most = split ? (int)cvy_min(left / (3 * step_bytes), MOST_UNPROMOTED_STEPS)
                            : (int)cvy_min(cvy_min(left / 4, LARGEST_PIECE_BYTES) / step_bytes,
                                           CVY_HALO_MAX_STEPS);
     if (most < 1)
         return false;
     cut_pieces(t, steps / t->inner_taps, most);
     t->pieces = count_pieces(layer, t);
-    t->weights_stay = keep_weights(layer, t, room, t->choice.engine ? 3 : 2);
+    t->weights_stay = keep_weights(layer, t, room, t->choice.tma ? 3 : 2);
 
     room -= t->pixel_ring * t->stage_bytes + t->weight_ring * t->piece_bytes;
     for (;;) {
@@ -262,30 +262,31 @@ static bool size_rings(const cvy_halo_layer *layer, cvy_halo_tiling *t, int room
     }
 }
 
-/* A block with one item has no use for its rings once the sums are done, and parks them there. */
+/* A block with one item has no use for its rings once the sums are done, so its epilogue buffer
+ * overlays them. */
 static bool lay_out(const cvy_halo_layer *layer, const cvy_gpu *gpu, cvy_halo_tiling *t)
 {
-    const int park_bytes =
-        t->tile_positions * (t->tile_rows + CVY_HALO_PARK_PADDING) * (int)sizeof(float) +
-        PARK_SLACK;
-    t->park_overlays_rings = t->items == t->blocks && !t->choice.invariant;
+    const int buffer_bytes =
+        t->tile_positions * (t->tile_rows + CVY_HALO_BUFFER_PADDING) * (int)sizeof(float) +
+        BUFFER_SLACK;
+    t->buffer_overlays_rings = t->items == t->blocks && !t->choice.invariant;
     t->table_at = round_up(sizeof(cvy_halo_control), 16);
-    t->park_at = round_up(t->table_at + t->slots * (int)sizeof(cvy_halo_entry), 128);
+    t->buffer_at = round_up(t->table_at + t->slots * (int)sizeof(cvy_halo_entry), 128);
     t->pixels_at =
-        round_up(t->park_at + (t->park_overlays_rings ? 0 : park_bytes), STAGE_ALIGNMENT);
+        round_up(t->buffer_at + (t->buffer_overlays_rings ? 0 : buffer_bytes), STAGE_ALIGNMENT);
     if (!size_rings(layer, t, gpu->shared_per_block - t->pixels_at))
         return false;
     t->weights_at = t->pixels_at + t->pixel_ring * t->stage_bytes;
     t->shared_bytes =
-        (int)cvy_max(t->weights_at + t->weight_ring * t->piece_bytes, t->park_at + park_bytes);
+        (int)cvy_max(t->weights_at + t->weight_ring * t->piece_bytes, t->buffer_at + buffer_bytes);
     return t->shared_bytes <= gpu->shared_per_block;
 }
 
 static bool assign_helpers(cvy_halo_tiling *t)
 {
     const cvy_halo_choice *c = &t->choice;
-    t->finishers = CVY_HALO_HELPERS - c->engine - c->stagers;
-    return c->engine == (c->stagers == 0) && t->finishers >= !t->park_overlays_rings;
+    t->epilogue_warps = CVY_HALO_HELPERS - c->tma - c->producers;
+    return c->tma == (c->producers == 0) && t->epilogue_warps >= !t->buffer_overlays_rings;
 }
 
 static cvy_halo_storer storer_of(const cvy_halo_layer *layer, const cvy_halo_tiling *t)
@@ -306,6 +307,6 @@ bool cvy_halo_tile(const cvy_halo_layer *layer, const cvy_gpu *gpu, const cvy_ha
     if (!cut_axes(layer, tiling))
         return false;
     tiling->storer = storer_of(layer, tiling);
-    return (!choice->engine || suits_engine(layer, tiling)) && count_stages(layer, tiling) &&
+    return (!choice->tma || suits_tma(layer, tiling)) && count_stages(layer, tiling) &&
            count_items(layer, gpu, tiling) && lay_out(layer, gpu, tiling) && assign_helpers(tiling);
 }

@@ -14,9 +14,9 @@ typedef struct cvy_halo_choice {
     int slot_bytes; /* 32, 64 or 128; split products need 64 */
     int inner;      /* a cvy_halo_inner */
     int bands;      /* of columns, which keep a wide image's halo small */
-    int engine;
+    int tma;
     int splits;
-    int stagers;   /* warps; 0 where the engine needs none */
+    int producers; /* warps; 0 where TMA needs none */
     int invariant; /* an image's bits must not depend on the batch */
 } cvy_halo_choice;
 
@@ -37,9 +37,9 @@ typedef struct cvy_halo_tiling {
     int piece_taps, piece_channel_steps, pieces; /* of a whole sum */
     int pixel_ring, weight_ring;
     bool weights_stay; /* the ring holds all that a block ever needs */
-    bool park_overlays_rings;
-    int table_at, park_at, pixels_at, weights_at, shared_bytes;
-    int finishers, map_dims;
+    bool buffer_overlays_rings;
+    int table_at, buffer_at, pixels_at, weights_at, shared_bytes;
+    int epilogue_warps, map_dims;
 } cvy_halo_tiling;
 
 /* False where the choice does not suit the layer or does not fit the GPU. */
@@ -49,7 +49,7 @@ bool cvy_halo_tile(const cvy_halo_layer *layer, const cvy_gpu *gpu, const cvy_ha
 /* The length of the flat run, with one band. */
 double cvy_halo_run_length(const cvy_halo_layer *layer, cvy_halo_inner inner);
 
-/* The engine's box along an axis: its first position, and how far its last lies past x's last. */
+/* TMA's box along an axis: its first position, and how far its last lies past x's last. */
 void cvy_halo_box(const cvy_halo_line *line, const cvy_halo_cut *cut, int *lower, int *upper);
 
 #endif

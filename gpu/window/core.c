@@ -15,8 +15,8 @@ typedef struct core_list {
     const char *kernel; /* NULL for a pooling, whose kernel follows its op */
     cvy_tile_kind kind;
     int sm_threads;
-    int element; /* the only size of element that it takes, or 0 */
-    bool turned; /* its planar shapes are used across */
+    int element;     /* the only size of element that it takes, or 0 */
+    bool transposed; /* its planar shapes are used across */
     int count;
     const core_shape *shapes;
 } core_list;
@@ -81,8 +81,8 @@ static bool lower(const cvy_problem *given, bool batch_as_axis, cvy_tile_problem
         return cvy_decline(why, "op is transposed");
     *p = *given;
     t->traffic = cvy_traffic_bytes(p);
-    t->x_across = cvy_channels_inner(cvy_input_extent(p));
-    t->y_across = cvy_channels_inner(cvy_output_extent(p, &p->y));
+    t->x_across = cvy_channels_inner(cvy_input_tensor(p));
+    t->y_across = cvy_channels_inner(cvy_output_tensor(p, &p->y));
     t->batch_axis = batch_as_axis ? cvy_batch_as_axis(p) : -1;
     for (int a = 0; a < CVY_AXES; a++) {
         if (p->kernel[a] == 1)
@@ -97,10 +97,10 @@ static bool lower(const cvy_problem *given, bool batch_as_axis, cvy_tile_problem
     }
     const bool whole_columns = p->dilation[CVY_W] == 1 && p->pad_mode == CONVOY_PAD_ZEROS;
     const int unit = CVY_UNIT_BYTES / cvy_element_bytes(p->dtype);
-    t->x_vector = cvy_longest_vector(cvy_input_extent(p), t->x_across,
+    t->x_vector = cvy_longest_vector(cvy_input_tensor(p), t->x_across,
                                      t->x_across || whole_columns ? unit : 1);
     t->y_vector = cvy_longest_output_vector(
-        p, t->y_across, t->y_across || t->phases[CVY_W] == 1 ? CVY_DRAIN_VECTOR : 1);
+        p, t->y_across, t->y_across || t->phases[CVY_W] == 1 ? CVY_STORE_VECTOR : 1);
     return rows_fit(p, why);
 }
 
@@ -132,7 +132,7 @@ static bool may_apply(const cvy_tile_problem *t, const core_list *list, const co
         (list->element && list->element != (int)cvy_element_bytes(p->dtype)) ||
         (list->kind == CVY_TILE_BAND && p->math == CONVOY_MATH_DIRECT))
         return false;
-    if (list->turned)
+    if (list->transposed)
         return t->x_across && shape->channels == 1;
     if (is_dotted(list, shape))
         return t->x_across && shape->channels == cvy_min(p->out_channels, DOTTED_CHANNELS);
@@ -203,20 +203,21 @@ bool cvy_fit_core(const cvy_tile_problem *t, int id, int most_vector, cvy_fit *f
     if (!may_apply(t, list, shape))
         return false;
     const bool sums = t->p.op == CONVOY_OP_AVGPOOL, dotted = is_dotted(list, shape);
-    *fit = (cvy_fit){.kernel = list->kernel ? list->kernel
-                               : sums       ? "sum"
-                                            : "max",
-                     .sm_threads = sums ? CVY_WIDE_THREADS : list->sm_threads,
-                     .core = id,
-                     .kind = list->kind,
-                     .across = shape->across || list->turned,
-                     .channels = list->turned ? CVY_BAND_COLUMNS
-                                 : dotted     ? DOTTED_CHANNELS
-                                              : shape->channels,
-                     .dotted = dotted ? shape->channels : 0,
-                     .columns = list->turned ? shape->columns / CVY_BAND_COLUMNS : shape->columns,
-                     .element = list->kind == CVY_TILE_WEIGH ? (int)sizeof(float)
-                                                             : cvy_element_bytes(t->p.dtype)};
+    *fit =
+        (cvy_fit){.kernel = list->kernel ? list->kernel
+                            : sums       ? "sum"
+                                         : "max",
+                  .sm_threads = sums ? CVY_WIDE_THREADS : list->sm_threads,
+                  .core = id,
+                  .kind = list->kind,
+                  .across = shape->across || list->transposed,
+                  .channels = list->transposed ? CVY_BAND_COLUMNS
+                              : dotted         ? DOTTED_CHANNELS
+                                               : shape->channels,
+                  .dotted = dotted ? shape->channels : 0,
+                  .columns = list->transposed ? shape->columns / CVY_BAND_COLUMNS : shape->columns,
+                  .element = list->kind == CVY_TILE_WEIGH ? (int)sizeof(float)
+                                                          : cvy_element_bytes(t->p.dtype)};
     if (!find_table(&t->p, fit))
         return false;
     const int lane_runs = fit->channels / fit->table.run_channels;
@@ -268,7 +269,7 @@ static void add_rows(const cvy_tile_problem *t, const cvy_fit *fit, cvy_line lin
     int w = line.w;
     for (int d = 0; d < t->p.kernel[CVY_D]; d++) {
         for (int h = 0; h < t->p.kernel[CVY_H]; h++, w += fit->table.row_words) {
-            const int x = d * k->slab_pitch + (h >> k->odd_mask) * k->in.row_pitch +
+            const int x = d * k->z_pitch + (h >> k->odd_mask) * k->in.row_pitch +
                           (h & k->odd_mask) * k->odd_rows_at;
             k->line[k->tasks.lines++] = (cvy_line){line.x + x / CVY_UNIT_BYTES, w, line.taps};
         }

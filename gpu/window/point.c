@@ -1,4 +1,4 @@
-/* The point method: a thread or a small team for each output. It takes every pooling. */
+/* The point method: one thread or a few for each output. It takes every pooling. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -7,15 +7,15 @@
 #include "gpu/window/rates.h"
 #include "gpu/window/window.h"
 
-enum { TEAM_BITS = 1, TEAM_ROW_BITS, VECTOR }; /* words of a choice */
-enum { MOST_TEAM_BITS = 8, LOADS = 4, NARROW_REGISTERS = 48, WIDE_REGISTERS = 72 };
+enum { SPLIT_BITS = 1, SPLIT_ROW_BITS, VECTOR }; /* words of a choice */
+enum { MOST_SPLIT_BITS = 8, LOADS = 4, NARROW_REGISTERS = 48, WIDE_REGISTERS = 72 };
 enum { MOST_TRANSPOSED_STRIDE = 1 << 15, MOST_TRANSPOSED_SIZE = 1 << 30 };
 
 /* A problem as the kernel walks it. */
 typedef struct point_shape {
     cvy_problem problem;
     bool channels_inner, tap_vectors;
-    int vector, team_bits, team_row_bits;
+    int vector, split_bits, split_row_bits;
 } point_shape;
 
 typedef struct point_state {
@@ -46,7 +46,7 @@ static bool has_tap_vectors(const cvy_problem *p, int vector)
     const int64_t stride = p->out[CVY_W] > 1 ? p->stride[CVY_W] : 0;
     return cvy_is_pooling(p->op) && p->dilation[CVY_W] == 1 &&
            (p->kernel[CVY_W] | stride | p->pad[CVY_W] | p->pad_end[CVY_W]) % vector == 0 &&
-           cvy_longest_vector(cvy_input_extent(p), false, vector) == vector;
+           cvy_longest_vector(cvy_input_tensor(p), false, vector) == vector;
 }
 
 static void count_vectors_as_taps(cvy_problem *p, int vector)
@@ -67,12 +67,12 @@ static void shape_problem(const cvy_problem *given, bool batch_invariant, point_
     *p = *given;
     if (cvy_is_pooling(p->op))
         merge_spanned_axes(p);
-    s->channels_inner = cvy_channels_inner(cvy_input_extent(p));
+    s->channels_inner = cvy_channels_inner(cvy_input_tensor(p));
     s->tap_vectors = !s->channels_inner && !batch_invariant && has_tap_vectors(p, wide);
     if (s->tap_vectors)
         count_vectors_as_taps(p, wide);
     const bool channel_vectors = s->channels_inner && p->in_channels * p->out_channels == 1 &&
-                                 cvy_longest_vector(cvy_input_extent(p), true, wide) == wide &&
+                                 cvy_longest_vector(cvy_input_tensor(p), true, wide) == wide &&
                                  cvy_longest_output_vector(p, true, wide) == wide;
     s->vector = s->tap_vectors || channel_vectors ? wide : 1;
 }
@@ -108,14 +108,14 @@ static cvy_window_work work_of(const point_shape *s, const cvy_gpu *gpu)
     const cvy_problem *p = &s->problem;
     const bool weighted = !cvy_is_pooling(p->op);
     const int bytes = cvy_element_bytes(p->dtype), warps = CVY_POINT_THREADS / CVY_WARP;
-    const int row_team = 1 << s->team_row_bits, team = 1 << s->team_bits;
+    const int row_splits = 1 << s->split_row_bits, splits = 1 << s->split_bits;
     const double rows = (double)p->in_channels * met_taps(p, CVY_D) *
-                        cvy_ceil_div(met_taps(p, CVY_H), team / row_team);
-    const double row_loads = cvy_ceil_div(met_taps(p, CVY_W), row_team);
+                        cvy_ceil_div(met_taps(p, CVY_H), splits / row_splits);
+    const double row_loads = cvy_ceil_div(met_taps(p, CVY_W), row_splits);
     const double rounds = rows * ceil(row_loads / LOADS), loads = rows * row_loads;
     const double per_load = s->vector * (bytes == 2 ? 2 : 1) + (weighted ? 3 : 1);
     const double instructions = (p->op == CONVOY_OP_TRANSPOSED ? 380 : 300) + 45 * rounds +
-                                per_load * loads + s->team_bits * (10 + 3.0 * s->vector) +
+                                per_load * loads + s->split_bits * (10 + 3.0 * s->vector) +
                                 s->vector * (4 + cvy_activation_cost(p->epilogue.act));
 
     /* Bytes between the addresses of neighbouring lanes. */
@@ -123,12 +123,12 @@ static cvy_window_work work_of(const point_shape *s, const cvy_gpu *gpu)
         bytes * (s->channels_inner ? (double)s->vector * p->in_channels
                  : p->op == CONVOY_OP_TRANSPOSED
                      ? 1
-                     : fmax(1, (double)p->stride[CVY_W] / row_team) * (double)p->x.axis[CVY_W]);
+                     : fmax(1, (double)p->stride[CVY_W] / row_splits) * (double)p->x.axis[CVY_W]);
     const double lines = fmin(CVY_WARP, 1 + spacing / 4) + (!weighted           ? 0
                                                             : s->channels_inner ? s->vector
                                                                                 : 1);
-    const bool transposes = cvy_channels_inner(cvy_output_extent(p, &p->y)) != s->channels_inner;
-    const double outputs = (double)CVY_POINT_THREADS / team * (s->channels_inner ? s->vector : 1);
+    const bool transposes = cvy_channels_inner(cvy_output_tensor(p, &p->y)) != s->channels_inner;
+    const double outputs = (double)CVY_POINT_THREADS / splits * (s->channels_inner ? s->vector : 1);
     const cvy_block block = {CVY_POINT_THREADS, s->vector > 1 ? WIDE_REGISTERS : NARROW_REGISTERS,
                              CVY_POINT_THREADS * s->vector * (int)sizeof(float)};
     return (cvy_window_work){.issue = rates.point_issue * instructions * warps / 4,
@@ -138,7 +138,7 @@ static cvy_window_work work_of(const point_shape *s, const cvy_gpu *gpu)
                              .l2_bytes = outputs * (transposes ? 32 : bytes) +
                                          CVY_POINT_THREADS * loads * s->vector * bytes /
                                              fmax(1, row_loads / p->stride[CVY_W]),
-                             .blocks = cvy_ceil_div(items_of(s), CVY_POINT_THREADS / team),
+                             .blocks = cvy_ceil_div(items_of(s), CVY_POINT_THREADS / splits),
                              .resident = cvy_occupancy_of(gpu, block).blocks};
 }
 
@@ -146,11 +146,11 @@ static void offer(const cvy_window_search *search, const point_shape *s, double 
 {
     cvy_candidate c = search->blank;
     snprintf(c.variant, sizeof c.variant, "point.team%dx%d%s",
-             1 << (s->team_bits - s->team_row_bits), 1 << s->team_row_bits,
+             1 << (s->split_bits - s->split_row_bits), 1 << s->split_row_bits,
              s->tap_vectors ? ".wide" : "");
     c.seconds = seconds;
-    c.choice[TEAM_BITS] = s->team_bits;
-    c.choice[TEAM_ROW_BITS] = s->team_row_bits;
+    c.choice[SPLIT_BITS] = s->split_bits;
+    c.choice[SPLIT_ROW_BITS] = s->split_row_bits;
     c.choice[VECTOR] = s->tap_vectors;
     cvy_offer(search->offers, &c);
 }
@@ -175,23 +175,24 @@ static bool list(const cvy_window_search *search, cvy_reason *why)
     point_shape s;
     shape_problem(search->problem, search->request->batch_invariant, &s);
     const int row_bits = bits_for(met_taps(&s.problem, CVY_W));
-    const int most_bits = cvy_min(row_bits + bits_for(met_taps(&s.problem, CVY_H)), MOST_TEAM_BITS);
-    double seconds[MOST_TEAM_BITS + 1];
+    const int most_bits =
+        cvy_min(row_bits + bits_for(met_taps(&s.problem, CVY_H)), MOST_SPLIT_BITS);
+    double seconds[MOST_SPLIT_BITS + 1];
     int best = 0;
-    for (s.team_bits = 0; s.team_bits <= most_bits; s.team_bits++) {
-        s.team_row_bits = cvy_min(s.team_bits, row_bits);
+    for (s.split_bits = 0; s.split_bits <= most_bits; s.split_bits++) {
+        s.split_row_bits = cvy_min(s.split_bits, row_bits);
         const cvy_window_work work = work_of(&s, search->gpu);
-        seconds[s.team_bits] =
+        seconds[s.split_bits] =
             cvy_window_seconds(cvy_traffic_bytes(search->problem), search->gpu, &work);
-        if (seconds[s.team_bits] < seconds[best])
-            best = s.team_bits;
+        if (seconds[s.split_bits] < seconds[best])
+            best = s.split_bits;
     }
     const cvy_breadth breadth = search->request->breadth;
-    for (s.team_bits = 0; s.team_bits <= most_bits; s.team_bits++) {
-        s.team_row_bits = cvy_min(s.team_bits, row_bits);
-        if (s.team_bits == best || breadth == CVY_EVERY ||
-            (breadth == CVY_CONTENDERS && seconds[s.team_bits] < 1.5 * seconds[best]))
-            offer(search, &s, seconds[s.team_bits]);
+    for (s.split_bits = 0; s.split_bits <= most_bits; s.split_bits++) {
+        s.split_row_bits = cvy_min(s.split_bits, row_bits);
+        if (s.split_bits == best || breadth == CVY_EVERY ||
+            (breadth == CVY_CONTENDERS && seconds[s.split_bits] < 1.5 * seconds[best]))
+            offer(search, &s, seconds[s.split_bits]);
     }
     return true;
 }
@@ -240,12 +241,12 @@ static convoy_status prepare_call(const point_shape *s, const cvy_device *device
                               .out_channels = cvy_divider_of(p->out_channels),
                               .in_channels = p->in_channels,
                               .weight_pitch = p->groups * p->out_channels,
-                              .team_bits = s->team_bits,
-                              .team_row_bits = s->team_row_bits,
+                              .split_bits = s->split_bits,
+                              .split_row_bits = s->split_row_bits,
                               .channels_inner = s->channels_inner,
                               .transposed = p->op == CONVOY_OP_TRANSPOSED,
                               .average = p->op == CONVOY_OP_AVGPOOL};
-    const int64_t blocks = cvy_ceil_div(items_of(s), CVY_POINT_THREADS >> s->team_bits);
+    const int64_t blocks = cvy_ceil_div(items_of(s), CVY_POINT_THREADS >> s->split_bits);
     point->call.launch = (cvy_launch){
         .grid = {cvy_min(blocks, INT32_MAX)}, .threads = CVY_POINT_THREADS, .start_early = true};
     const char *fold = p->op == CONVOY_OP_MAXPOOL   ? "max"
@@ -259,7 +260,7 @@ static convoy_status prepare(const cvy_plan *plan, void *memory, cvy_reason *why
 {
     point_state *state = memory;
     const int64_t *choice = plan->candidate.choice;
-    point_shape s = {.team_bits = choice[TEAM_BITS], .team_row_bits = choice[TEAM_ROW_BITS]};
+    point_shape s = {.split_bits = choice[SPLIT_BITS], .split_row_bits = choice[SPLIT_ROW_BITS]};
     shape_problem(&plan->problem, !choice[VECTOR], &s);
     state->vector = s.vector;
     const convoy_status status = prepare_call(&s, plan->device, &state->widest, why);
@@ -329,8 +330,8 @@ static void describe(const void *memory, cvy_description *description)
     const point_state *state = memory;
     const cvy_point_parameter *p = &state->widest.parameter;
     snprintf(description->tiles, sizeof description->tiles,
-             "no tile; each output has a team of %d, which loads %s %d at a time",
-             1 << p->team_bits, p->channels_inner ? "channels" : "taps", state->vector);
+             "no tile; each output has %d threads, which load %s %d at a time", 1 << p->split_bits,
+             p->channels_inner ? "channels" : "taps", state->vector);
     cvy_call_describe(&state->widest.call, description);
 }
 

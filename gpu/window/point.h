@@ -1,4 +1,4 @@
-/* The parameter of the point kernels, in which a thread or a small team computes one output, or
+/* The parameter of the point kernels, in which one thread or a few compute one output, or
  * one vector of channels, straight from global memory. */
 #ifndef CVY_GPU_WINDOW_POINT_H
 #define CVY_GPU_WINDOW_POINT_H
@@ -39,8 +39,8 @@ typedef struct cvy_point_parameter {
     int64_t items;
     cvy_divider channel_items, out_channels;
     int in_channels, weight_pitch;
-    /* A team shares one item's taps: 2^team_bits threads, in rows of 2^team_row_bits along W. */
-    int team_bits, team_row_bits;
+    /* One item's taps are split among 2^split_bits threads, in rows of 2^split_row_bits along W. */
+    int split_bits, split_row_bits;
     bool channels_inner; /* neighbouring items differ in channel, and vectors are of channels */
     bool unaligned;      /* vectors of taps are read by the element */
     bool transposed, average;

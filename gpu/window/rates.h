@@ -17,9 +17,9 @@ static const struct {
     /* A tile */
     double task[3][2];   /* factors for instructions, by cvy_tile_kind: planar, across */
     double passes[3][2]; /* likewise, for passes through shared memory */
-    double warp, step, item, staged, drained; /* instructions of a warp, for each */
-    double block;                             /* likewise, once */
-    double step_latency, row_latency, task_latency, drain_latency;
+    double warp, step, item, staged, stored; /* instructions of a warp, for each */
+    double block;                            /* likewise, once */
+    double step_latency, row_latency, task_latency, store_latency;
 
     /* A point kernel */
     double point_issue, point_shared, point_latency, point_wait; /* factors */
@@ -43,12 +43,12 @@ static const struct {
     .step = 44.3,
     .item = 226,
     .staged = 8.47,
-    .drained = 6.98,
+    .stored = 6.98,
     .block = 175,
     .step_latency = 923,
     .row_latency = 15.1,
     .task_latency = 1.89,
-    .drain_latency = 16.8,
+    .store_latency = 16.8,
     .point_issue = 1.44,
     .point_shared = 0.906,
     .point_latency = 1.58,

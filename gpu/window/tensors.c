@@ -1,17 +1,17 @@
 /* How the window methods look at tensors. */
 #include "gpu/window/window.h"
 
-cvy_extent cvy_input_extent(const cvy_problem *p)
+cvy_window_tensor cvy_input_tensor(const cvy_problem *p)
 {
-    return (cvy_extent){p->batch, p->groups * p->in_channels, p->in, &p->x};
+    return (cvy_window_tensor){p->batch, p->groups * p->in_channels, p->in, &p->x};
 }
 
-cvy_extent cvy_output_extent(const cvy_problem *p, const cvy_strides *strides)
+cvy_window_tensor cvy_output_tensor(const cvy_problem *p, const cvy_strides *strides)
 {
-    return (cvy_extent){p->batch, p->groups * p->out_channels, p->out, strides};
+    return (cvy_window_tensor){p->batch, p->groups * p->out_channels, p->out, strides};
 }
 
-bool cvy_channels_inner(cvy_extent e)
+bool cvy_channels_inner(cvy_window_tensor e)
 {
     for (int a = 0; a < CVY_AXES; a++) {
         if (e.size[a] > 1 && e.strides->axis[a] <= e.strides->channel)
@@ -25,7 +25,7 @@ static int lowest_bit(uint64_t bits)
     return (int)(bits & -bits);
 }
 
-int cvy_longest_vector(cvy_extent e, bool across, int most)
+int cvy_longest_vector(cvy_window_tensor e, bool across, int most)
 {
     const cvy_strides *s = e.strides;
     if ((across ? s->channel : s->axis[CVY_W]) != 1)
@@ -45,8 +45,8 @@ int cvy_longest_vector(cvy_extent e, bool across, int most)
 int cvy_longest_output_vector(const cvy_problem *p, bool across, int most)
 {
     if (p->epilogue.residual)
-        most = cvy_longest_vector(cvy_output_extent(p, &p->residual), across, most);
-    return cvy_longest_vector(cvy_output_extent(p, &p->y), across, most);
+        most = cvy_longest_vector(cvy_output_tensor(p, &p->residual), across, most);
+    return cvy_longest_vector(cvy_output_tensor(p, &p->y), across, most);
 }
 
 int cvy_aligned_vector(const void *first, const void *second, convoy_dtype dtype, int most)

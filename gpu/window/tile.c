@@ -87,7 +87,7 @@ static cvy_tasks tasks_of(const cvy_tile_problem *t, const cvy_fit *fit, const c
         .per_lane = cvy_divider_of(fit->kind == CVY_TILE_BAND ? cvy_task_warps(fit, 1, g->places)
                                                               : g->places),
         .places = g->places,
-        .x_step = {t->hop[CVY_D] * g->in.slab_pitch, (t->hop[CVY_H] >> odd_mask) * g->in.row_pitch,
+        .x_step = {t->hop[CVY_D] * g->in.z_pitch, (t->hop[CVY_H] >> odd_mask) * g->in.row_pitch,
                    t->hop[CVY_W] * fit->columns * g->in.column_pitch},
         .x_group = g->shape.step_planes * x_plane,
         .x_plane = x_plane,
@@ -158,7 +158,7 @@ static void fill_parameter(const cvy_tile_problem *t, const cvy_fit *fit, const 
         .out =
             box_of(&g->out, g->out_at, g->out_table_at, t->y_across && s->splits == 1, s->threads),
         .lead = fit->lead,
-        .slab_pitch = g->in.slab_pitch,
+        .z_pitch = g->in.z_pitch,
         .odd_mask = odd_mask,
         .odd_rows_at = cvy_parts(g->inputs[CVY_H], 2) * g->in.row_pitch,
         .affine_at = g->affine_at,

@@ -1,5 +1,5 @@
 /* The parameter of the tile kernels. A block stages a box of inputs in shared memory, a core folds
- * it into a box of fp32 sums, and the block drains that through the epilogue to y.
+ * it into a box of fp32 sums, and the block stores that through the epilogue to y.
  *
  * A box is made of 16-byte units: of columns (planar), or of channels (across). A core's task is a
  * strip of outputs along W. It runs through a table of lines, each of which is a row of units that
@@ -13,7 +13,7 @@
 enum {
     CVY_UNIT_BYTES = 16,
     CVY_MOST_LINES = 320,
-    CVY_DRAIN_VECTOR = 4, /* at most */
+    CVY_STORE_VECTOR = 4, /* at most */
     CVY_BAND_ROWS = 16,   /* of a tensor core's product */
     CVY_BAND_COLUMNS = 8,
     /* Threads that fit a multiprocessor, which caps the registers of each kernel. */
@@ -146,7 +146,7 @@ typedef struct cvy_tile_parameter {
 
     cvy_box in, out;
     int lead; /* columns of the input box before the tile's first */
-    int slab_pitch;
+    int z_pitch;
     int odd_mask, odd_rows_at; /* under an even hop along H, the odd rows follow the even ones */
     int affine_at, factors_at;
     cvy_weight_box weights;

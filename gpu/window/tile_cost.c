@@ -161,8 +161,10 @@ cvy_window_work cvy_tile_work(const cvy_tile_problem *t, const cvy_fit *fit, con
     const move in = move_of(&g->in, t->x_across, element, p->dilation[CVY_W], s->threads);
     const move out = move_of(&g->out, t->y_across && s->splits == 1, s->splits > 1 ? 4 : element,
                              t->phases[CVY_W], s->threads);
-    const bool turned_in = t->x_across != fit->across, turned_out = t->y_across != fit->across;
-    const bool scattered = element == 2 && (turned_in || fit->element == 4 || g->in.vector == 1);
+    const bool transposed_in = t->x_across != fit->across,
+               transposed_out = t->y_across != fit->across;
+    const bool scattered =
+        element == 2 && (transposed_in || fit->element == 4 || g->in.vector == 1);
     const double loaded = inside(p->in[CVY_W], g->in.width * p->dilation[CVY_W]) *
                           inside(p->in[CVY_H], g->inputs[CVY_H] * p->dilation[CVY_H]);
     const double weight_bytes =
@@ -175,10 +177,10 @@ cvy_window_work cvy_tile_work(const cvy_tile_problem *t, const cvy_fit *fit, con
     task.passes *= rates.passes[fit->kind][fit->across];
     const effort staged_row = {
         rates.staged + (scattered ? 2 + 4.0 * g->in.vector : 0),
-        1 + (turned_in ? 2.0 * g->in.vector : fmax(1, g->in.vector * fit->element / 4.0)), 0};
-    const effort drained_row = {rates.drained +
-                                    g->out.vector * (2 + cvy_activation_cost(p->epilogue.act)),
-                                1 + g->out.vector * (turned_out ? 3.0 : 1.0), 0};
+        1 + (transposed_in ? 2.0 * g->in.vector : fmax(1, g->in.vector * fit->element / 4.0)), 0};
+    const effort stored_row = {rates.stored +
+                                   g->out.vector * (2 + cvy_activation_cost(p->epilogue.act)),
+                               1 + g->out.vector * (transposed_out ? 3.0 : 1.0), 0};
 
     effort total = {warps * (rates.warp + rates.step * steps) + 1.3 * (g->in.rows + g->out.rows), 0,
                     0};
@@ -186,7 +188,7 @@ cvy_window_work cvy_tile_work(const cvy_tile_problem *t, const cvy_fit *fit, con
     add(&total, steps * in.row_warps, staged_row);
     add(&total, steps * weight_warps, (effort){20, 4, 0});
     add(&total, steps * task_warps, task);
-    add(&total, out.row_warps, drained_row);
+    add(&total, out.row_warps, stored_row);
     const double task_clocks =
         fmax(rates.task_latency * task.instructions, tensor_clocks(gpu, task.products) * 4);
     const double waits = scattered ? in.thread_rows / (g->in.vector == 1 ? 8 : 4) + 0.5 : 1;
@@ -199,7 +201,7 @@ cvy_window_work cvy_tile_work(const cvy_tile_problem *t, const cvy_fit *fit, con
         .waits = steps * waits + (p->epilogue.residual ? out.thread_rows : 0),
         .latency = steps * (rates.step_latency + rates.row_latency * in.thread_rows +
                             cvy_parts(task_warps, warps) * task_clocks) +
-                   out.thread_rows * (rates.drain_latency + 3 * drained_row.instructions),
+                   out.thread_rows * (rates.store_latency + 3 * stored_row.instructions),
         .l2_bytes = steps * (in.bytes * loaded + weight_bytes) + out.bytes,
         .resident = cvy_occupancy_of(gpu, block).blocks};
 }

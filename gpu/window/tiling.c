@@ -50,8 +50,9 @@ static int input_width(const cvy_tile_problem *t, const cvy_fit *fit, int output
     return fit->across ? width : (width + fit->unit - 1) & -fit->unit;
 }
 
-/* Slabs are spaced so that threads go on through the banks where they pass from one to the next. */
-static int slab_pitch(const cvy_tile_problem *t, const cvy_tiling *g)
+/* Planes along D are spaced so that threads go on through the banks where they pass from one to the
+ * next. */
+static int z_pitch(const cvy_tile_problem *t, const cvy_tiling *g)
 {
     const int pitch = g->inputs[CVY_H] * g->in.row_pitch;
     if (g->outputs[CVY_D] == 1 || t->hop[CVY_D] != 1)
@@ -77,8 +78,8 @@ static int lay_out_input(const cvy_tile_problem *t, const cvy_fit *fit, cvy_tili
     cvy_box_shape *in = &g->in;
     const int plane_channels = fit->table.plane_channels;
     pitch_rows(fit, g, fit->element, CVY_UNIT_BYTES, in);
-    in->slab_pitch = slab_pitch(t, g);
-    const int bytes = odd_pitch(g->inputs[CVY_D] * in->slab_pitch, CVY_UNIT_BYTES);
+    in->z_pitch = z_pitch(t, g);
+    const int bytes = odd_pitch(g->inputs[CVY_D] * in->z_pitch, CVY_UNIT_BYTES);
     in->channel_pitch = fit->across ? fit->element : bytes;
     in->vector = fit->x_vector;
     if (t->x_across) {

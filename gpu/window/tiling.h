@@ -16,7 +16,7 @@ typedef struct cvy_tile_shape {
 /* A box's sizes, and its pitches in bytes. */
 typedef struct cvy_box_shape {
     int channels, rows, width;
-    int channel_pitch, column_pitch, row_pitch, slab_pitch;
+    int channel_pitch, column_pitch, row_pitch, z_pitch;
     int vector; /* of the tensor, where its address is aligned */
 } cvy_box_shape;
 

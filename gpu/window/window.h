@@ -51,21 +51,21 @@ convoy_status cvy_window_pack(const cvy_plan *plan, const void *w, void *packed,
 /* ---------------------------------------------------------------------------------- tensors */
 
 /* A tensor's sizes and strides, for deciding how to walk it. */
-typedef struct cvy_extent {
+typedef struct cvy_window_tensor {
     int64_t batch, channels;
     const int64_t *size;
     const cvy_strides *strides;
-} cvy_extent;
+} cvy_window_tensor;
 
-cvy_extent cvy_input_extent(const cvy_problem *p);
-cvy_extent cvy_output_extent(const cvy_problem *p, const cvy_strides *strides);
+cvy_window_tensor cvy_input_tensor(const cvy_problem *p);
+cvy_window_tensor cvy_output_tensor(const cvy_problem *p, const cvy_strides *strides);
 
 /* Whether channels lie closer together than the positions of any axis. */
-bool cvy_channels_inner(cvy_extent e);
+bool cvy_channels_inner(cvy_window_tensor e);
 
 /* The longest vector, of at most `most` elements, that tiles the channels (across) or W, and that
  * is aligned wherever the tensor's first element is. `most` is a power of two. */
-int cvy_longest_vector(cvy_extent e, bool across, int most);
+int cvy_longest_vector(cvy_window_tensor e, bool across, int most);
 
 /* The same for y and the residual together. */
 int cvy_longest_output_vector(const cvy_problem *p, bool across, int most);

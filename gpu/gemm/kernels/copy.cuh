@@ -1,4 +1,4 @@
-/* A team's copies of a slab between a tensor and shared memory. */
+/* A warpgroup's copies of a stage between a tensor and shared memory. */
 #ifndef CVY_GPU_GEMM_KERNELS_COPY_CUH
 #define CVY_GPU_GEMM_KERNELS_COPY_CUH
 
@@ -14,18 +14,18 @@ template <typename T> struct operand {
     const cvy_product &product;
     const cvy_side &side;
     const cvy_offsets &offsets;
-    const cvy_slab &slab;
+    const cvy_stage_layout &stage;
     T *base;
 
     /* Of the thread's own pixel in a tile. */
     CVY_DEVICE place aim(int group, int first_pixel) const
     {
-        const position own(product, first_pixel + dealt(slab, slab.pixel));
+        const position own(product, first_pixel + dealt(stage, stage.pixel));
         return {own.offset(offsets, group), own.word(side)};
     }
 };
 
-template <typename T> class slab_copy
+template <typename T> class stage_copy
 {
     const operand<T> &tensor;
     T *base;
@@ -33,10 +33,11 @@ template <typename T> class slab_copy
     uint32_t word, address;
     int bytes; /* that a thread moves: a second half of the rows may hold nothing */
 
-    /* Calls f(address in the slab, address in the tensor, missing) for N of the thread's pieces. */
+    /* Calls f(address in the stage, address in the tensor, missing) for N of the thread's pieces.
+     */
     template <int N, typename F> CVY_DEVICE void visit(int first, F f) const
     {
-        const cvy_slab &s = tensor.slab;
+        const cvy_stage_layout &s = tensor.stage;
         CVY_UNROLL
         for (int i = 0; i < N; i++) {
             const int offset = __shfl_sync(~0u, row.offset, first + i, s.lanes);
@@ -56,7 +57,7 @@ template <typename T> class slab_copy
             });
             CVY_UNROLL
             for (int i = 0; i < N; i++)
-                store_word<2>(address + (first + i) * tensor.slab.pass_bytes, v[i]);
+                store_word<2>(address + (first + i) * tensor.stage.pass_bytes, v[i]);
         } else {
             visit<N>(first, [](int, uint32_t to, T *from, uint32_t absent) {
                 copy_async<BYTES>(to, from, absent);
@@ -69,7 +70,7 @@ template <typename T> class slab_copy
         uint32_t v[N][(BYTES + 3) / 4];
         CVY_UNROLL
         for (int i = 0; i < N; i++)
-            load_shared<BYTES>(v[i], address + (first + i) * tensor.slab.pass_bytes);
+            load_shared<BYTES>(v[i], address + (first + i) * tensor.stage.pass_bytes);
         visit<N>(first, [&](int i, uint32_t, T *to, uint32_t absent) {
             store_global<BYTES>(to, v[i], absent);
         });
@@ -89,13 +90,13 @@ template <typename T> class slab_copy
     }
 
   public:
-    /* The slab starts at index `first`; those from `end` on are absent. */
-    CVY_DEVICE slab_copy(const operand<T> &t, uint32_t slab, place own_pixel, int first, int end)
-        : tensor(t), address(slab + dealt(t.slab, t.slab.address))
+    /* The stage starts at index `first`; those from `end` on are absent. */
+    CVY_DEVICE stage_copy(const operand<T> &t, uint32_t stage, place own_pixel, int first, int end)
+        : tensor(t), address(stage + dealt(t.stage, t.stage.address))
     {
         const place index =
-            place_of_index(t.side, t.offsets, first + dealt(t.slab, t.slab.index), end);
-        const bool by_pixel = t.slab.rows == CVY_PIXEL_ROWS;
+            place_of_index(t.side, t.offsets, first + dealt(t.stage, t.stage.index), end);
+        const bool by_pixel = t.stage.rows == CVY_PIXEL_ROWS;
         const place piece = by_pixel ? index : own_pixel;
         row = by_pixel ? own_pixel : index;
         base = step(t.base, piece.offset, t.product.element_bytes);
@@ -107,7 +108,7 @@ template <typename T> class slab_copy
     /* A load may still be under way when this returns. */
     template <bool STORE> CVY_DEVICE void move() const
     {
-        const int piece_bytes = tensor.slab.piece_bytes;
+        const int piece_bytes = tensor.stage.piece_bytes;
         if (piece_bytes == 16)
             move_pieces<STORE, 16>();
         else if (piece_bytes == 8)
@@ -119,11 +120,11 @@ template <typename T> class slab_copy
     }
 
     /* Loads x, whose padding stands for elements within it. */
-    CVY_DEVICE void load_padded(int first_pixel, int first_term) const
+    CVY_DEVICE void load_padded(int first_pixel, int first_k) const
     {
-        const cvy_slab &s = tensor.slab;
+        const cvy_stage_layout &s = tensor.stage;
         const bool by_pixel = s.rows == CVY_PIXEL_ROWS;
-        const int pass_rows = CVY_TEAM_THREADS >> s.piece_shift;
+        const int pass_rows = CVY_WARPGROUP_THREADS >> s.piece_shift;
         const int own_row = member() >> s.piece_shift;
         const int own_piece = (member() & s.address.mask) * s.piece_bytes / (int)sizeof(T);
         CVY_NO_UNROLL
@@ -132,7 +133,7 @@ template <typename T> class slab_copy
                 if (absent && !(absent & 2 * CVY_PRESENT)) {
                     const int across = own_row + i * pass_rows;
                     from += fold_back(first_pixel + (by_pixel ? across : own_piece),
-                                      first_term + (by_pixel ? own_piece : across));
+                                      first_k + (by_pixel ? own_piece : across));
                     absent = 0;
                 }
                 if (s.piece_bytes == 16)
@@ -148,15 +149,15 @@ template <typename T> class slab_copy
 
   private:
     /* The offset from a position in the padding to the element that stands there. */
-    CVY_DEVICE int fold_back(int pixel_number, int term_number) const
+    CVY_DEVICE int fold_back(int pixel_number, int k_number) const
     {
         const position own(tensor.product, pixel_number);
-        const digits term(tensor.side, term_number);
+        const digits k_index(tensor.side, k_number);
         int offset = 0;
         CVY_UNROLL
         for (int a = 0; a < CVY_AXES; a++) {
             const cvy_bound &b = tensor.side.bound[a];
-            const int i = b.start + own.at[a] * b.step + term.along(tensor.side, a) * b.spacing;
+            const int i = b.start + own.at[a] * b.step + k_index.along(tensor.side, a) * b.spacing;
             if (b.low && (i < 0 || i >= b.size))
                 offset += (cvy_padded_source(i, b.size, tensor.product.pad_mode) - i) *
                           tensor.offsets.axis[a];

@@ -5,11 +5,11 @@
 namespace gemm
 {
 
-template <typename Math, int COLUMNS>
-__global__ void __launch_bounds__(CVY_WGMMA_TEAMS *CVY_TEAM_THREADS, 1)
+template <typename Math, int TILE_N>
+__global__ void __launch_bounds__(CVY_WGMMA_WARPGROUPS *CVY_WARPGROUP_THREADS, 1)
     by_wgmma(CVY_PARAMETER cvy_product_run run)
 {
-    sweep<Math, COLUMNS, wgmma_engine<Math, COLUMNS>>{run}();
+    sweep<Math, TILE_N, wgmma_mainloop<Math, TILE_N>>{run}();
 }
 
 CVY_KERNEL("gather.f16.64", CVY_SM_90A, by_wgmma<f16, 64>);

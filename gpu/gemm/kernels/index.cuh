@@ -1,4 +1,4 @@
-/* From the numbers of pixels, terms and columns to offsets and bounds. */
+/* From the GEMM's indices (pixel, k and n) to offsets and bounds. */
 #ifndef CVY_GPU_GEMM_KERNELS_INDEX_CUH
 #define CVY_GPU_GEMM_KERNELS_INDEX_CUH
 
@@ -13,7 +13,7 @@ template <typename T, int PART_COUNT = 1> struct arithmetic {
     using element = T;
     static constexpr int PARTS = PART_COUNT, CHUNK = CVY_CHUNK_BYTES / sizeof(T);
     static constexpr bool WIDE = sizeof(T) == 4, SPLIT = PARTS == 2;
-    static constexpr int EIGHT_COLUMNS_BYTES = 8 * CVY_CHUNK_BYTES * PARTS; /* in one chunk */
+    static constexpr int EIGHT_N_BYTES = 8 * CVY_CHUNK_BYTES * PARTS; /* in one chunk */
 };
 using f16 = arithmetic<cvy_f16>;
 using bf16 = arithmetic<cvy_bf16>;
@@ -47,27 +47,27 @@ CVY_DEVICE int lane()
     return threadIdx.x % 32;
 }
 
-/* Within its team. */
+/* Within its warpgroup. */
 CVY_DEVICE int member()
 {
-    return threadIdx.x % CVY_TEAM_THREADS;
+    return threadIdx.x % CVY_WARPGROUP_THREADS;
 }
 
 /* The shuffle tells the compiler that all lanes agree. */
-CVY_DEVICE int team()
+CVY_DEVICE int warpgroup()
 {
-    return __shfl_sync(~0u, threadIdx.x / CVY_TEAM_THREADS, 0);
+    return __shfl_sync(~0u, threadIdx.x / CVY_WARPGROUP_THREADS, 0);
 }
 
-CVY_DEVICE int teams()
+CVY_DEVICE int warpgroups()
 {
-    return blockDim.x / CVY_TEAM_THREADS;
+    return blockDim.x / CVY_WARPGROUP_THREADS;
 }
 
-/* Of a slab. */
-constexpr int THREAD_BYTES = CVY_TEAM_PIXELS * CVY_CHUNK_BYTES / CVY_TEAM_THREADS;
+/* Of a stage. */
+constexpr int THREAD_BYTES = CVY_TILE_PIXELS * CVY_CHUNK_BYTES / CVY_WARPGROUP_THREADS;
 
-CVY_DEVICE int dealt(const cvy_slab &s, const cvy_deal &d)
+CVY_DEVICE int dealt(const cvy_stage_layout &s, const cvy_deal &d)
 {
     return (member() >> s.piece_shift) * d.high + (member() & d.mask) * d.low;
 }
@@ -127,7 +127,7 @@ CVY_DEVICE int offset_of_pixel(const cvy_product &p, const cvy_offsets &o, int n
     return (int)((uint32_t)number * o.across + within * o.along);
 }
 
-/* A term or a column. */
+/* A value of k or n. */
 struct digits {
     int digit[CVY_DIGITS];
     bool present;
@@ -179,26 +179,26 @@ CVY_DEVICE place place_of_index(const cvy_side &side, const cvy_offsets &o, int 
 }
 
 /* What a block works on. */
-struct share {
-    int rank, column, group, peer;
+struct block_tile {
+    int rank, first_n, group, peer;
 
-    CVY_DEVICE share(const cvy_product_run &run, int columns) : peer(blockIdx.x)
+    CVY_DEVICE block_tile(const cvy_product_run &run, int tile_n) : peer(blockIdx.x)
     {
         rank = cvy_take(peer, run.cluster);
-        column = cvy_take(peer, run.column_tiles) * columns;
+        first_n = cvy_take(peer, run.n_tiles) * tile_n;
         group = cvy_take(peer, run.groups);
     }
 
     template <typename Math>
     CVY_DEVICE const char *weights(const cvy_product_run &run, int chunk) const
     {
-        const int eights = ((group * run.product.chunks + chunk) * run.product.width + column) / 8;
-        return (const char *)run.packed + (int64_t)eights * Math::EIGHT_COLUMNS_BYTES;
+        const int eights = ((group * run.product.chunks + chunk) * run.product.width + first_n) / 8;
+        return (const char *)run.packed + (int64_t)eights * Math::EIGHT_N_BYTES;
     }
 
-    CVY_DEVICE const float *term_scales(const cvy_product_run &run, int chunk) const
+    CVY_DEVICE const float *k_scales(const cvy_product_run &run, int chunk) const
     {
-        return run.term_scales->scale + (group * run.product.chunks + chunk) * split::CHUNK;
+        return run.k_scales->scale + (group * run.product.chunks + chunk) * split::CHUNK;
     }
 };
 

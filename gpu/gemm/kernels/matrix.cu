@@ -1,25 +1,26 @@
 /* The product on Hopper where x and y are matrices: 1x1 layers, patches, and transposed layers
- * whose kernel is their stride. A team's slabs form a ring that carries x and the residual. */
+ * whose kernel is their stride. A warpgroup's stages form a ring that carries x and the residual.
+ */
 #include "gpu/gemm/kernels/matrix.cuh"
 #include "gpu/gemm/kernels/wgmma.cuh"
 
 namespace gemm
 {
 
-template <typename Math, int COLUMNS> class matrix_sweep
+template <typename Math, int TILE_N> class matrix_sweep
 {
     using T = typename Math::element;
-    using engine_type = wgmma_engine<Math, COLUMNS>;
+    using mainloop_type = wgmma_mainloop<Math, TILE_N>;
 
     const cvy_product_run &run;
-    const share own;
-    const matrix_outlet<Math, COLUMNS> out;
+    const block_tile own;
+    const matrix_epilogue<Math, TILE_N> out;
     const matrix<T> x;
     const uint32_t fragment;
-    engine_type engine;
+    mainloop_type mainloop;
     const duty job;
     const int steps; /* that a tile takes in the ring */
-    uint32_t slab;
+    uint32_t stage;
     struct {
         tile_view tile;
         int pixel, step;
@@ -28,43 +29,43 @@ template <typename Math, int COLUMNS> class matrix_sweep
     CVY_DEVICE matrix<T> tabulated_x() const
     {
         const cvy_product &p = run.product;
-        const uint32_t table = engine_type::table_memory(run) + out.TABLE_BYTES;
-        const matrix<T> m(p, p.x, run.x_slab, run.x, table);
-        m.tabulate(table, p.terms, own.group, p.chunks, 0, p.terms.count);
+        const uint32_t table = mainloop_type::table_memory(run) + out.TABLE_BYTES;
+        const matrix<T> m(p, p.x, run.x_stage, run.x, table);
+        m.tabulate(table, p.k, own.group, p.chunks, 0, p.k.count);
         return m;
     }
 
-    /* Gives the current slab its next load, and moves on. */
+    /* Gives the current stage its next load, and moves on. */
     CVY_DEVICE void refill()
     {
         const int chunks = run.product.chunks;
         if (ahead.step < chunks) {
             if (ahead.step == 0)
                 x.aim(ahead.tile, ahead.pixel);
-            x.template move<false>(ahead.tile, slab, ahead.step);
+            x.template move<false>(ahead.tile, stage, ahead.step);
         } else {
             if (ahead.step == chunks)
                 out.residual.aim(ahead.tile, ahead.pixel);
-            out.residual.template move<false>(ahead.tile, slab, ahead.step - chunks);
+            out.residual.template move<false>(ahead.tile, stage, ahead.step - chunks);
         }
         commit_turn(run);
         if (++ahead.step == steps) {
             ahead.step = 0;
             ahead.pixel = min(ahead.pixel + job.stride, run.product.pixels);
         }
-        slab += CVY_SLAB_BYTES;
-        if (slab == out.slabs + run.depth * CVY_SLAB_BYTES)
-            slab = out.slabs;
+        stage += CVY_STAGE_BYTES;
+        if (stage == out.stages + run.depth * CVY_STAGE_BYTES)
+            stage = out.stages;
     }
 
-    CVY_DEVICE void await_slab() const
+    CVY_DEVICE void await_stage() const
     {
         await_oldest();
-        engine.sync();
+        mainloop.sync();
     }
 
-    /* Without a residual, y leaves through the slab of the last chunk. */
-    CVY_DEVICE void compute_tile(float (&sum)[COLUMNS / 2], int first_pixel,
+    /* Without a residual, y leaves through the stage of the last chunk. */
+    CVY_DEVICE void compute_tile(float (&sum)[TILE_N / 2], int first_pixel,
                                  const balancer<Math> &balance)
     {
         const bool last_tile = first_pixel + job.stride >= job.pixels_end;
@@ -72,21 +73,21 @@ template <typename Math, int COLUMNS> class matrix_sweep
         CVY_NO_UNROLL
         for (int chunk = 0; chunk < chunks; chunk++) {
             fragments a;
-            await_slab();
-            read_fragments<T>(a, run.x_slab.rows, slab + fragment);
-            engine.sync();
+            await_stage();
+            read_fragments<T>(a, run.x_stage.rows, stage + fragment);
+            mainloop.sync();
             if (chunk < refills)
                 refill();
             balance(a, chunk);
-            engine.multiply(run, own, sum, a, {chunk, 0, chunk == 0, false, last_tile});
+            mainloop.multiply(run, own, sum, a, {chunk, 0, chunk == 0, false, last_tile});
         }
         tile_view target;
         out.y.aim(target, first_pixel);
         CVY_NO_UNROLL
         for (int step = 0; step < out.steps; step++) {
             if (run.residual)
-                await_slab();
-            out.store(target, sum, slab, step);
+                await_stage();
+            out.store(target, sum, stage, step);
             if (run.residual || step + 1 == out.steps)
                 refill();
         }
@@ -94,10 +95,10 @@ template <typename Math, int COLUMNS> class matrix_sweep
 
   public:
     CVY_DEVICE explicit matrix_sweep(const cvy_product_run &r)
-        : run(r), own(r, COLUMNS), out(r, own, engine_type::table_memory(r)), x(tabulated_x()),
-          fragment(kept(fragment_address<T>(r.x_slab.rows))), engine(r),
-          job(engine.duty_of(r, own)), steps(r.product.chunks + (r.residual ? out.steps : 0)),
-          slab(out.slabs), ahead{{}, job.pixel, 0}
+        : run(r), own(r, TILE_N), out(r, own, mainloop_type::table_memory(r)), x(tabulated_x()),
+          fragment(kept(fragment_address<T>(r.x_stage.rows))), mainloop(r),
+          job(mainloop.duty_of(r, own)), steps(r.product.chunks + (r.residual ? out.steps : 0)),
+          stage(out.stages), ahead{{}, job.pixel, 0}
     {
     }
 
@@ -106,12 +107,12 @@ template <typename Math, int COLUMNS> class matrix_sweep
         cvy_admit_next();
         cvy_await_previous();
         const balancer<Math> balance(run, own);
-        engine.start(run, own);
+        mainloop.start(run, own);
         out.start(own);
         CVY_NO_UNROLL
         for (int i = 0; i < run.depth; i++)
             refill();
-        float sum[COLUMNS / 2] = {};
+        float sum[TILE_N / 2] = {};
         CVY_NO_UNROLL
         for (int first = job.pixel; first < job.pixels_end; first += job.stride)
             compute_tile(sum, first, balance);
@@ -119,11 +120,11 @@ template <typename Math, int COLUMNS> class matrix_sweep
     }
 };
 
-template <typename Math, int COLUMNS>
-__global__ void __launch_bounds__(CVY_WGMMA_TEAMS *CVY_TEAM_THREADS, 1)
+template <typename Math, int TILE_N>
+__global__ void __launch_bounds__(CVY_WGMMA_WARPGROUPS *CVY_WARPGROUP_THREADS, 1)
     by_matrices(CVY_PARAMETER cvy_product_run run)
 {
-    matrix_sweep<Math, COLUMNS>{run}();
+    matrix_sweep<Math, TILE_N>{run}();
 }
 
 CVY_KERNEL("matrix.f16.32", CVY_SM_90A, by_matrices<f16, 32>);

@@ -1,14 +1,14 @@
-/* Copies of slabs to and from a tensor that cvy_lay_matrix() accepts. An offset is then a part for
- * the tile plus a part for the slab from a table, and a copy takes a fifth of the instructions. */
+/* Copies of stages to and from a tensor that cvy_lay_matrix() accepts. An offset is then a part for
+ * the tile plus a part for the stage from a table, and a copy takes a fifth of the instructions. */
 #ifndef CVY_GPU_GEMM_KERNELS_MATRIX_CUH
 #define CVY_GPU_GEMM_KERNELS_MATRIX_CUH
 
-#include "gpu/gemm/kernels/finish.cuh"
+#include "gpu/gemm/kernels/epilogue.cuh"
 
 namespace gemm
 {
 
-/* A thread's first four pieces in any slab of a tile. Piece i exists if `reach`, here and in the
+/* A thread's first four pieces in any stage of a tile. Piece i exists if `reach`, here and in the
  * table, is over i * pass_items. */
 struct tile_view {
     static constexpr int PIECES = THREAD_BYTES / 16;
@@ -23,14 +23,14 @@ template <typename T> class matrix
 
     const cvy_product &p;
     const cvy_offsets &offsets;
-    const cvy_slab &layout;
+    const cvy_stage_layout &layout;
     T *const base;
     uint32_t entry, address; /* the thread's own */
 
     template <bool STORE, int BYTES>
     CVY_DEVICE void move_four(const tile_view &tile, T *origin, uint32_t at, int reach) const
     {
-        const int pass_bytes = BYTES == 16 ? CVY_SLAB_BYTES / PIECES : layout.pass_bytes;
+        const int pass_bytes = BYTES == 16 ? CVY_STAGE_BYTES / PIECES : layout.pass_bytes;
         uint32_t v[PIECES][(BYTES + 3) / 4];
         CVY_UNROLL
         for (int i = 0; i < PIECES && STORE; i++)
@@ -64,7 +64,7 @@ template <typename T> class matrix
     }
 
   public:
-    CVY_DEVICE matrix(const cvy_product &product, const cvy_offsets &o, const cvy_slab &s,
+    CVY_DEVICE matrix(const cvy_product &product, const cvy_offsets &o, const cvy_stage_layout &s,
                       const void *tensor, uint32_t table)
         : p(product), offsets(o), layout(s), base((T *)tensor),
           entry(kept(table + ENTRY_BYTES * (s.rows == CVY_PIXEL_ROWS ? member() % ROW_THREADS
@@ -73,7 +73,7 @@ template <typename T> class matrix
     {
     }
 
-    /* Writes the table for `steps` slabs of the indices [first, end). It needs a barrier. */
+    /* Writes the table for `steps` stages of the indices [first, end). It needs a barrier. */
     CVY_DEVICE void tabulate(uint32_t table, const cvy_side &side, int group, int steps, int first,
                              int end) const
     {
@@ -82,7 +82,7 @@ template <typename T> class matrix
         for (int i = threadIdx.x; i < steps * ENTRIES; i += blockDim.x) {
             const int index = first + i / ENTRIES * CHUNK +
                               i % ENTRIES * (by_pixel ? layout.index.low : layout.index.high);
-            const int reach = !by_pixel ? end - index : index < end ? CVY_TEAM_PIXELS : 0;
+            const int reach = !by_pixel ? end - index : index < end ? CVY_TILE_PIXELS : 0;
             const uint32_t start = offsets.origin + group * offsets.group;
             const uint32_t words[2] = {start + place_of_index(side, offsets, index, end).offset,
                                        (uint32_t)reach};
@@ -107,67 +107,67 @@ template <typename T> class matrix
         }
     }
 
-    /* Slab `number` of the table. A load may still be under way when this returns. */
+    /* Stage `number` of the table. A load may still be under way when this returns. */
     template <bool STORE>
-    CVY_DEVICE void move(const tile_view &tile, uint32_t slab, int number) const
+    CVY_DEVICE void move(const tile_view &tile, uint32_t stage, int number) const
     {
         uint32_t words[2];
         load_shared<ENTRY_BYTES>(words, entry + number * CVY_STEP_BYTES);
         T *const origin = step(base, (int)words[0], p.element_bytes);
         const int reach = min(tile.reach, (int)words[1]);
         if (__builtin_expect(layout.piece_bytes == 16, 1))
-            move_four<STORE, 16>(tile, origin, slab + address, reach);
+            move_four<STORE, 16>(tile, origin, stage + address, reach);
         else if (layout.piece_bytes == 8)
-            move_all<STORE, 8>(tile, origin, slab + address, reach);
+            move_all<STORE, 8>(tile, origin, stage + address, reach);
         else if (layout.piece_bytes == 4 || sizeof(T) == 4)
-            move_all<STORE, 4>(tile, origin, slab + address, reach);
+            move_all<STORE, 4>(tile, origin, stage + address, reach);
         else
-            move_all<STORE, 2>(tile, origin, slab + address, reach);
+            move_all<STORE, 2>(tile, origin, stage + address, reach);
     }
 };
 
-/* A team's way from its sums to a y that is a matrix. */
-template <typename Math, int COLUMNS> struct matrix_outlet {
+/* A warpgroup's way from its sums to a y that is a matrix. */
+template <typename Math, int TILE_N> struct matrix_epilogue {
     using T = typename Math::element;
-    static constexpr int TABLE_BYTES = 2 * ((COLUMNS - 1) / Math::CHUNK + 1) * CVY_STEP_BYTES;
+    static constexpr int TABLE_BYTES = 2 * ((TILE_N - 1) / Math::CHUNK + 1) * CVY_STEP_BYTES;
 
     const cvy_product_run &run;
     const matrix<T> y, residual;
-    const int own_team, columns, steps;
-    const uint32_t slabs, factors, sums;
+    const int own_warpgroup, n_count, steps;
+    const uint32_t stages, factors, sums;
 
     /* Writes the tables, which need a barrier. */
-    CVY_DEVICE matrix_outlet(const cvy_product_run &r, const share &own, uint32_t tables)
-        : run(r), y(r.product, r.product.y, r.y_slab, r.y, tables),
-          residual(r.product, r.product.residual, r.residual_slab, r.residual,
+    CVY_DEVICE matrix_epilogue(const cvy_product_run &r, const block_tile &own, uint32_t tables)
+        : run(r), y(r.product, r.product.y, r.y_stage, r.y, tables),
+          residual(r.product, r.product.residual, r.residual_stage, r.residual,
                    tables + TABLE_BYTES / 2),
-          own_team(team()), columns(min(COLUMNS, r.product.columns.count - own.column)),
-          steps((columns - 1) / Math::CHUNK + 1),
-          slabs(cvy_dynamic_memory() + own_team * CVY_TEAM_BYTES(r.depth, COLUMNS)),
-          factors(kept(slabs + r.depth * CVY_SLAB_BYTES + lane() % 4 * 16)),
-          sums(kept(sums_address<T>(r.y_slab.rows)))
+          own_warpgroup(warpgroup()), n_count(min(TILE_N, r.product.n.count - own.first_n)),
+          steps((n_count - 1) / Math::CHUNK + 1),
+          stages(cvy_dynamic_memory() + own_warpgroup * CVY_WARPGROUP_BYTES(r.depth, TILE_N)),
+          factors(kept(stages + r.depth * CVY_STAGE_BYTES + lane() % 4 * 16)),
+          sums(kept(sums_address<T>(r.y_stage.rows)))
     {
-        const int end = own.column + columns;
-        y.tabulate(tables, r.product.columns, own.group, steps, own.column, end);
+        const int end = own.first_n + n_count;
+        y.tabulate(tables, r.product.n, own.group, steps, own.first_n, end);
         if (r.residual)
-            residual.tabulate(tables + TABLE_BYTES / 2, r.product.columns, own.group, steps,
-                              own.column, end);
+            residual.tabulate(tables + TABLE_BYTES / 2, r.product.n, own.group, steps, own.first_n,
+                              end);
     }
 
-    CVY_DEVICE void start(const share &own) const
+    CVY_DEVICE void start(const block_tile &own) const
     {
-        fetch_factors<COLUMNS>(run, own, slabs + run.depth * CVY_SLAB_BYTES);
+        fetch_factors<TILE_N>(run, own, stages + run.depth * CVY_STAGE_BYTES);
     }
 
-    /* The slab holds the residual, if there is one, and is free afterwards. */
-    CVY_DEVICE void store(const tile_view &tile, const float (&sum)[COLUMNS / 2], uint32_t slab,
+    /* The stage holds the residual, if there is one, and is free afterwards. */
+    CVY_DEVICE void store(const tile_view &tile, const float (&sum)[TILE_N / 2], uint32_t stage,
                           int number) const
     {
-        finish<Math>(run, sum, factors, slab + sums, number * Math::CHUNK, columns,
-                     [](auto &, int) {});
-        sync_team(own_team);
-        y.template move<true>(tile, slab, number);
-        sync_team(own_team);
+        apply_epilogue<Math>(run, sum, factors, stage + sums, number * Math::CHUNK, n_count,
+                             [](auto &, int) {});
+        sync_warpgroup(own_warpgroup);
+        y.template move<true>(tile, stage, number);
+        sync_warpgroup(own_warpgroup);
     }
 };
 

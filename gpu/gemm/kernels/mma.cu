@@ -1,29 +1,29 @@
-/* The product on the tensor cores of sm_80 and later. A block's teams share the weights. */
+/* The product on the tensor cores of sm_80 and later. A block's warpgroups share the weights. */
 #include "gpu/gemm/kernels/mma.cuh"
 
 namespace gemm
 {
 
-constexpr int BLOCK_THREADS = CVY_MMA_TEAMS * CVY_TEAM_THREADS;
+constexpr int BLOCK_THREADS = CVY_MMA_WARPGROUPS * CVY_WARPGROUP_THREADS;
 
-template <typename Math, int COLUMNS> struct mma_engine : mma_core<Math, COLUMNS, BLOCK_THREADS> {
-    using mma_core<Math, COLUMNS, BLOCK_THREADS>::mma_core;
+template <typename Math, int TILE_N> struct mma_mainloop : mma_core<Math, TILE_N, BLOCK_THREADS> {
+    using mma_core<Math, TILE_N, BLOCK_THREADS>::mma_core;
 
-    static CVY_DEVICE duty duty_of(const cvy_product_run &run, const share &own)
+    static CVY_DEVICE duty duty_of(const cvy_product_run &run, const block_tile &own)
     {
         return duty::of_whole_sums(run, own, true);
     }
 
     static CVY_DEVICE void sync() { __syncthreads(); }
-    static CVY_DEVICE void complete(const cvy_product_run &, const share &, float *) {}
+    static CVY_DEVICE void complete(const cvy_product_run &, const block_tile &, float *) {}
 };
 
-template <typename Math, int COLUMNS>
-__global__ void __launch_bounds__(BLOCK_THREADS, COLUMNS > 64 ? 1 : 2)
+template <typename Math, int TILE_N>
+__global__ void __launch_bounds__(BLOCK_THREADS, TILE_N > 64 ? 1 : 2)
     by_mma([[maybe_unused]] CVY_PARAMETER cvy_product_run run)
 {
 #if __CUDA_ARCH__ >= 800
-    sweep<Math, COLUMNS, mma_engine<Math, COLUMNS>>{run}();
+    sweep<Math, TILE_N, mma_mainloop<Math, TILE_N>>{run}();
 #endif
 }
 

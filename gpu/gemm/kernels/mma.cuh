@@ -1,4 +1,4 @@
-/* Multiplies by mma.sync, with weights that cp.async brings along with each slab of x. */
+/* Multiplies by mma.sync, with weights that cp.async brings along with each stage of x. */
 #ifndef CVY_GPU_GEMM_KERNELS_MMA_CUH
 #define CVY_GPU_GEMM_KERNELS_MMA_CUH
 
@@ -9,21 +9,23 @@ namespace gemm
 {
 
 /* THREADS threads read each chunk of weights, and fetch it together. */
-template <typename Math, int COLUMNS, int THREADS> struct mma_core {
-    static constexpr int SLOT_BYTES = COLUMNS / 8 * Math::EIGHT_COLUMNS_BYTES;
+template <typename Math, int TILE_N, int THREADS> struct mma_core {
+    static constexpr int SLOT_BYTES = TILE_N / 8 * Math::EIGHT_N_BYTES;
     static constexpr int HALF_BYTES = 8 * CVY_CHUNK_BYTES / 2, PART_BYTES = 2 * HALF_BYTES;
-    const int own_team;
+    const int own_warpgroup;
     const uint32_t ring;
 
     CVY_DEVICE explicit mma_core(const cvy_product_run &run)
-        : own_team(team()), ring(weight_memory<COLUMNS>(run) +
-                                 own_team * CVY_TEAM_THREADS / THREADS * run.depth * SLOT_BYTES)
+        : own_warpgroup(warpgroup()),
+          ring(weight_memory<TILE_N>(run) +
+               own_warpgroup * CVY_WARPGROUP_THREADS / THREADS * run.depth * SLOT_BYTES)
     {
     }
 
-    CVY_DEVICE void start(const cvy_product_run &, const share &) const {}
+    CVY_DEVICE void start(const cvy_product_run &, const block_tile &) const {}
 
-    CVY_DEVICE void fetch(const cvy_product_run &run, const share &own, int chunk, int slot) const
+    CVY_DEVICE void fetch(const cvy_product_run &run, const block_tile &own, int chunk,
+                          int slot) const
     {
         const int first = threadIdx.x % THREADS * 16;
         const char *from = own.weights<Math>(run, chunk) + first;
@@ -33,10 +35,10 @@ template <typename Math, int COLUMNS, int THREADS> struct mma_core {
     }
 
     /* Two fragments. Tensor cores truncate their running sum, so a split product starts from zero,
-     * takes its small terms first, and joins the sum by an ordinary addition. */
-    static CVY_DEVICE void multiply_half(float (&sum)[COLUMNS / 2], uint32_t (*a)[4], uint32_t rows)
+     * takes its small products first, and joins the sum by an ordinary addition. */
+    static CVY_DEVICE void multiply_half(float (&sum)[TILE_N / 2], uint32_t (*a)[4], uint32_t rows)
     {
-        constexpr int EIGHTS = Math::SPLIT && COLUMNS > 32 ? 2 : 4; /* whose products interleave */
+        constexpr int EIGHTS = Math::SPLIT && TILE_N > 32 ? 2 : 4; /* whose products interleave */
         uint32_t low[2][4], w[Math::PARTS][EIGHTS][4];
         const auto add = [&](float *d, const uint32_t(*x)[4], int part) {
             CVY_UNROLL
@@ -48,11 +50,11 @@ template <typename Math, int COLUMNS, int THREADS> struct mma_core {
         round_fragment<Math>(a[0], low[0]);
         round_fragment<Math>(a[1], low[1]);
         CVY_UNROLL
-        for (int first = 0; first < COLUMNS / 8; first += EIGHTS) {
+        for (int first = 0; first < TILE_N / 8; first += EIGHTS) {
             CVY_UNROLL
             for (int i = 0; i < Math::PARTS * EIGHTS; i++)
                 cvy_load_matrices<false>(w[i / EIGHTS][i % EIGHTS],
-                                         rows + (first + i % EIGHTS) * Math::EIGHT_COLUMNS_BYTES +
+                                         rows + (first + i % EIGHTS) * Math::EIGHT_N_BYTES +
                                              i / EIGHTS * PART_BYTES);
             if constexpr (Math::SPLIT) {
                 float d[4 * EIGHTS] = {};
@@ -68,7 +70,7 @@ template <typename Math, int COLUMNS, int THREADS> struct mma_core {
         }
     }
 
-    CVY_DEVICE void multiply(const cvy_product_run &, const share &, float (&sum)[COLUMNS / 2],
+    CVY_DEVICE void multiply(const cvy_product_run &, const block_tile &, float (&sum)[TILE_N / 2],
                              fragments &a, const turn &t) const
     {
         const uint32_t rows = ring + t.slot * SLOT_BYTES + lane() * 16;

@@ -1,5 +1,5 @@
 /* An implicit GEMM of fp32 multiply-adds for any convolution, with 64-bit offsets. It multiplies
- * no term that the problem lacks, so a NaN goes only where it belongs. */
+ * no tap that the problem lacks, so a NaN goes only where it belongs. */
 #include "gpu/common/epilogue.cuh"
 #include "gpu/common/padding.cuh"
 #include "gpu/gemm/plain.h"
@@ -9,8 +9,8 @@ namespace
 
 constexpr int PIXELS = CVY_PLAIN_PIXELS, STAGE = 8; /* channels of one tap */
 constexpr int PIXEL_THREADS = 16, OWN_PIXELS = PIXELS / PIXEL_THREADS;
-constexpr int COLUMN_THREADS = PIXELS / PIXEL_THREADS;
-constexpr int PASS = 2 * COLUMN_THREADS; /* columns that are finished together */
+constexpr int N_THREADS = PIXELS / PIXEL_THREADS;
+constexpr int PASS = 2 * N_THREADS; /* the epilogue takes this much of N at a time */
 
 CVY_DEVICE int64_t take(int64_t &n, int64_t radix)
 {
@@ -94,11 +94,11 @@ struct window {
     }
 };
 
-template <int COLUMNS> struct tile_memory {
+template <int TILE_N> struct tile_memory {
     union {
         struct {
             alignas(16) float x[2][STAGE][PIXELS];
-            alignas(16) float w[2][STAGE][COLUMNS];
+            alignas(16) float w[2][STAGE][TILE_N];
         };
         float sums[PASS][PIXELS + 1];
     };
@@ -106,8 +106,8 @@ template <int COLUMNS> struct tile_memory {
 };
 
 /* Holds the next stage in registers while the current one is multiplied. */
-template <int COLUMNS> struct loader {
-    static constexpr int ROW_THREADS = COLUMNS / CVY_PLAIN_ROW_UNIT;
+template <int TILE_N> struct loader {
+    static constexpr int ROW_THREADS = TILE_N / CVY_PLAIN_ROW_UNIT;
     uint32_t x[STAGE]; /* a 16-bit element is in the low half */
     float4 w;
     int64_t source;
@@ -131,7 +131,7 @@ template <int COLUMNS> struct loader {
     }
 
     /* Leaves count at 0 after the last stage. */
-    CVY_DEVICE void fetch(const cvy_plain_run &run, window &win, const float *weights, int columns)
+    CVY_DEVICE void fetch(const cvy_plain_run &run, window &win, const float *weights, int n_count)
     {
         const int channels = (int)run.problem.in_channels;
         channel += count;
@@ -149,12 +149,12 @@ template <int COLUMNS> struct loader {
         else
             fetch_x<uint16_t>(run);
         const int row = threadIdx.x / ROW_THREADS;
-        const int column = threadIdx.x % ROW_THREADS * CVY_PLAIN_ROW_UNIT;
-        const float *from = weights + ((int64_t)tap * channels + channel + row) * run.row + column;
-        w = row < count && column < columns ? __ldg((const float4 *)from) : float4{};
+        const int n_index = threadIdx.x % ROW_THREADS * CVY_PLAIN_ROW_UNIT;
+        const float *from = weights + ((int64_t)tap * channels + channel + row) * run.row + n_index;
+        w = row < count && n_index < n_count ? __ldg((const float4 *)from) : float4{};
     }
 
-    CVY_DEVICE void put(tile_memory<COLUMNS> &m, int buffer, convoy_dtype dtype) const
+    CVY_DEVICE void put(tile_memory<TILE_N> &m, int buffer, convoy_dtype dtype) const
     {
         CVY_UNROLL
         for (int i = 0; i < STAGE; i++)
@@ -172,14 +172,14 @@ CVY_DEVICE int own_pixel(int i)
     return i / 4 * (PIXELS / 2) + threadIdx.x % PIXEL_THREADS * 4 + i % 4;
 }
 
-template <int COLUMNS, int OWN>
-CVY_DEVICE void multiply(float (&sum)[OWN][OWN_PIXELS], const tile_memory<COLUMNS> &m, int buffer,
-                         int term)
+template <int TILE_N, int OWN>
+CVY_DEVICE void multiply(float (&sum)[OWN][OWN_PIXELS], const tile_memory<TILE_N> &m, int buffer,
+                         int k_index)
 {
     float x[2][4], w[OWN];
-    cvy_load_vector(x[0], &m.x[buffer][term][own_pixel(0)]);
-    cvy_load_vector(x[1], &m.x[buffer][term][own_pixel(4)]);
-    cvy_load_vector(w, &m.w[buffer][term][threadIdx.x / PIXEL_THREADS * OWN]);
+    cvy_load_vector(x[0], &m.x[buffer][k_index][own_pixel(0)]);
+    cvy_load_vector(x[1], &m.x[buffer][k_index][own_pixel(4)]);
+    cvy_load_vector(w, &m.w[buffer][k_index][threadIdx.x / PIXEL_THREADS * OWN]);
     CVY_UNROLL
     for (int c = 0; c < OWN; c++) {
         CVY_UNROLL
@@ -188,17 +188,17 @@ CVY_DEVICE void multiply(float (&sum)[OWN][OWN_PIXELS], const tile_memory<COLUMN
     }
 }
 
-/* Neighbouring threads take whichever of columns and pixels is closer in y. */
-template <int COLUMNS>
-CVY_DEVICE void finish(const cvy_plain_run &run, const tile_memory<COLUMNS> &m, int64_t channel,
-                       int columns)
+/* Neighbouring threads take whichever of channels and pixels is closer in y. */
+template <int TILE_N>
+CVY_DEVICE void apply_epilogue(const cvy_plain_run &run, const tile_memory<TILE_N> &m,
+                               int64_t channel, int n_count)
 {
     const cvy_problem &p = run.problem;
     CVY_NO_UNROLL
     for (int i = threadIdx.x; i < PASS * PIXELS; i += PIXELS) {
         const int row = p.y.channel == 1 ? i % PASS : i / PIXELS;
         const int pixel = p.y.channel == 1 ? i / PASS : i % PIXELS;
-        if (row >= columns || m.y[pixel] < 0)
+        if (row >= n_count || m.y[pixel] < 0)
             continue;
         const int64_t k = channel + row;
         float v = fmaf(m.sums[row][pixel], run.scale ? run.scale[k] : 1.0f,
@@ -210,60 +210,60 @@ CVY_DEVICE void finish(const cvy_plain_run &run, const tile_memory<COLUMNS> &m, 
     }
 }
 
-template <int COLUMNS>
-CVY_DEVICE void compute_tile(const cvy_plain_run &run, tile_memory<COLUMNS> &m, int64_t tile)
+template <int TILE_N>
+CVY_DEVICE void compute_tile(const cvy_plain_run &run, tile_memory<TILE_N> &m, int64_t tile)
 {
-    constexpr int OWN = COLUMNS / COLUMN_THREADS;
+    constexpr int OWN = TILE_N / N_THREADS;
     const cvy_problem &p = run.problem;
-    const int column = (int)take(tile, run.column_tiles) * COLUMNS;
+    const int n_index = (int)take(tile, run.n_tiles) * TILE_N;
     const int64_t phase = take(tile, run.phases[CVY_D] * run.phases[CVY_H] * run.phases[CVY_W]);
     const int64_t pixel = take(tile, run.pixel_tiles) * PIXELS + threadIdx.x, group = tile;
     const int64_t rows = p.kernel[CVY_D] * p.kernel[CVY_H] * p.kernel[CVY_W] * p.in_channels;
-    const float *weights = run.packed + group * rows * run.row + column;
-    const int columns = (int)p.out_channels - column;
+    const float *weights = run.packed + group * rows * run.row + n_index;
+    const int n_count = (int)p.out_channels - n_index;
 
     window win(run, pixel, phase, group);
     m.y[threadIdx.x] = win.y;
     m.residual[threadIdx.x] = win.residual;
     float sum[OWN][OWN_PIXELS] = {};
-    loader<COLUMNS> next;
+    loader<TILE_N> next;
     if (win.taps[CVY_D] && win.taps[CVY_H] && win.taps[CVY_W])
-        next.fetch(run, win, weights, columns);
+        next.fetch(run, win, weights, n_count);
     for (int buffer = 0, count; (count = next.count) > 0; buffer ^= 1) {
         next.put(m, buffer, p.dtype);
         __syncthreads();
-        next.fetch(run, win, weights, columns);
+        next.fetch(run, win, weights, n_count);
         if (count == STAGE) {
             CVY_UNROLL
-            for (int term = 0; term < STAGE; term++)
-                multiply(sum, m, buffer, term);
+            for (int k_index = 0; k_index < STAGE; k_index++)
+                multiply(sum, m, buffer, k_index);
         } else {
             CVY_NO_UNROLL
-            for (int term = 0; term < count; term++)
-                multiply(sum, m, buffer, term);
+            for (int k_index = 0; k_index < count; k_index++)
+                multiply(sum, m, buffer, k_index);
         }
     }
 
-    const int own_column = threadIdx.x / PIXEL_THREADS * OWN;
-    for (int first = 0; first < min(COLUMNS, columns); first += PASS) {
+    const int own_n = threadIdx.x / PIXEL_THREADS * OWN;
+    for (int first = 0; first < min(TILE_N, n_count); first += PASS) {
         __syncthreads();
-        if (own_column >= first && own_column < first + PASS) {
+        if (own_n >= first && own_n < first + PASS) {
             CVY_UNROLL
             for (int i = 0; i < OWN * OWN_PIXELS; i++)
-                m.sums[own_column - first + i / OWN_PIXELS][own_pixel(i % OWN_PIXELS)] =
+                m.sums[own_n - first + i / OWN_PIXELS][own_pixel(i % OWN_PIXELS)] =
                     sum[i / OWN_PIXELS][i % OWN_PIXELS];
         }
         __syncthreads();
-        finish(run, m, group * p.out_channels + column + first, columns - first);
+        apply_epilogue(run, m, group * p.out_channels + n_index + first, n_count - first);
     }
     __syncthreads();
 }
 
-template <int COLUMNS>
-__global__ void __launch_bounds__(PIXELS, COLUMNS > PASS ? 3 : 4)
+template <int TILE_N>
+__global__ void __launch_bounds__(PIXELS, TILE_N > PASS ? 3 : 4)
     convolve(CVY_PARAMETER cvy_plain_run run)
 {
-    __shared__ tile_memory<COLUMNS> m;
+    __shared__ tile_memory<TILE_N> m;
     for (int64_t tile = blockIdx.x; tile < run.tiles; tile += gridDim.x)
         compute_tile(run, m, tile);
 }

@@ -8,27 +8,27 @@
 namespace gemm
 {
 
-/* A warp loads BATCH terms of its pixels at a time, one batch ahead of the tensor cores. */
+/* A warp loads BATCH values of k for its pixels at a time, one batch ahead of the tensor cores. */
 template <typename Math> class windows
 {
     using T = typename Math::element;
-    static constexpr int GROUP = 16; /* terms: four for each thread of a quad */
+    static constexpr int GROUP = 16; /* values of k: four for each thread of a quad */
     static constexpr int GROUP_BYTES = GROUP * sizeof(place), GROUPS = 2;
 
     const cvy_product &p;
-    const uint32_t table; /* [group][offsets, words][thread of a quad][its four terms] */
+    const uint32_t table; /* [group][offsets, words][thread of a quad][its four k] */
     const uint32_t last_word;
     const T *from[2];
     uint32_t word[2], raw[GROUPS][4][2];
     bool on_edge;
 
-    /* The i-th term of a thread of a quad. */
-    static CVY_DEVICE int term_in_group(int thread, int i)
+    /* The i-th k of a thread of a quad. */
+    static CVY_DEVICE int k_in_group(int thread, int i)
     {
         return Math::WIDE ? 4 * i + thread : i / 2 * 8 + 2 * thread + i % 2;
     }
 
-    /* Unless CHECKED, a term past the end reads the first again, and take() drops it. */
+    /* Unless CHECKED, a k past the end reads the first again, and take() drops it. */
     template <bool CHECKED> CVY_DEVICE void load_groups(uint32_t entries)
     {
         CVY_UNROLL
@@ -41,7 +41,7 @@ template <typename Math> class windows
             for (int i = 0; i < 8; i++)
                 raw[g][i / 2][i % 2] =
                     load_element(step(from[i % 2], offsets[i / 2], p.element_bytes),
-                                 CHECKED ? missing(word[i % 2], words[i / 2], p.terms) : 0);
+                                 CHECKED ? missing(word[i % 2], words[i / 2], p.k) : 0);
         }
     }
 
@@ -51,14 +51,14 @@ template <typename Math> class windows
     /* Writes the table, which needs a barrier. */
     CVY_DEVICE windows(const cvy_product &product, uint32_t memory)
         : p(product), table(kept(memory + lane() % 4 * 16)),
-          last_word(place_of_index(p.terms, p.x, p.terms.count - 1, p.terms.count).word)
+          last_word(place_of_index(p.k, p.x, p.k.count - 1, p.k.count).word)
     {
         for (int at = threadIdx.x; at < p.chunks * Math::CHUNK; at += blockDim.x) {
-            const int number = at - at % GROUP + term_in_group(at / 4 % 4, at % 4);
-            const place term = place_of_index(p.terms, p.x, number, p.terms.count);
+            const int number = at - at % GROUP + k_in_group(at / 4 % 4, at % 4);
+            const place k_index = place_of_index(p.k, p.x, number, p.k.count);
             const uint32_t entry = memory + at / GROUP * GROUP_BYTES + at % GROUP * 4;
-            store_word<4>(entry, number < p.terms.count ? term.offset : 0);
-            store_word<4>(entry + GROUP_BYTES / 2, term.word);
+            store_word<4>(entry, number < p.k.count ? k_index.offset : 0);
+            store_word<4>(entry + GROUP_BYTES / 2, k_index.word);
         }
     }
 
@@ -66,9 +66,9 @@ template <typename Math> class windows
     {
         const position own(p, first_pixel + warp_pixel() + lane() % 16);
         const int offset = own.offset(p.x, group);
-        const uint32_t own_word = own.word(p.terms);
-        on_edge = __any_sync(~0u, missing(own_word, CVY_PRESENT, p.terms) |
-                                      missing(own_word, last_word, p.terms));
+        const uint32_t own_word = own.word(p.k);
+        on_edge = __any_sync(~0u, missing(own_word, CVY_PRESENT, p.k) |
+                                      missing(own_word, last_word, p.k));
         CVY_UNROLL
         for (int i = 0; i < 2; i++) {
             from[i] = x + __shfl_sync(~0u, offset, lane() / 4 + 8 * i);
@@ -85,19 +85,19 @@ template <typename Math> class windows
             load_groups<false>(entries);
     }
 
-    /* A term past the end has a weight of zero, which would turn an infinity into NaN. A thread
-     * that has such terms has one last. */
+    /* A k past the end has a weight of zero, which would turn an infinity into NaN. A thread
+     * with any such k has one in its last place. */
     CVY_DEVICE void take(fragments &a, int batch)
     {
         constexpr uint32_t LOW_HALVES = 0x5410;
         const uint32_t(&last)[2] = raw[GROUPS - 1][3];
         const float probe = cvy_element_of<T>(last, 0) - cvy_element_of<T>(last + 1, 0);
         if (__builtin_expect(__any_sync(~0u, !isfinite(probe)), 0)) {
-            const int left = p.terms.count - batch * BATCH - term_in_group(lane() % 4, 0);
+            const int left = p.k.count - batch * BATCH - k_in_group(lane() % 4, 0);
             CVY_UNROLL
             for (int i = 0; i < GROUPS * 8; i++) {
                 uint32_t &element = raw[i / 8][i / 2 % 4][i % 2];
-                element = i / 8 * GROUP + term_in_group(0, i / 2 % 4) < left ? element : 0;
+                element = i / 8 * GROUP + k_in_group(0, i / 2 % 4) < left ? element : 0;
             }
         }
         CVY_UNROLL
@@ -108,8 +108,8 @@ template <typename Math> class windows
     }
 };
 
-template <typename Math, int COLUMNS>
-CVY_DEVICE void store_tile(const matrix_outlet<Math, COLUMNS> &out, const float (&sum)[COLUMNS / 2],
+template <typename Math, int TILE_N>
+CVY_DEVICE void store_tile(const matrix_epilogue<Math, TILE_N> &out, const float (&sum)[TILE_N / 2],
                            int first_pixel)
 {
     tile_view target;
@@ -117,44 +117,46 @@ CVY_DEVICE void store_tile(const matrix_outlet<Math, COLUMNS> &out, const float 
     for (int step = 0; step < out.steps; step++) {
         if (out.run.residual) {
             out.residual.aim(target, first_pixel);
-            out.residual.template move<false>(target, out.slabs, step);
-            await_team_copies(out.own_team);
+            out.residual.template move<false>(target, out.stages, step);
+            await_warpgroup_copies(out.own_warpgroup);
         }
         if (step == 0 || out.run.residual)
             out.y.aim(target, first_pixel);
-        out.store(target, sum, out.slabs, step);
+        out.store(target, sum, out.stages, step);
     }
 }
 
 /* A block takes a run of tiles, so that their windows meet in its cache. */
-template <typename Math, int COLUMNS>
-__global__ void __launch_bounds__(
-    CVY_STEM_TEAMS(COLUMNS *Math::PARTS * sizeof(typename Math::element)) * CVY_TEAM_THREADS, 1)
-    by_windows(CVY_PARAMETER cvy_product_run run)
+template <typename Math, int TILE_N>
+__global__ void
+__launch_bounds__(CVY_STEM_WARPGROUPS(TILE_N *Math::PARTS * sizeof(typename Math::element)) *
+                      CVY_WARPGROUP_THREADS,
+                  1) by_windows(CVY_PARAMETER cvy_product_run run)
 {
     using T = typename Math::element;
-    constexpr bool CROWDED = Math::SPLIT && COLUMNS > 32; /* no registers for loads during wgmma */
+    constexpr bool CROWDED = Math::SPLIT && TILE_N > 32; /* no registers for loads during wgmma */
     const cvy_product &p = run.product;
-    const share own(run, COLUMNS);
-    const uint32_t tables = wgmma_engine<Math, COLUMNS>::table_memory(run);
-    const matrix_outlet<Math, COLUMNS> out(run, own, tables);
+    const block_tile own(run, TILE_N);
+    const uint32_t tables = wgmma_mainloop<Math, TILE_N>::table_memory(run);
+    const matrix_epilogue<Math, TILE_N> out(run, own, tables);
     windows<Math> x(p, tables + out.TABLE_BYTES);
-    const wgmma_engine<Math, COLUMNS> engine(run);
-    const int batches = (p.terms.count + x.BATCH - 1) / x.BATCH, stride = teams() * CVY_TEAM_PIXELS;
+    const wgmma_mainloop<Math, TILE_N> mainloop(run);
+    const int batches = (p.k.count + x.BATCH - 1) / x.BATCH,
+              stride = warpgroups() * CVY_TILE_PIXELS;
     const int end = min((own.peer + 1) * run.peer_pixels, p.pixels);
-    int first_pixel = own.peer * run.peer_pixels + engine.own_team * CVY_TEAM_PIXELS;
+    int first_pixel = own.peer * run.peer_pixels + mainloop.own_warpgroup * CVY_TILE_PIXELS;
     x.aim((const T *)run.x, own.group, first_pixel);
     cvy_admit_next();
     cvy_await_previous();
     const balancer<Math> balance(run, own);
-    engine.start(run, own);
+    mainloop.start(run, own);
     out.start(own);
     x.load(0);
-    await_team_copies(engine.own_team);
+    await_warpgroup_copies(mainloop.own_warpgroup);
     for (int slot = 0; slot < p.chunks; slot++)
-        cvy_barrier_wait(engine.full(slot), 0);
+        cvy_barrier_wait(mainloop.full(slot), 0);
 
-    float sum[COLUMNS / 2] = {};
+    float sum[TILE_N / 2] = {};
     for (; first_pixel < end; first_pixel += stride) {
         if (Math::SPLIT)
             clear(sum);
@@ -169,8 +171,8 @@ __global__ void __launch_bounds__(
             fragments a;
             x.take(a, batch);
             balance(a, batch * x.BATCH / Math::CHUNK);
-            engine.template multiply<windows<Math>::BATCH_FRAGMENTS>(
-                sum, a, engine.weights(fragment / FRAGMENTS, fragment % FRAGMENTS), batch == 0,
+            mainloop.template multiply<windows<Math>::BATCH_FRAGMENTS>(
+                sum, a, mainloop.weights(fragment / FRAGMENTS, fragment % FRAGMENTS), batch == 0,
                 [&] {
                     if (!CROWDED)
                         load_next();

@@ -1,6 +1,6 @@
-/* The loop of a team over its tiles of pixels, for either kind of tensor core. A tile takes a step
- * for each slab of x and then for each slab of y. The slabs form a ring, and the loads for a step
- * start as soon as its slab is free, so x and the residual are always on their way. */
+/* The loop of a warpgroup over its tiles of pixels, for either kind of tensor core. A tile takes a
+ * step for each stage of x and then for each stage of y. The stages form a ring, and the loads for
+ * a step start as soon as its stage is free, so x and the residual are always on their way. */
 #ifndef CVY_GPU_GEMM_KERNELS_SWEEP_CUH
 #define CVY_GPU_GEMM_KERNELS_SWEEP_CUH
 
@@ -10,64 +10,65 @@
 namespace gemm
 {
 
-/* A team's way from its sums to y. `first` counts columns from the tile's start. */
-template <typename Math, int COLUMNS> class outlet
+/* Takes a warpgroup's sums to y. `first` is an n, counted from the tile's start. */
+template <typename Math, int TILE_N> class epilogue
 {
     using T = typename Math::element;
     const cvy_product_run &run;
-    const share own;
-    const int own_team;
+    const block_tile own;
+    const int own_warpgroup;
     const uint32_t factors;
     place target = {};
 
   public:
-    const uint32_t slabs;
-    const int columns;
+    const uint32_t stages;
+    const int n_count;
 
-    CVY_DEVICE outlet(const cvy_product_run &r, const share &s, int of_team)
-        : run(r), own(s), own_team(of_team),
-          factors(cvy_dynamic_memory() + of_team * CVY_TEAM_BYTES(r.depth, COLUMNS) +
-                  r.depth * CVY_SLAB_BYTES),
-          slabs(factors - r.depth * CVY_SLAB_BYTES),
-          columns(min(COLUMNS, r.product.columns.count - s.column))
+    CVY_DEVICE epilogue(const cvy_product_run &r, const block_tile &s, int of_warpgroup)
+        : run(r), own(s), own_warpgroup(of_warpgroup),
+          factors(cvy_dynamic_memory() + of_warpgroup * CVY_WARPGROUP_BYTES(r.depth, TILE_N) +
+                  r.depth * CVY_STAGE_BYTES),
+          stages(factors - r.depth * CVY_STAGE_BYTES),
+          n_count(min(TILE_N, r.product.n.count - s.first_n))
     {
     }
 
-    CVY_DEVICE void start() const { fetch_factors<COLUMNS>(run, own, factors); }
+    CVY_DEVICE void start() const { fetch_factors<TILE_N>(run, own, factors); }
 
     /* `source` lasts for a tile. */
-    CVY_DEVICE void fetch_residual(place &source, uint32_t slab, int first_pixel, int first) const
+    CVY_DEVICE void fetch_residual(place &source, uint32_t stage, int first_pixel, int first) const
     {
         const cvy_product &p = run.product;
-        const operand<T> r = {p, p.columns, p.residual, run.residual_slab, (T *)run.residual};
+        const operand<T> r = {p, p.n, p.residual, run.residual_stage, (T *)run.residual};
         if (first == 0)
             source = r.aim(own.group, first_pixel);
-        slab_copy<T>(r, slab, source, own.column + first, own.column + columns)
+        stage_copy<T>(r, stage, source, own.first_n + first, own.first_n + n_count)
             .template move<false>();
     }
 
-    /* The slab holds the residual, if there is one, and is free afterwards. */
-    CVY_DEVICE void store(const float (&sum)[COLUMNS / 2], uint32_t slab, int first_pixel,
+    /* The stage holds the residual, if there is one, and is free afterwards. */
+    CVY_DEVICE void store(const float (&sum)[TILE_N / 2], uint32_t stage, int first_pixel,
                           int first)
     {
         const cvy_product &p = run.product;
-        const operand<T> y = {p, p.columns, p.y, run.y_slab, (T *)run.y};
+        const operand<T> y = {p, p.n, p.y, run.y_stage, (T *)run.y};
         if (first == 0)
             target = y.aim(own.group, first_pixel);
-        finish<Math>(run, sum, factors + lane() % 4 * 16, slab + sums_address<T>(run.y_slab.rows),
-                     first, columns, [&](auto &v, int column) {
-                         if (__builtin_expect(p.lacks_taps, 0))
-                             repair<Math>(v, run, own, first_pixel, column, factors);
-                     });
-        const slab_copy<T> copy(y, slab, target, own.column + first, own.column + columns);
-        sync_team(own_team);
+        apply_epilogue<Math>(run, sum, factors + lane() % 4 * 16,
+                             stage + sums_address<T>(run.y_stage.rows), first, n_count,
+                             [&](auto &v, int n_index) {
+                                 if (__builtin_expect(p.lacks_taps, 0))
+                                     repair<Math>(v, run, own, first_pixel, n_index, factors);
+                             });
+        const stage_copy<T> copy(y, stage, target, own.first_n + first, own.first_n + n_count);
+        sync_warpgroup(own_warpgroup);
         copy.template move<true>();
-        sync_team(own_team);
+        sync_warpgroup(own_warpgroup);
     }
 };
 
-/* The Engine brings the weights to shared memory and multiplies by them. */
-template <typename Math, int COLUMNS, typename Engine> class sweep
+/* The Mainloop brings the weights to shared memory and multiplies by them. */
+template <typename Math, int TILE_N, typename Mainloop> class sweep
 {
     using T = typename Math::element;
 
@@ -77,13 +78,13 @@ template <typename Math, int COLUMNS, typename Engine> class sweep
 
     const cvy_product_run &run;
     const cvy_product &p;
-    const share own;
-    Engine engine;
+    const block_tile own;
+    Mainloop mainloop;
     const duty job;
-    outlet<Math, COLUMNS> out;
+    epilogue<Math, TILE_N> out;
     const int steps_end;
     place source = {};
-    float sum[COLUMNS / 2] = {};
+    float sum[TILE_N / 2] = {};
 
     CVY_DEVICE void advance(cursor &c) const
     {
@@ -91,60 +92,61 @@ template <typename Math, int COLUMNS, typename Engine> class sweep
             c = {c.pixel + job.stride, job.chunk};
     }
 
-    CVY_DEVICE int column_of(cursor c) const { return (c.step - job.chunks_end) * Math::CHUNK; }
+    CVY_DEVICE int first_n_of(cursor c) const { return (c.step - job.chunks_end) * Math::CHUNK; }
 
     CVY_DEVICE void fetch(cursor c, int slot)
     {
-        const uint32_t slab = out.slabs + slot * CVY_SLAB_BYTES;
+        const uint32_t stage = out.stages + slot * CVY_STAGE_BYTES;
         if (c.step < job.chunks_end) {
-            const operand<T> x = {p, p.terms, p.x, run.x_slab, (T *)run.x};
+            const operand<T> x = {p, p.k, p.x, run.x_stage, (T *)run.x};
             if (c.step == job.chunk)
                 source = x.aim(own.group, c.pixel);
-            engine.fetch(run, own, c.step, slot);
-            const slab_copy<T> copy(x, slab, source, c.step * Math::CHUNK, p.terms.count);
+            mainloop.fetch(run, own, c.step, slot);
+            const stage_copy<T> copy(x, stage, source, c.step * Math::CHUNK, p.k.count);
             if (p.pad_mode == CONVOY_PAD_ZEROS)
                 copy.template move<false>();
             else
                 copy.load_padded(c.pixel, c.step * Math::CHUNK);
         } else if (run.residual) {
-            out.fetch_residual(source, slab, c.pixel, column_of(c));
+            out.fetch_residual(source, stage, c.pixel, first_n_of(c));
         }
     }
 
-    CVY_DEVICE void await_slab() const
+    CVY_DEVICE void await_stage() const
     {
         await_oldest();
-        engine.sync();
+        mainloop.sync();
     }
 
     CVY_DEVICE void multiply(cursor c, int slot, const balancer<Math> &balance)
     {
         fragments a;
-        await_slab();
-        read_fragments<T>(a, run.x_slab.rows,
-                          out.slabs + slot * CVY_SLAB_BYTES + fragment_address<T>(run.x_slab.rows));
+        await_stage();
+        read_fragments<T>(a, run.x_stage.rows,
+                          out.stages + slot * CVY_STAGE_BYTES +
+                              fragment_address<T>(run.x_stage.rows));
         balance(a, c.step);
-        const bool half = p.terms.count - c.step * Math::CHUNK <= Math::CHUNK / 2;
-        engine.multiply(
+        const bool half = p.k.count - c.step * Math::CHUNK <= Math::CHUNK / 2;
+        mainloop.multiply(
             run, own, sum, a,
             {c.step, slot, c.step == job.chunk, half, c.pixel + job.stride >= job.pixels_end});
-        engine.sync();
+        mainloop.sync();
         if (c.step + 1 == job.chunks_end)
-            engine.complete(run, own, sum);
+            mainloop.complete(run, own, sum);
     }
 
     CVY_DEVICE void store(cursor c, int slot)
     {
         if (run.residual)
-            await_slab();
-        out.store(sum, out.slabs + slot * CVY_SLAB_BYTES, c.pixel, column_of(c));
+            await_stage();
+        out.store(sum, out.stages + slot * CVY_STAGE_BYTES, c.pixel, first_n_of(c));
     }
 
   public:
     CVY_DEVICE explicit sweep(const cvy_product_run &r)
-        : run(r), p(r.product), own(r, COLUMNS), engine(r), job(engine.duty_of(r, own)),
-          out(r, own, engine.own_team),
-          steps_end(job.chunks_end + (job.finishes ? (out.columns - 1) / Math::CHUNK + 1 : 0))
+        : run(r), p(r.product), own(r, TILE_N), mainloop(r), job(mainloop.duty_of(r, own)),
+          out(r, own, mainloop.own_warpgroup),
+          steps_end(job.chunks_end + (job.stores ? (out.n_count - 1) / Math::CHUNK + 1 : 0))
     {
     }
 
@@ -154,8 +156,8 @@ template <typename Math, int COLUMNS, typename Engine> class sweep
         cvy_await_previous();
         const balancer<Math> balance(run, own);
         cursor now = {job.pixel, job.chunk}, ahead = now;
-        engine.start(run, own);
-        if (job.finishes && now.pixel < job.pixels_end)
+        mainloop.start(run, own);
+        if (job.stores && now.pixel < job.pixels_end)
             out.start();
         CVY_NO_UNROLL
         for (int slot = 0, filled = 0; now.pixel < job.pixels_end;) {

@@ -1,16 +1,16 @@
 /* Multiplies by wgmma, with x in registers. Weights stay in shared memory if they fit, and then no
- * team ever waits for another; otherwise they pass through a ring. */
+ * warpgroup ever waits for another; otherwise they pass through a ring. */
 #ifndef CVY_GPU_GEMM_KERNELS_WGMMA_CUH
 #define CVY_GPU_GEMM_KERNELS_WGMMA_CUH
 
 #include "gpu/common/hopper.cuh"
 #include "gpu/common/wgmma.cuh"
-#include "gpu/gemm/kernels/team.cuh"
+#include "gpu/gemm/kernels/warpgroup.cuh"
 
 namespace gemm
 {
 
-/* d = (accumulate ? d : 0) + a * b, for one step of 64 pixels and N columns. */
+/* d = (accumulate ? d : 0) + a * b, for one step of 64 pixels by N. */
 template <typename T, int N>
 CVY_DEVICE void wgmma(float *d, const uint32_t (&a)[4], cvy_matrix b, int accumulate);
 
@@ -54,15 +54,15 @@ CVY_DEVICE void pin(uint32_t (&a)[4])
     asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3]));
 }
 
-template <typename Math, int COLUMNS> struct wgmma_engine {
-    static constexpr int SLOT_BYTES = COLUMNS / 8 * Math::EIGHT_COLUMNS_BYTES;
+template <typename Math, int TILE_N> struct wgmma_mainloop {
+    static constexpr int SLOT_BYTES = TILE_N / 8 * Math::EIGHT_N_BYTES;
     static constexpr int CORE_MATRIX = 8, LOW_PART = 2 * FRAGMENTS * CORE_MATRIX; /* in 16 bytes */
-    typedef float sums[COLUMNS / 2];
+    typedef float sums[TILE_N / 2];
 
     static constexpr int GATE_BYTES = 16,
                          READERS = 8; /* a barrier, and warps that are done with the slot */
 
-    const int own_team;
+    const int own_warpgroup;
     const uint32_t ring, descriptor;
     uint32_t gates;
     cvy_ring reading;
@@ -70,8 +70,9 @@ template <typename Math, int COLUMNS> struct wgmma_engine {
     CVY_DEVICE uint32_t full(int slot) const { return gates + slot * GATE_BYTES; }
 
     /* Has a barrier for the whole block. */
-    CVY_DEVICE explicit wgmma_engine(const cvy_product_run &run)
-        : own_team(team()), ring(weight_memory<COLUMNS>(run)), descriptor(matrix_at(ring).low)
+    CVY_DEVICE explicit wgmma_mainloop(const cvy_product_run &run)
+        : own_warpgroup(warpgroup()), ring(weight_memory<TILE_N>(run)),
+          descriptor(matrix_at(ring).low)
     {
         __shared__ uint4 gate_memory[CVY_MOST_SLOTS];
         gates = cvy_uniform(cvy_shared_address(gate_memory));
@@ -86,7 +87,7 @@ template <typename Math, int COLUMNS> struct wgmma_engine {
     /* Where a block's tables start. */
     static CVY_DEVICE uint32_t table_memory(const cvy_product_run &run)
     {
-        return weight_memory<COLUMNS>(run) + run.slots * SLOT_BYTES;
+        return weight_memory<TILE_N>(run) + run.slots * SLOT_BYTES;
     }
 
     static CVY_DEVICE bool streams(const cvy_product_run &run)
@@ -94,16 +95,17 @@ template <typename Math, int COLUMNS> struct wgmma_engine {
         return run.slots < run.product.chunks;
     }
 
-    static CVY_DEVICE duty duty_of(const cvy_product_run &run, const share &own)
+    static CVY_DEVICE duty duty_of(const cvy_product_run &run, const block_tile &own)
     {
         return duty::of_whole_sums(run, own, streams(run));
     }
 
-    CVY_DEVICE void sync() const { sync_team(own_team); }
-    static CVY_DEVICE void fetch(const cvy_product_run &, const share &, int, int) {}
-    static CVY_DEVICE void complete(const cvy_product_run &, const share &, float *) {}
+    CVY_DEVICE void sync() const { sync_warpgroup(own_warpgroup); }
+    static CVY_DEVICE void fetch(const cvy_product_run &, const block_tile &, int, int) {}
+    static CVY_DEVICE void complete(const cvy_product_run &, const block_tile &, float *) {}
 
-    CVY_DEVICE void fill(const cvy_product_run &run, const share &own, int slot, int chunk) const
+    CVY_DEVICE void fill(const cvy_product_run &run, const block_tile &own, int slot,
+                         int chunk) const
     {
         cvy_barrier_expect(full(slot), SLOT_BYTES);
         cvy_bulk_copy(ring + slot * SLOT_BYTES, own.weights<Math>(run, chunk), SLOT_BYTES,
@@ -111,7 +113,7 @@ template <typename Math, int COLUMNS> struct wgmma_engine {
     }
 
     /* The warps take the slots in turn, so that none starts late on its x. */
-    CVY_DEVICE void start(const cvy_product_run &run, const share &own) const
+    CVY_DEVICE void start(const cvy_product_run &run, const block_tile &own) const
     {
         CVY_NO_UNROLL
         for (int slot = threadIdx.x / 32; lane() == 0 && slot < run.slots; slot += blockDim.x / 32)
@@ -120,7 +122,7 @@ template <typename Math, int COLUMNS> struct wgmma_engine {
     }
 
     /* The last warp to leave a slot refills it. */
-    CVY_DEVICE void release(const cvy_product_run &run, const share &own, const turn &t) const
+    CVY_DEVICE void release(const cvy_product_run &run, const block_tile &own, const turn &t) const
     {
         const unsigned last = blockDim.x / 32 - 1;
         if (lane() == 0 && count_up(full(reading.index) + READERS, last) == last) {
@@ -133,14 +135,14 @@ template <typename Math, int COLUMNS> struct wgmma_engine {
 
     static CVY_DEVICE cvy_matrix matrix_at(uint32_t weights)
     {
-        return {(weights & 0x3ffff) >> 4 | CORE_MATRIX << 16, Math::EIGHT_COLUMNS_BYTES / 16};
+        return {(weights & 0x3ffff) >> 4 | CORE_MATRIX << 16, Math::EIGHT_N_BYTES / 16};
     }
 
     /* From the slot's fragment `first` on. */
     CVY_DEVICE cvy_matrix weights(int slot, int first = 0) const
     {
         return {descriptor + slot * (SLOT_BYTES / 16) + 2 * first * CORE_MATRIX,
-                Math::EIGHT_COLUMNS_BYTES / 16};
+                Math::EIGHT_N_BYTES / 16};
     }
 
     template <int COUNT>
@@ -148,12 +150,12 @@ template <typename Math, int COLUMNS> struct wgmma_engine {
     {
         CVY_UNROLL
         for (int f = 0; f < COUNT; f++)
-            wgmma<typename Math::element, COLUMNS>(d, a[f], b + 2 * f * CORE_MATRIX,
-                                                   f > 0 || accumulate);
+            wgmma<typename Math::element, TILE_N>(d, a[f], b + 2 * f * CORE_MATRIX,
+                                                  f > 0 || accumulate);
     }
 
     /* Tensor cores truncate their running sum, so a chunk of split products starts from zero, takes
-     * its small terms first, and joins the sum by an ordinary addition; it ignores `first`. */
+     * its small products first, and joins the sum by an ordinary addition; it ignores `first`. */
     template <int COUNT, typename F>
     static CVY_DEVICE void multiply(sums &sum, fragments &a, cvy_matrix b, bool first, F meanwhile)
     {
@@ -184,7 +186,7 @@ template <typename Math, int COLUMNS> struct wgmma_engine {
             cvy_wgmma_wait<0>();
             cvy_pin(d);
             CVY_UNROLL
-            for (int i = 0; i < COLUMNS / 2; i++)
+            for (int i = 0; i < TILE_N / 2; i++)
                 sum[i] += d[i];
         } else {
             cvy_wgmma_fence();
@@ -197,8 +199,8 @@ template <typename Math, int COLUMNS> struct wgmma_engine {
         pin_operands();
     }
 
-    CVY_DEVICE void multiply(const cvy_product_run &run, const share &own, sums &sum, fragments &a,
-                             const turn &t)
+    CVY_DEVICE void multiply(const cvy_product_run &run, const block_tile &own, sums &sum,
+                             fragments &a, const turn &t)
     {
         const cvy_matrix b = weights(reading.index);
         cvy_barrier_wait(full(reading.index), streams(run) ? reading.parity : 0);

@@ -16,7 +16,7 @@ using parameter = cvy_halo_parameter;
 constexpr int WARP = 32, WARPGROUP = 128, WARPS = CVY_HALO_THREADS / WARP;
 constexpr int CONSUMER_THREADS = CVY_HALO_CONSUMERS * WARPGROUP;
 constexpr int CONSUMER_WARPS = CONSUMER_THREADS / WARP;
-enum named_barrier { AMONG_ALL = 1, AMONG_CONSUMERS, AMONG_STAGERS, WITHIN_CONSUMER };
+enum named_barrier { AMONG_ALL = 1, AMONG_CONSUMERS, AMONG_PRODUCERS, WITHIN_CONSUMER };
 
 /* `element` is what tensors hold, and `operand` what the tensor cores multiply. */
 template <typename Element, typename Operand, int PARTS = 1> struct arithmetic {

@@ -1,4 +1,4 @@
-/* The two warps that drive the copy engine: one for weights, and one for channels-last pixels. */
+/* The two warps that drive TMA: one for weights, and one for channels-last pixels. */
 #ifndef CVY_GPU_HALO_KERNELS_COPY_CUH
 #define CVY_GPU_HALO_KERNELS_COPY_CUH
 
@@ -46,7 +46,7 @@ template <typename A> CVY_DEVICE void copy_weights(const parameter &p)
     }
 }
 
-/* With one band, the engine's im2col mode walks the same flat run as the tiles do. It is asked once
+/* With one band, TMA's im2col mode walks the same flat run as the tiles do. It is asked once
  * for each stage and stride phase, not once for each tap. */
 template <typename A> CVY_DEVICE void copy_pixels(const parameter &p)
 {

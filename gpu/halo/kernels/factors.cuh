@@ -1,4 +1,5 @@
-/* What a consumer multiplies its sums by, and adds to them, as it parks them. */
+/* What a consumer multiplies its sums by, and adds to them, as it writes them to the epilogue
+ * buffer. */
 #ifndef CVY_GPU_HALO_KERNELS_FACTORS_CUH
 #define CVY_GPU_HALO_KERNELS_FACTORS_CUH
 

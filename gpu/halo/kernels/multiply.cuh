@@ -1,4 +1,4 @@
-/* The two consumer warpgroups: they multiply stages by pieces and park the sums. */
+/* The two consumer warpgroups: they multiply stages by pieces and write the epilogue buffer. */
 #ifndef CVY_GPU_HALO_KERNELS_MULTIPLY_CUH
 #define CVY_GPU_HALO_KERNELS_MULTIPLY_CUH
 
@@ -14,16 +14,16 @@ constexpr int MOST_SUMS = 128;
 
 /* How far a consumer has come. */
 struct progress {
-    int item, park_parity;
+    int item, buffer_parity;
     cvy_ring pixel_ring, weight_ring, verdicts;
 
-    /* Leaves the block's last tile in the park without announcing it. */
+    /* Leaves the block's last tile in the epilogue buffer without announcing it. */
     CVY_DEVICE void hand_over(const parameter &p)
     {
         if (!is_last_item(p, item))
-            warp_arrive(address_of(control().park_full));
+            warp_arrive(address_of(control().buffer_full));
         item += gridDim.x;
-        park_parity ^= 1;
+        buffer_parity ^= 1;
     }
 };
 
@@ -220,13 +220,13 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
         }
     }
 
-    /* The park is [position][row]. Of each 8 columns of a wgmma's result, a thread holds two
-     * neighbours in line m and the same two in line m + 8. */
-    CVY_DEVICE void park(const float *sums, const factors &f) const
+    /* The epilogue buffer is [position][row]. Of each 8 columns of a wgmma's result, a thread holds
+     * two neighbours in line m and the same two in line m + 8. */
+    CVY_DEVICE void write_buffer(const float *sums, const factors &f) const
     {
-        const int pitch = p.tile_rows + CVY_HALO_PARK_PADDING;
+        const int pitch = p.tile_rows + CVY_HALO_BUFFER_PADDING;
         const int m = threadIdx.x % WARPGROUP / WARP * 16 + lane() / 4, n = lane() % 4 * 2;
-        float *to = shared_at<float>(p.park_at) + first_position * pitch + first_row;
+        float *to = shared_at<float>(p.buffer_at) + first_position * pitch + first_row;
         if constexpr (WEIGHTS_ARE_M) {
             const float2 upper = f.of(0, lane() / 4), lower = f.of(8, lane() / 4);
             to += n * pitch + m;
@@ -282,14 +282,14 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
         return isnan(probe);
     }
 
-    CVY_DEVICE void await_park() const
+    CVY_DEVICE void await_buffer() const
     {
-        if (p.park_overlays_rings)
+        if (p.buffer_overlays_rings)
             cvy_sync_threads(AMONG_CONSUMERS, CONSUMER_THREADS);
-        cvy_barrier_wait(address_of(control().park_empty), at.park_parity);
+        cvy_barrier_wait(address_of(control().buffer_empty), at.buffer_parity);
     }
 
-    /* Takes passes until one needs more than to be parked, and tells how that one ended. */
+    /* Takes passes until one needs more than to be buffered, and tells how that one ended. */
     CVY_DEVICE verdict run(float *totals)
     {
         factors f;
@@ -306,14 +306,14 @@ template <typename A, int ROWS, int POSITIONS> struct consumer {
                     if (!v.is(verdict::FAILED))
                         add_range(totals, f.for_range(v.exponent()));
                     if (v.ends_item()) {
-                        await_park();
-                        park(totals, f.without_unscaling());
+                        await_buffer();
+                        write_buffer(totals, f.without_unscaling());
                     }
                     return v;
                 }
             }
-            await_park();
-            park(sum, f);
+            await_buffer();
+            write_buffer(sum, f);
             if (p.repairs && cvy_sync_any(WITHIN_CONSUMER + index, WARPGROUP, met_non_finite()))
                 break;
             at.hand_over(p);

@@ -8,7 +8,7 @@
  *   stage     all slots of a tile, for a few steps' channels and one outer tap
  *   piece     the weights of a few steps
  *   pass      all stages of an item; f32 inputs of very different sizes need several
- *   park      the shared memory where a tile's sums wait to be stored */
+ *   buffer    the epilogue buffer: shared memory where a tile's sums wait to be stored */
 #ifndef CVY_GPU_HALO_KERNELS_PARAMETERS_H
 #define CVY_GPU_HALO_KERNELS_PARAMETERS_H
 
@@ -28,16 +28,16 @@ enum {
     CVY_HALO_THREADS = 512,
     CVY_HALO_REGISTERS = 128, /* at launch; the warpgroups then trade them */
     CVY_HALO_CONSUMERS = 2,   /* warpgroups that multiply */
-    CVY_HALO_HELPERS = 7,     /* warps that bring pixels or finish; an eighth copies weights */
+    CVY_HALO_HELPERS = 7,     /* producer and epilogue warps; an eighth copies weights */
     CVY_HALO_STEP_BYTES = 32,
-    CVY_HALO_WIDEST = 200,     /* N of a wgmma: ptxas refuses more in a block of this size */
-    CVY_HALO_MAX_STEPS = 128,  /* of a stage */
-    CVY_HALO_MAX_SPLITS = 8,   /* the portable size of a cluster */
-    CVY_HALO_MAX_STAGES = 8,   /* in the ring of pixels */
-    CVY_HALO_MAX_PIECES = 16,  /* in the ring of weights */
-    CVY_HALO_VERDICTS = 10,    /* in the ring that tells how each pass ended */
-    CVY_HALO_PARK_PADDING = 4, /* floats after each position, against bank conflicts */
-    CVY_HALO_LOAD_WORDS = 48,  /* that a staging thread keeps in flight */
+    CVY_HALO_WIDEST = 200,       /* N of a wgmma: ptxas refuses more in a block of this size */
+    CVY_HALO_MAX_STEPS = 128,    /* of a stage */
+    CVY_HALO_MAX_SPLITS = 8,     /* the portable size of a cluster */
+    CVY_HALO_MAX_STAGES = 8,     /* in the ring of pixels */
+    CVY_HALO_MAX_PIECES = 16,    /* in the ring of weights */
+    CVY_HALO_VERDICTS = 10,      /* in the ring that tells how each pass ended */
+    CVY_HALO_BUFFER_PADDING = 4, /* floats after each position, against bank conflicts */
+    CVY_HALO_LOAD_WORDS = 48,    /* that a staging thread keeps in flight */
     CVY_HALO_PACK_THREADS = 256
 };
 
@@ -56,7 +56,7 @@ typedef enum cvy_halo_loader {
     CVY_HALO_ELEMENTS, /* any strides */
     CVY_HALO_PAIRS,    /* two neighbouring pixels at a time */
     CVY_HALO_VECTORS,  /* 16 bytes of channels at a time */
-    CVY_HALO_ENGINE    /* the copy engine, in im2col mode */
+    CVY_HALO_TMA       /* TMA, in im2col mode */
 } cvy_halo_loader;
 
 /* What neighbouring lanes store. */
@@ -64,7 +64,7 @@ typedef enum cvy_halo_storer {
     CVY_HALO_BY_PIXEL,
     CVY_HALO_BY_PAIR, /* two pixels each */
     CVY_HALO_BY_CHANNEL,
-    CVY_HALO_BY_QUAD /* four channels each */
+    CVY_HALO_BY_VECTOR /* four channels each */
 } cvy_halo_storer;
 
 /* At outer tap t, phase f of position q holds input q * stride + t * outer_step + f - pad.
@@ -105,7 +105,7 @@ typedef struct __attribute__((aligned(8))) cvy_halo_entry {
 typedef struct cvy_halo_control {
     uint64_t pixels_full[CVY_HALO_MAX_STAGES], pixels_empty[CVY_HALO_MAX_STAGES];
     uint64_t weights_full[CVY_HALO_MAX_PIECES], weights_empty[CVY_HALO_MAX_PIECES];
-    uint64_t park_full, park_empty;
+    uint64_t buffer_full, buffer_empty;
     uint64_t verdict_full[CVY_HALO_VERDICTS];
     int stage_exponent[CVY_HALO_MAX_STAGES], verdict[CVY_HALO_VERDICTS];
     uint32_t largest[2][CVY_HALO_HELPERS + 1];
@@ -143,21 +143,22 @@ typedef struct cvy_halo_parameter {
     int slots, slot_bytes, phase_bytes, stage_bytes, piece_bytes;
     cvy_divider span;
     int pixel_ring, weight_ring, weights_stay;
-    int park_at, pixels_at, weights_at, table_at; /* control is at 0 */
-    int park_overlays_rings;
+    int buffer_at, pixels_at, weights_at, table_at; /* control is at 0 */
+    int buffer_overlays_rings;
 
     cvy_halo_loader loader;
-    int map_dims, stagers, finishers;
+    int map_dims, producers, epilogue_warps;
     int invariant; /* a tile's scale must not depend on earlier tiles */
     /* Staging threads divide a stage by parts of its channels and by entries: slots or pairs. */
     int entries, lanes_along_channels;
     cvy_divider parts, entries_per_pass;
     cvy_halo_storer storer;
-    /* A unit of finishing is 32 outputs or pairs of them, from 2^weave_shift W phases, by a run of
-     * 2^run_shift channels. It has 2^round_shift rounds. */
-    int run_shift, weave_shift, round_shift, rounds; /* the last: of a block's share of a tile */
-    int rounds_per_finisher;
-    int columns_in_turn; /* finishers take whole columns of units in turn, not a range of rounds */
+    /* A unit of the epilogue is 32 outputs or pairs of them, from 2^phase_shift W phases, by a run
+     * of 2^run_shift channels. It has 2^round_shift rounds. */
+    int run_shift, phase_shift, round_shift, rounds; /* the last: of a block's share of a tile */
+    int rounds_per_warp;
+    int columns_in_turn; /* epilogue warps take whole columns of units in turn, not a range of
+                            rounds */
     cvy_divider runs;
     int repairs; /* a sum that is not finite may be wrong */
 

@@ -13,7 +13,7 @@
 namespace halo
 {
 
-/* What the stagers tell the consumers and the weights' copier about a pass that they have staged.
+/* What the producers tell the consumers and the weights' copier about a pass that they have staged.
  */
 struct verdict {
     enum kind { WHOLE, LAST_RANGE, RANGE, FAILED };
@@ -25,7 +25,8 @@ struct verdict {
     CVY_DEVICE int exponent() const { return word >> 2; }
 };
 
-/* Each pass fills a stage, so the stagers never get far enough ahead to overwrite an unread one. */
+/* Each pass fills a stage, so the producers never get far enough ahead to overwrite an unread one.
+ */
 static_assert(CVY_HALO_VERDICTS > CVY_HALO_MAX_STAGES + 1, "verdicts need no empty barriers");
 
 CVY_DEVICE void publish_verdict(cvy_ring &ring, verdict v, bool enabled)
@@ -53,7 +54,7 @@ CVY_DEVICE float product_scale(int exponent)
 /* A range holds the magnitudes that its scale brings between these. All are normal in f16. */
 constexpr float RANGE_FLOOR = 0x1p-13f, RANGE_CEILING = 0x1p15f;
 
-/* The stagers' choice of scales. A pass multiplies by 2^(TOP_EXPONENT - exponent). */
+/* The producers' choice of scales. A pass multiplies by 2^(TOP_EXPONENT - exponent). */
 struct tile_scale {
     enum mode_kind {
         WHOLE,

@@ -1,4 +1,4 @@
-/* Recomputes parked sums that a tensor core may have spoiled. Where an output phase lacks a tap,
+/* Recomputes buffered sums that a tensor core may have spoiled. Where an output phase lacks a tap,
  * the packed weights hold zeros, which turn a NaN or an infinity outside the window into NaN. And
  * the largest floats round to an infinite TF32. */
 #ifndef CVY_GPU_HALO_KERNELS_REPAIR_CUH
@@ -24,7 +24,7 @@ template <typename A> class patch
     const int row, steps; /* the latter of the item, with those that its last stages lack */
     const position where;
     const row_place place;
-    float *const parked;
+    float *const buffered;
 
     struct step {
         const T *x; /* at its first channel; NULL where the step adds nothing */
@@ -110,8 +110,8 @@ template <typename A> class patch
         : p(parameters), it(of), row(of.first_row + tile_row),
           steps((of.end_stage - of.first_stage) * p.stage_channel_steps * p.inner_taps.value),
           where(p, of, tile_position), place(p.rows, p.axis[CVY_H].up, p.axis[CVY_W].up, row),
-          parked(shared_at<float>(p.park_at) +
-                 tile_position * (p.tile_rows + CVY_HALO_PARK_PADDING) + tile_row)
+          buffered(shared_at<float>(p.buffer_at) +
+                   tile_position * (p.tile_rows + CVY_HALO_BUFFER_PADDING) + tile_row)
     {
     }
 
@@ -126,7 +126,7 @@ template <typename A> class patch
         if (!stored)
             return false;
         float sums[PATCH_ROWS];
-        cvy_load_vector(sums, parked);
+        cvy_load_vector(sums, buffered);
         bool suspect = false;
         CVY_UNROLL
         for (int i = 0; i < PATCH_ROWS; i++)
@@ -161,14 +161,14 @@ template <typename A> class patch
             sum[r] += __shfl_xor_sync(~0u, sum[r], ROW_LANES);
             sum[r] += __shfl_xor_sync(~0u, sum[r], 2 * ROW_LANES);
             if (lane() < ROW_LANES)
-                parked[r * ROW_LANES + lane()] =
+                buffered[r * ROW_LANES + lane()] =
                     fmaf(sum[r], p.scale ? p.scale[channel(r)] : 1,
                          p.bias && it.split == 0 ? p.bias[channel(r)] : 0);
         }
     }
 };
 
-/* A consumer warpgroup goes through the sums that it has parked. Its warps take the patches in
+/* A consumer warpgroup goes through the sums that it has buffered. Its warps take the patches in
  * turn, since those that need work lie together. */
 template <typename A> CVY_DEVICE void repair(const parameter &p, const item &it, int consumer)
 {

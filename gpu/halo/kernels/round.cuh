@@ -1,4 +1,4 @@
-/* A round of finishing: a lane takes 32 parked sums through the epilogue into y, in the order that
+/* A round of the epilogue: a lane takes 32 sums from the buffer to y, in the order that
  * suits y's layout. */
 #ifndef CVY_GPU_HALO_KERNELS_ROUND_CUH
 #define CVY_GPU_HALO_KERNELS_ROUND_CUH
@@ -72,12 +72,12 @@ template <typename T> struct unit {
     int channels;      /* of the run; 0 for a unit outside y */
     int y_offset, residual_offset;
     int lane;
-    int position, row, last_position; /* in the park */
+    int position, row, last_position; /* in the epilogue buffer */
 
-    CVY_DEVICE const float *parked(const parameter &p, int at) const
+    CVY_DEVICE const float *buffered(const parameter &p, int at) const
     {
-        return shared_at<float>(p.park_at) +
-               min(at, last_position) * (p.tile_rows + CVY_HALO_PARK_PADDING) + row;
+        return shared_at<float>(p.buffer_at) +
+               min(at, last_position) * (p.tile_rows + CVY_HALO_BUFFER_PADDING) + row;
     }
 };
 
@@ -94,11 +94,11 @@ template <typename T, int N, bool RAGGED = false> struct pixel_round {
     /* The second of a pair is the next W phase, or without those the next position. */
     template <int COUNT> CVY_DEVICE void gather(float (&v)[COUNT], int from) const
     {
-        const int apart = p.weave_shift ? 1 << p.run_shift : p.tile_rows + CVY_HALO_PARK_PADDING;
+        const int apart = p.phase_shift ? 1 << p.run_shift : p.tile_rows + CVY_HALO_BUFFER_PADDING;
         CVY_UNROLL
         for (int pixel = 0; pixel < N; pixel++) {
             float sums[COUNT / N];
-            cvy_load_vector(sums, u.parked(p, u.position) + pixel * apart + first() + from / N);
+            cvy_load_vector(sums, u.buffered(p, u.position) + pixel * apart + first() + from / N);
             CVY_UNROLL
             for (int i = 0; i < COUNT / N; i++)
                 v[N * i + pixel] = sums[i];
@@ -145,7 +145,7 @@ template <typename T, int N> struct channel_round {
         CVY_UNROLL
         for (int i = 0; i < COUNT / N; i++)
             cvy_load_vector(*(float(*)[N])(v + i * N),
-                            u.parked(p, u.position - u.lane + pixel(from / N + i)) + channel());
+                            u.buffered(p, u.position - u.lane + pixel(from / N + i)) + channel());
     }
 
     CVY_DEVICE void load(raw_elements<T, N> (&extra)[ROUND / N]) const
@@ -182,7 +182,7 @@ CVY_DEVICE void with_round(const parameter &p, const unit<T> &u, int index, F bo
 {
     if (p.storer == CVY_HALO_BY_PAIR)
         body(pixel_round<T, 2>{p, u, index});
-    else if (p.storer == CVY_HALO_BY_QUAD)
+    else if (p.storer == CVY_HALO_BY_VECTOR)
         body(channel_round<T, 4>{p, u, index});
     else if (p.storer == CVY_HALO_BY_CHANNEL)
         body(channel_round<T, 1>{p, u, index});

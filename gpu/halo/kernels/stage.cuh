@@ -7,7 +7,7 @@
 namespace halo
 {
 
-/* The largest of all stagers' magnitudes. Successive calls take turns with two buffers. */
+/* The largest of all producers' magnitudes. Successive calls take turns with two buffers. */
 CVY_DEVICE float largest_of_crew(const parameter &p, const crew &c, float own, int turn)
 {
     uint32_t *of_warps = control().largest[turn];
@@ -15,7 +15,7 @@ CVY_DEVICE float largest_of_crew(const parameter &p, const crew &c, float own, i
     if (lane() == 0)
         of_warps[c.thread / WARP] = largest;
     c.sync();
-    return __uint_as_float(__reduce_max_sync(~0u, of_warps[min(lane(), p.stagers - 1)]));
+    return __uint_as_float(__reduce_max_sync(~0u, of_warps[min(lane(), p.producers - 1)]));
 }
 
 /* Gives the least peak of this thread's slots. */
@@ -50,7 +50,7 @@ CVY_DEVICE float stage_pass(loader<A, LOADER> &l, const crew &c, const item &it,
 
 template <typename A, cvy_halo_loader LOADER> CVY_DEVICE void stage_items(const parameter &p)
 {
-    const crew c = {(int)threadIdx.x - CONSUMER_THREADS, p.stagers * WARP};
+    const crew c = {(int)threadIdx.x - CONSUMER_THREADS, p.producers * WARP};
     loader<A, LOADER> l(p, c);
     tile_scale scale;
     cvy_ring verdicts;
@@ -60,7 +60,7 @@ template <typename A, cvy_halo_loader LOADER> CVY_DEVICE void stage_items(const 
         const float least = stage_pass(l, c, item(p, n), scale, turn);
         if constexpr (A::SCALED) {
             const verdict v =
-                scale.conclude(cvy_sync_any(AMONG_STAGERS, c.threads, scale.starves(least)));
+                scale.conclude(cvy_sync_any(AMONG_PRODUCERS, c.threads, scale.starves(least)));
             publish_verdict(verdicts, v, c.thread == 0);
             if (!v.ends_item())
                 continue;

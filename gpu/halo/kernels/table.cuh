@@ -14,7 +14,7 @@ namespace halo
 struct crew {
     int thread, threads;
 
-    CVY_DEVICE void sync() const { cvy_sync_threads(AMONG_STAGERS, threads); }
+    CVY_DEVICE void sync() const { cvy_sync_threads(AMONG_PRODUCERS, threads); }
 };
 
 /* A slot's first chunk in a stage, in chunks. XOR with a chunk's number gives the others. */

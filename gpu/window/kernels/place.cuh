@@ -135,14 +135,14 @@ CVY_DEVICE void cvy_fill_input_rows(const cvy_tile_parameter &p, int base, const
 {
     CVY_NO_UNROLL
     for (int row = threadIdx.x; row < p.in.rows; row += blockDim.x) {
-        int slab = row;
-        const int line = cvy_take(slab, p.axis[CVY_H].inputs);
-        const uint32_t d = cvy_source(p, CVY_D, origin.at[CVY_D], slab);
+        int z = row;
+        const int line = cvy_take(z, p.axis[CVY_H].inputs);
+        const uint32_t d = cvy_source(p, CVY_D, origin.at[CVY_D], z);
         const uint32_t h = cvy_source(p, CVY_H, origin.at[CVY_H], line);
         const bool inside = d < (uint32_t)p.axis[CVY_D].in && h < (uint32_t)p.axis[CVY_H].in;
         cvy_shared<cvy_input_row>(base + p.in.table_at + row * sizeof(cvy_input_row)) = {
             inside ? cvy_row_offset(p.x_strides, d, h) : CVY_NO_ROW,
-            base + slab * p.slab_pitch + (line >> p.odd_mask) * p.in.row_pitch +
+            base + z * p.z_pitch + (line >> p.odd_mask) * p.in.row_pitch +
                 (line & p.odd_mask) * p.odd_rows_at};
     }
 }
@@ -154,9 +154,9 @@ CVY_DEVICE void cvy_fill_output_rows(const cvy_tile_parameter &p, int base,
     const cvy_tile_axis &depth = p.axis[CVY_D], &height = p.axis[CVY_H];
     CVY_NO_UNROLL
     for (int row = blockDim.x - 1 - threadIdx.x; row < p.out.rows; row += blockDim.x) {
-        int slab = row;
-        const int line = cvy_take(slab, height.outputs);
-        const int d = origin.at[CVY_D] + slab * depth.phases.value;
+        int z = row;
+        const int line = cvy_take(z, height.outputs);
+        const int d = origin.at[CVY_D] + z * depth.phases.value;
         const int h = origin.at[CVY_H] + line * height.phases.value;
         cvy_shared<cvy_output_row>(base + p.out.table_at + row * sizeof(cvy_output_row)) = {
             d < depth.out && h < height.out ? cvy_row_offset(p.y_strides, d, h) : CVY_NO_ROW,

@@ -90,21 +90,21 @@ CVY_DEVICE int64_t offset_of(const cvy_strides &s, const position &o)
 
 template <typename T, cvy_fold FOLD, int V>
 CVY_DEVICE void fold_row(float (&sum)[V], const T *x, int64_t x_step, const float *w, int w_step,
-                         int count, int team, bool unaligned)
+                         int count, int splits, bool unaligned)
 {
     CVY_NO_UNROLL
-    for (; count > 0; count -= LOADS * team) {
+    for (; count > 0; count -= LOADS * splits) {
         cvy_stored<T, V> value[LOADS];
         CVY_UNROLL
         for (int u = 0; u < LOADS; u++, x += x_step) {
-            if (u * team < count && FOLD != CVY_FOLD_WEIGHTED && V > 1 && unaligned)
+            if (u * splits < count && FOLD != CVY_FOLD_WEIGHTED && V > 1 && unaligned)
                 value[u].load_unaligned(x);
-            else if (u * team < count)
+            else if (u * splits < count)
                 value[u].load(x);
         }
         CVY_UNROLL
         for (int u = 0; u < LOADS; u++, w += w_step) {
-            if (u * team >= count)
+            if (u * splits >= count)
                 continue;
             float weight[V];
             if constexpr (FOLD == CVY_FOLD_WEIGHTED)
@@ -125,8 +125,9 @@ template <typename T, cvy_fold FOLD, int V>
 CVY_DEVICE void fold_item(float (&sum)[V], const cvy_point_parameter &p, position o, int member)
 {
     constexpr bool WEIGHTED = FOLD == CVY_FOLD_WEIGHTED;
-    const int row_team = 1 << p.team_row_bits, row_teams = 1 << (p.team_bits - p.team_row_bits);
-    const int column = member & (row_team - 1), first_row = member >> p.team_row_bits;
+    const int row_splits = 1 << p.split_row_bits,
+              height_splits = 1 << (p.split_bits - p.split_row_bits);
+    const int column = member & (row_splits - 1), first_row = member >> p.split_row_bits;
 
     const float *w = p.weights + o.channel;
     int64_t x_step[CVY_AXES];
@@ -162,22 +163,22 @@ CVY_DEVICE void fold_item(float (&sum)[V], const cvy_point_parameter &p, positio
         CVY_NO_UNROLL
         for (int d = 0; d < count[CVY_D]; d++) {
             CVY_NO_UNROLL
-            for (int h = first_row; h < count[CVY_H]; h += row_teams)
+            for (int h = first_row; h < count[CVY_H]; h += height_splits)
                 fold_row<T, FOLD>(
-                    sum, x + d * x_step[CVY_D] + h * x_step[CVY_H], row_team * x_step[CVY_W],
-                    w + d * w_step[CVY_D] + h * w_step[CVY_H], row_team * w_step[CVY_W],
-                    count[CVY_W] - column, row_team, p.unaligned);
+                    sum, x + d * x_step[CVY_D] + h * x_step[CVY_H], row_splits * x_step[CVY_W],
+                    w + d * w_step[CVY_D] + h * w_step[CVY_H], row_splits * w_step[CVY_W],
+                    count[CVY_W] - column, row_splits, p.unaligned);
         }
     }
 }
 
-/* Leaves the team's result with member 0. Members lie `spacing` threads apart. */
+/* Leaves an item's result with member 0. Members lie `spacing` threads apart. */
 template <cvy_fold FOLD, int V>
-CVY_DEVICE void fold_team(float (&sum)[V], int team, int member, int spacing)
+CVY_DEVICE void fold_splits(float (&sum)[V], int splits, int member, int spacing)
 {
     __shared__ float partial[V][CVY_POINT_THREADS];
     CVY_NO_UNROLL
-    for (int half = team / 2; half > 0; half /= 2) {
+    for (int half = splits / 2; half > 0; half /= 2) {
         if (member >= half && member < 2 * half) {
             CVY_UNROLL
             for (int e = 0; e < V; e++)
@@ -206,7 +207,7 @@ CVY_DEVICE float counted_taps(const cvy_point_parameter &p, const position &o)
 }
 
 template <typename T, int V>
-CVY_DEVICE void finish(float (&sum)[V], const cvy_point_parameter &p, const position &o)
+CVY_DEVICE void store_output(float (&sum)[V], const cvy_point_parameter &p, const position &o)
 {
     const cvy_window_output &out = p.output;
     CVY_UNROLL
@@ -229,9 +230,10 @@ CVY_DEVICE void finish(float (&sum)[V], const cvy_point_parameter &p, const posi
 template <typename T, cvy_fold FOLD, int V>
 __global__ __launch_bounds__(CVY_POINT_THREADS) void point(CVY_PARAMETER cvy_point_parameter p)
 {
-    const int team = 1 << p.team_bits, block_items = CVY_POINT_THREADS >> p.team_bits;
-    const int member = p.channels_inner ? threadIdx.x / block_items : threadIdx.x & (team - 1);
-    const int own = p.channels_inner ? threadIdx.x & (block_items - 1) : threadIdx.x >> p.team_bits;
+    const int splits = 1 << p.split_bits, block_items = CVY_POINT_THREADS >> p.split_bits;
+    const int member = p.channels_inner ? threadIdx.x / block_items : threadIdx.x & (splits - 1);
+    const int own =
+        p.channels_inner ? threadIdx.x & (block_items - 1) : threadIdx.x >> p.split_bits;
     const bool channel_vector = V > 1 && (FOLD == CVY_FOLD_WEIGHTED || p.channels_inner);
 
     cvy_admit_next();
@@ -248,8 +250,8 @@ __global__ __launch_bounds__(CVY_POINT_THREADS) void point(CVY_PARAMETER cvy_poi
         for (int e = 0; e < V; e++)
             sum[e] = cvy_neutral<FOLD>();
         fold_item<T, FOLD>(sum, p, o, member);
-        if (team > 1)
-            fold_team<FOLD>(sum, team, member, p.channels_inner ? block_items : 1);
+        if (splits > 1)
+            fold_splits<FOLD>(sum, splits, member, p.channels_inner ? block_items : 1);
         if (member != 0 || first + own >= p.items)
             continue;
 
@@ -258,7 +260,7 @@ __global__ __launch_bounds__(CVY_POINT_THREADS) void point(CVY_PARAMETER cvy_poi
             average ? __frcp_rn(counted_taps(p, o) * (channel_vector ? 1 : V)) : 1.0f;
         if (channel_vector) {
             cvy_map(sum, [=](float total) { return total * factor; });
-            finish<T>(sum, p, o);
+            store_output<T>(sum, p, o);
             continue;
         }
         float single[1] = {sum[0]};
@@ -267,9 +269,9 @@ __global__ __launch_bounds__(CVY_POINT_THREADS) void point(CVY_PARAMETER cvy_poi
             single[0] = cvy_combine<FOLD>(single[0], sum[e]);
         single[0] *= factor;
         if constexpr (FOLD == CVY_FOLD_SUM && V == 1 && sizeof(T) == 4)
-            cvy_with_type(p.output.dtype, [&](auto y) { finish<decltype(y)>(single, p, o); });
+            cvy_with_type(p.output.dtype, [&](auto y) { store_output<decltype(y)>(single, p, o); });
         else
-            finish<T>(single, p, o);
+            store_output<T>(single, p, o);
     }
 }
 

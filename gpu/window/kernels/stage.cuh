@@ -5,7 +5,7 @@
 
 #include "gpu/window/kernels/place.cuh"
 
-/* Copies zeros where the source is not `inside`. All is complete after cvy_finish_copies(). */
+/* Copies zeros where the source is not `inside`. All is complete after cvy_await_copies(). */
 template <int BYTES> CVY_DEVICE void cvy_start_copy(int to, const void *from, bool inside = true)
 {
 #if __CUDA_ARCH__ >= 800
@@ -23,7 +23,7 @@ template <int BYTES> CVY_DEVICE void cvy_start_copy(int to, const void *from, bo
 #endif
 }
 
-CVY_DEVICE void cvy_finish_copies()
+CVY_DEVICE void cvy_await_copies()
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");

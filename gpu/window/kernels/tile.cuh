@@ -1,8 +1,8 @@
-/* The frame of every tile kernel: stage, fold, drain. */
+/* The frame of every tile kernel: stage, fold, epilogue. */
 #ifndef CVY_GPU_WINDOW_KERNELS_TILE_CUH
 #define CVY_GPU_WINDOW_KERNELS_TILE_CUH
 
-#include "gpu/window/kernels/drain.cuh"
+#include "gpu/window/kernels/epilogue.cuh"
 #include "gpu/window/kernels/stage.cuh"
 
 /* What a core is to do with the staged box. */
@@ -32,9 +32,9 @@ CVY_DEVICE cvy_task cvy_task_at(const cvy_tile_parameter &p, int base, int lane,
 {
     const cvy_tasks &t = p.tasks;
     const int row = cvy_take(place, t.rows);
-    int slab = row;
-    const int line = cvy_take(slab, p.axis[CVY_H].outputs);
-    return {base + cvy_divide(lane, t.slices) * t.x_group + slab * t.x_step[CVY_D] +
+    int z = row;
+    const int line = cvy_take(z, p.axis[CVY_H].outputs);
+    return {base + cvy_divide(lane, t.slices) * t.x_group + z * t.x_step[CVY_D] +
                 line * t.x_step[CVY_H] + place * t.x_step[CVY_W],
             base + p.out.at + lane * t.out_lane + row * p.out.row_pitch + place * t.out_strip};
 }
@@ -66,7 +66,7 @@ CVY_DEVICE void cvy_deposit(const float (&sum)[N], int at, int pitch, bool adds)
 }
 
 /* A block takes every `tile_step`th tile, each in one step or several. A step's inputs are on their
- * way while the previous tile drains. */
+ * way while the previous tile is stored. */
 template <cvy_tile_kind KIND, cvy_fold FOLD, typename F>
 CVY_DEVICE void cvy_run_tiles(const cvy_tile_parameter &p, F fold)
 {
@@ -74,9 +74,9 @@ CVY_DEVICE void cvy_run_tiles(const cvy_tile_parameter &p, F fold)
     cvy_admit_next();
     const cvy_tile_block b = cvy_block_of(p, blockIdx.x);
     const cvy_walk_item staged = cvy_walk_to(p.in.walk, threadIdx.x);
-    const cvy_walk_item drained = cvy_walk_to(p.out.walk, threadIdx.x);
+    const cvy_walk_item stored = cvy_walk_to(p.out.walk, threadIdx.x);
     const int first_plane = b.split * p.step_planes;
-    int tile = b.first_tile, plane = first_plane, finished = -1; /* the last is an origin along W */
+    int tile = b.first_tile, plane = first_plane, summed = -1; /* the last is an origin along W */
     cvy_origin origin = cvy_origin_of(p, tile);
     cvy_fill_input_rows(p, b.base, origin);
     __syncthreads();
@@ -91,21 +91,21 @@ CVY_DEVICE void cvy_run_tiles(const cvy_tile_parameter &p, F fold)
         }
         if (first)
             cvy_fill_affine(p, b);
-        if (finished >= 0)
-            cvy_drain<AVERAGE>(p, b, drained, finished);
+        if (summed >= 0)
+            cvy_store_tile<AVERAGE>(p, b, stored, summed);
         if (tile >= p.tiles)
             return;
-        cvy_finish_copies();
+        cvy_await_copies();
 
         const cvy_tile_step step = {b.base, b.lanes, min(p.step_planes, p.group_planes - plane),
                                     !POOL && plane != first_plane};
         plane += p.splits.value * p.step_planes;
-        finished = -1;
+        summed = -1;
         if (POOL || plane >= p.group_planes) {
             cvy_fill_output_rows(p, b.base, origin);
             if (AVERAGE && p.uneven)
                 cvy_fill_factors(p, b.base, origin);
-            finished = origin.at[CVY_W];
+            summed = origin.at[CVY_W];
             plane = first_plane;
             if ((tile += p.tile_step) < p.tiles) {
                 origin = cvy_origin_of(p, tile);

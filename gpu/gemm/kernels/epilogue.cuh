@@ -1,36 +1,36 @@
-/* The epilogue, from a team's sums to a slab of y, in the place of the residual's. */
-#ifndef CVY_GPU_GEMM_KERNELS_FINISH_CUH
-#define CVY_GPU_GEMM_KERNELS_FINISH_CUH
+/* The epilogue, from a warpgroup's sums to a stage of y, in the place of the residual's. */
+#ifndef CVY_GPU_GEMM_KERNELS_EPILOGUE_CUH
+#define CVY_GPU_GEMM_KERNELS_EPILOGUE_CUH
 
-#include "gpu/gemm/kernels/team.cuh"
+#include "gpu/gemm/kernels/warpgroup.cuh"
 
 namespace gemm
 {
 
-/* A thread's sums of a block of columns, as [eight columns][pixel][column of a pair]. */
-constexpr int BLOCK_SUMS = CVY_COLUMN_BLOCK / 2;
+/* A thread's sums of a block of N, as [n / 8][pixel][n % 2]. */
+constexpr int BLOCK_SUMS = CVY_N_BLOCK / 2;
 
-/* Starts to fetch a team's table, which has two scales and two biases for each pair of columns. */
-template <int COLUMNS>
-CVY_DEVICE void fetch_factors(const cvy_product_run &run, const share &own, uint32_t table)
+/* Starts to fetch a warpgroup's table, which has two scales and two biases for each pair of n. */
+template <int TILE_N>
+CVY_DEVICE void fetch_factors(const cvy_product_run &run, const block_tile &own, uint32_t table)
 {
-    if (member() >= COLUMNS)
+    if (member() >= TILE_N)
         return;
     const cvy_product &p = run.product;
-    const digits column(p.columns, own.column + member());
-    const int channel = own.group * p.channels + column.channel(p.columns);
+    const digits n_index(p.n, own.first_n + member());
+    const int channel = own.group * p.channels + n_index.channel(p.n);
     const uint32_t scale = table + member() / 2 * 16 + member() % 2 * 4, bias = scale + 8;
-    if (run.scale && column.present)
+    if (run.scale && n_index.present)
         copy_async<4>(scale, run.scale + channel);
     else
         store_word<4>(scale, __float_as_uint(1.0f));
-    if (run.bias && column.present)
+    if (run.bias && n_index.present)
         copy_async<4>(bias, run.bias + channel);
     else
         store_word<4>(bias, 0);
 }
 
-/* Where in a slab a thread starts to write its sums. Those of 16 bits lie as fragments do. */
+/* Where in a stage a thread starts to write its sums. Those of 16 bits lie as fragments do. */
 template <typename T> CVY_DEVICE uint32_t sums_address(cvy_rows rows)
 {
     const int pixel = warp_pixel() + lane() / 4, pair = lane() % 4;
@@ -42,7 +42,7 @@ template <typename T> CVY_DEVICE uint32_t sums_address(cvy_rows rows)
                                   : 2 * pair * INDEX_PITCH<T> + pixel * sizeof(T);
 }
 
-/* Moves a thread's elements of a block of columns to or from a slab. */
+/* Moves a thread's elements of a block of N to or from a stage. */
 template <typename T, bool STORE> struct block_view {
     static constexpr int PAIR_WORDS = sizeof(T) / 2, WORDS = BLOCK_SUMS / 2 * PAIR_WORDS;
     uint32_t word[WORDS];
@@ -74,7 +74,7 @@ template <typename T, bool STORE> struct block_view {
                                       address + i / 2 * eight_bytes + i % 2 * 8 * pixel_bytes);
     }
 
-    /* The block starts `first` columns into the slab. */
+    /* The block starts at the stage's n = first. */
     CVY_DEVICE void move(cvy_rows rows, uint32_t address, int first)
     {
         constexpr int PITCH = INDEX_PITCH<T>;
@@ -126,14 +126,14 @@ CVY_DEVICE void put_block(const float (&v)[BLOCK_SUMS], cvy_rows rows, uint32_t 
 
 /* Registers cannot be indexed at run time, so this branches to the block's. */
 template <int FIRST, int COUNT, int N>
-CVY_DEVICE void scale_block(float (&v)[BLOCK_SUMS], const float (&sum)[N], int column,
+CVY_DEVICE void scale_block(float (&v)[BLOCK_SUMS], const float (&sum)[N], int n_index,
                             uint32_t table)
 {
     if constexpr (COUNT > 1) {
-        if (column < (FIRST + COUNT / 2) * CVY_COLUMN_BLOCK)
-            scale_block<FIRST, COUNT / 2>(v, sum, column, table);
+        if (n_index < (FIRST + COUNT / 2) * CVY_N_BLOCK)
+            scale_block<FIRST, COUNT / 2>(v, sum, n_index, table);
         else
-            scale_block<FIRST + COUNT / 2, COUNT / 2>(v, sum, column, table);
+            scale_block<FIRST + COUNT / 2, COUNT / 2>(v, sum, n_index, table);
     } else {
         CVY_UNROLL
         for (int i = 0; i < BLOCK_SUMS; i += 4) {
@@ -147,29 +147,29 @@ CVY_DEVICE void scale_block(float (&v)[BLOCK_SUMS], const float (&sum)[N], int c
     }
 }
 
-/* Takes columns [first, end) of the tile, up to a slab of them. `table` and `address` are the
- * thread's own, and repair(v, column) sees each block before the residual is added. One copy of the
- * code serves every block of columns, since unrolling would overflow the instruction cache. */
+/* Takes n in [first, end) of the tile, up to a stage of them. `table` and `address` are the
+ * thread's own, and repair(v, n) sees each block before the residual is added. One copy of the
+ * code serves every block of N, since unrolling would overflow the instruction cache. */
 template <typename Math, int N, typename F>
-CVY_DEVICE void finish(const cvy_product_run &run, const float (&sum)[N], uint32_t table,
-                       uint32_t address, int first, int end, F repair)
+CVY_DEVICE void apply_epilogue(const cvy_product_run &run, const float (&sum)[N], uint32_t table,
+                               uint32_t address, int first, int end, F repair)
 {
     using T = typename Math::element;
-    int in_slab = 0;
+    int in_stage = 0;
     CVY_NO_UNROLL
     do {
         float v[BLOCK_SUMS];
-        scale_block<0, N / BLOCK_SUMS>(v, sum, first + in_slab, table);
-        repair(v, first + in_slab);
+        scale_block<0, N / BLOCK_SUMS>(v, sum, first + in_stage, table);
+        repair(v, first + in_stage);
         if (run.residual)
-            add_block<T>(v, run.y_slab.rows, address, in_slab);
+            add_block<T>(v, run.y_stage.rows, address, in_stage);
         if (run.act <= CONVOY_ACT_RELU) /* a branch would cost more */
             cvy_map(v, [&](float x) { return cvy_max_nan(x, run.floor); });
         else
             cvy_activate(v, run.act, run.alpha);
-        put_block<T>(v, run.y_slab.rows, address, in_slab);
-        in_slab += CVY_COLUMN_BLOCK;
-    } while (!Math::WIDE && N > BLOCK_SUMS && in_slab < Math::CHUNK && first + in_slab < end);
+        put_block<T>(v, run.y_stage.rows, address, in_stage);
+        in_stage += CVY_N_BLOCK;
+    } while (!Math::WIDE && N > BLOCK_SUMS && in_stage < Math::CHUNK && first + in_stage < end);
 }
 
 } // namespace gemm

@@ -1,5 +1,5 @@
-/* Finds which elements lie together in a tensor, and lays slabs out to match. */
-#include "gpu/gemm/slab.h"
+/* Finds which elements lie together in a tensor, and lays stages out to match. */
+#include "gpu/gemm/stage.h"
 
 #include <math.h>
 
@@ -87,7 +87,7 @@ static int row_bytes(cvy_rows rows, int element_bytes)
 {
     return rows == CVY_PIXEL_ROWS
                ? CVY_CHUNK_BYTES
-               : CVY_TEAM_PIXELS * element_bytes * (rows == CVY_PAIR_ROWS ? 2 : 1);
+               : CVY_TILE_PIXELS * element_bytes * (rows == CVY_PAIR_ROWS ? 2 : 1);
 }
 
 /* Infinitely many lines where the tensor has no such rows. */
@@ -100,7 +100,7 @@ static cvy_access access_by(const lattice *l, cvy_rows rows, int element_bytes)
         return a;
     const int bytes = (int)cvy_min(row_bytes(rows, element_bytes), CVY_WARP * a.piece_bytes);
     const double length = (double)bytes / element_bytes / (rows == CVY_PAIR_ROWS ? 2 : 1);
-    a.lines = (double)CVY_TEAM_PIXELS * CVY_CHUNK_BYTES / bytes *
+    a.lines = (double)CVY_TILE_PIXELS * CVY_CHUNK_BYTES / bytes *
               (rows == CVY_PIXEL_ROWS ? lines_of(l, PIXEL_AXES, ALL_AXES, length, element_bytes)
                                       : lines_of(l, 0, PIXEL_AXES, length, element_bytes));
     return a;
@@ -109,14 +109,14 @@ static cvy_access access_by(const lattice *l, cvy_rows rows, int element_bytes)
 /* A copy instruction costs about as much as three lines. */
 static double effort(cvy_access a)
 {
-    return a.lines + 3.0 * CVY_TEAM_PIXELS * CVY_CHUNK_BYTES / CVY_WARP / fmax(a.piece_bytes, 1);
+    return a.lines + 3.0 * CVY_TILE_PIXELS * CVY_CHUNK_BYTES / CVY_WARP / fmax(a.piece_bytes, 1);
 }
 
 cvy_accesses cvy_accesses_of(const cvy_product *p, bool residual)
 {
     const int element_bytes = p->element_bytes;
-    const lattice x = lattice_of(p, &p->terms, &p->x), y = lattice_of(p, &p->columns, &p->y);
-    const lattice r = lattice_of(p, &p->columns, residual ? &p->residual : &p->y);
+    const lattice x = lattice_of(p, &p->k, &p->x), y = lattice_of(p, &p->n, &p->y);
+    const lattice r = lattice_of(p, &p->n, residual ? &p->residual : &p->y);
     cvy_accesses best = {{.lines = INFINITY}, {.lines = INFINITY}, {.lines = INFINITY}};
     for (cvy_rows rows = CVY_PIXEL_ROWS; rows <= CVY_PAIR_ROWS; rows++) {
         const cvy_accesses a = {access_by(&x, rows, element_bytes),
@@ -132,16 +132,16 @@ cvy_accesses cvy_accesses_of(const cvy_product *p, bool residual)
     return best;
 }
 
-static cvy_slab slab_of(cvy_access a, const void *tensor, int element_bytes)
+static cvy_stage_layout layout_of(cvy_access a, const void *tensor, int element_bytes)
 {
     const int bytes = row_bytes(a.rows, element_bytes), pitch = CVY_ROW_PITCH(bytes);
     const int indices = a.rows == CVY_PAIR_ROWS ? 2 : 1; /* of a row of pixels */
     const int piece = 1 << __builtin_ctzll((uintptr_t)tensor | (uintptr_t)a.piece_bytes);
     const int pieces = bytes / piece, lanes = (int)cvy_min(pieces, CVY_WARP);
-    const int pass_rows = CVY_TEAM_THREADS / pieces;
+    const int pass_rows = CVY_WARPGROUP_THREADS / pieces;
     const cvy_deal along = {pieces - 1, 0, piece / element_bytes / indices};
     const cvy_deal across = {lanes - 1, indices, pass_rows * indices};
-    return (cvy_slab){
+    return (cvy_stage_layout){
         .rows = a.rows,
         .piece_bytes = piece,
         .piece_shift = __builtin_ctz((unsigned)pieces),
@@ -154,26 +154,27 @@ static cvy_slab slab_of(cvy_access a, const void *tensor, int element_bytes)
     };
 }
 
-void cvy_lay_slabs(cvy_product_run *run, cvy_accesses accesses)
+void cvy_lay_stages(cvy_product_run *run, cvy_accesses accesses)
 {
     const int element_bytes = run->product.element_bytes;
     const uintptr_t outputs = (uintptr_t)run->y | (uintptr_t)run->residual;
     if (accesses.y.rows == CVY_PAIR_ROWS && outputs % (2 * (uintptr_t)element_bytes) != 0)
         accesses.y = accesses.residual = (cvy_access){CVY_INDEX_ROWS, element_bytes, 0};
-    run->x_slab = slab_of(accesses.x, run->x, element_bytes);
-    run->y_slab = slab_of(accesses.y, run->y, element_bytes);
-    run->residual_slab = slab_of(accesses.residual, run->residual, element_bytes);
+    run->x_stage = layout_of(accesses.x, run->x, element_bytes);
+    run->y_stage = layout_of(accesses.y, run->y, element_bytes);
+    run->residual_stage = layout_of(accesses.residual, run->residual, element_bytes);
 }
 
-bool cvy_lay_matrix(const cvy_side *side, const cvy_offsets *o, cvy_slab *slab)
+bool cvy_lay_matrix(const cvy_side *side, const cvy_offsets *o, cvy_stage_layout *stage)
 {
     if (side->guards != 2 * CVY_PRESENT)
         return false;
-    if (slab->rows == CVY_PIXEL_ROWS)
-        return slab->piece_bytes == CVY_WIDEST_PIECE;
+    if (stage->rows == CVY_PIXEL_ROWS)
+        return stage->piece_bytes == CVY_WIDEST_PIECE;
     int inner = 1, digit = 0; /* a pass must step the outermost digit alone */
     while (inner * (int)side->radix[digit].value < side->count)
         inner *= (int)side->radix[digit++].value;
-    slab->pass_offset = (int32_t)((uint32_t)(slab->pass_items / inner) * (uint32_t)o->digit[digit]);
-    return slab->pass_items % inner == 0;
+    stage->pass_offset =
+        (int32_t)((uint32_t)(stage->pass_items / inner) * (uint32_t)o->digit[digit]);
+    return stage->pass_items % inner == 0;
 }

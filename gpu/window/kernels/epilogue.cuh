@@ -1,6 +1,6 @@
 /* Takes a tile's sums from shared memory through the epilogue to y. */
-#ifndef CVY_GPU_WINDOW_KERNELS_DRAIN_CUH
-#define CVY_GPU_WINDOW_KERNELS_DRAIN_CUH
+#ifndef CVY_GPU_WINDOW_KERNELS_EPILOGUE_CUH
+#define CVY_GPU_WINDOW_KERNELS_EPILOGUE_CUH
 
 #include "gpu/window/kernels/place.cuh"
 
@@ -32,10 +32,10 @@ CVY_DEVICE void cvy_fill_factors(const cvy_tile_parameter &p, int base, const cv
     for (int i = threadIdx.x; i < p.out.rows + (int)p.axis[CVY_W].outputs.value; i += blockDim.x) {
         int count;
         if (i < p.out.rows) {
-            int slab = i;
-            const int line = cvy_take(slab, p.axis[CVY_H].outputs);
+            int z = i;
+            const int line = cvy_take(z, p.axis[CVY_H].outputs);
             count =
-                cvy_counted_taps(p, origin, CVY_H, line) * cvy_counted_taps(p, origin, CVY_D, slab);
+                cvy_counted_taps(p, origin, CVY_H, line) * cvy_counted_taps(p, origin, CVY_D, z);
         } else {
             count = cvy_counted_taps(p, origin, CVY_W, i - p.out.rows);
         }
@@ -43,7 +43,7 @@ CVY_DEVICE void cvy_fill_factors(const cvy_tile_parameter &p, int base, const cv
     }
 }
 
-/* Out of line, since the drains of short vectors would otherwise each hold every activation. */
+/* Out of line, since the epilogues of short vectors would otherwise each hold every activation. */
 __device__ __noinline__ inline float4 cvy_activate_four(float4 x, convoy_act act, float alpha)
 {
     float v[4] = {x.x, x.y, x.z, x.w};
@@ -80,7 +80,7 @@ CVY_DEVICE void cvy_store_clamped(T *to, const float *sum, const cvy_tile_parame
 
 /* One item of a walk, a few rows at a time. Where it is CLAMPED, the epilogue is only scale, bias
  * and two limits. */
-template <typename T, int V, bool CLAMPED, bool AVERAGE> struct cvy_drained_column {
+template <typename T, int V, bool CLAMPED, bool AVERAGE> struct cvy_stored_column {
     static constexpr int ROWS = CLAMPED && V < 4 ? 4 : V == 1 ? 4 : 2;
     const cvy_tile_parameter &p;
     const cvy_tile_block &b;
@@ -166,7 +166,7 @@ template <typename T, int V, bool CLAMPED, bool AVERAGE> struct cvy_drained_colu
         }
     }
 
-    CVY_DEVICE void drain(int w)
+    CVY_DEVICE void store(int w)
     {
         const int k = b.first_output + at.channel;
         T *y = cvy_column_at((T *)p.output.y + b.split * p.split_stride, p.y_strides, b, k, w);
@@ -193,21 +193,21 @@ template <typename T, int V, bool CLAMPED, bool AVERAGE> struct cvy_drained_colu
 };
 
 template <bool AVERAGE>
-CVY_DEVICE void cvy_drain(const cvy_tile_parameter &p, const cvy_tile_block &b,
-                          const cvy_walk_item &own, int origin)
+CVY_DEVICE void cvy_store_tile(const cvy_tile_parameter &p, const cvy_tile_block &b,
+                               const cvy_walk_item &own, int origin)
 {
     cvy_for_items(p.out.walk, own, [&](const cvy_walk_item &at) CVY_INLINE {
         const int w = origin + at.column * p.axis[CVY_W].phases.value;
         if (at.channel >= b.outputs || w >= p.axis[CVY_W].out)
             return;
         cvy_with_type(p.output.dtype, [&](auto element) CVY_INLINE {
-            cvy_with_power<CVY_DRAIN_VECTOR>(p.out.walk.vector, [&](auto vector) CVY_INLINE {
+            cvy_with_power<CVY_STORE_VECTOR>(p.out.walk.vector, [&](auto vector) CVY_INLINE {
                 using T = decltype(element);
                 if (p.clamped)
-                    cvy_drained_column<T, vector.value, true, AVERAGE>{p, b, at, {}, {}, {}}.drain(
+                    cvy_stored_column<T, vector.value, true, AVERAGE>{p, b, at, {}, {}, {}}.store(
                         w);
                 else
-                    cvy_drained_column<T, vector.value, false, AVERAGE>{p, b, at, {}, {}, {}}.drain(
+                    cvy_stored_column<T, vector.value, false, AVERAGE>{p, b, at, {}, {}, {}}.store(
                         w);
             });
         });

@@ -1,7 +1,7 @@
-/* Deals a parked tile out to the warps that store it. A unit of work is 32 output pixels or pairs
- * of them, each located by one lane, and a run of channels. */
-#ifndef CVY_GPU_HALO_KERNELS_FINISH_CUH
-#define CVY_GPU_HALO_KERNELS_FINISH_CUH
+/* Divides the tile in the epilogue buffer among the warps that store it. A unit of work is 32
+ * output pixels or pairs of them, each located by one lane, and a run of channels. */
+#ifndef CVY_GPU_HALO_KERNELS_EPILOGUE_CUH
+#define CVY_GPU_HALO_KERNELS_EPILOGUE_CUH
 
 #include "gpu/halo/kernels/round.cuh"
 
@@ -9,10 +9,10 @@ namespace halo
 {
 
 /* The positions of a tile that one block of a cluster adds up and stores. It cuts no pair. */
-struct share {
+struct split_range {
     int first, end;
 
-    CVY_DEVICE share(const parameter &p, const item &it)
+    CVY_DEVICE split_range(const parameter &p, const item &it)
         : first(2 * cvy_divide(it.split * (p.tile_positions / 2), p.splits)),
           end(2 * cvy_divide((it.split + 1) * (p.tile_positions / 2), p.splits))
     {
@@ -20,31 +20,31 @@ struct share {
 };
 
 /* A lane's place in the n-th column of units, which differ only in their rows. */
-struct site {
-    int position, weave, image;
+struct lane_output {
+    int position, phase, image;
     int out[CVY_AXES]; /* in the first phase of a unit */
     bool exists;
 
-    CVY_DEVICE site(const parameter &p, const item &it, const share &mine, int n)
+    CVY_DEVICE lane_output(const parameter &p, const item &it, const split_range &mine, int n)
     {
         const int output = (n * WARP + lane()) << (p.storer == CVY_HALO_BY_PAIR);
-        weave = output & ((1 << p.weave_shift) - 1);
-        position = mine.first + (output >> p.weave_shift);
+        phase = output & ((1 << p.phase_shift) - 1);
+        position = mine.first + (output >> p.phase_shift);
         const halo::position where(p, it, position);
         exists = where.exists & (position < mine.end) & (where.band_column < p.band_width);
         image = where.image;
         CVY_UNROLL
         for (int a = 0; a < CVY_AXES; a++)
             out[a] = where.at[a] * (int)p.axis[a].up.value - p.axis[a].crop;
-        out[CVY_W] += weave;
+        out[CVY_W] += phase;
     }
 };
 
 template <typename T>
-CVY_DEVICE unit<T> locate(const parameter &p, const item &it, const share &mine, const site &s,
-                          int run)
+CVY_DEVICE unit<T> locate(const parameter &p, const item &it, const split_range &mine,
+                          const lane_output &s, int run)
 {
-    const int first_row = run << p.weave_shift << p.run_shift, row = it.first_row + first_row;
+    const int first_row = run << p.phase_shift << p.run_shift, row = it.first_row + first_row;
     int channel = row, out[CVY_AXES] = {s.out[CVY_D], s.out[CVY_H], s.out[CVY_W]};
     if (p.rows.count > (int)p.rows.granule.value) {
         const row_place place(p.rows, p.axis[CVY_H].up, p.axis[CVY_W].up, row);
@@ -62,8 +62,8 @@ CVY_DEVICE unit<T> locate(const parameter &p, const item &it, const share &mine,
     unit<T> u = {};
     u.channels = max(min(1 << p.run_shift, p.out_channels - channel), 0);
     u.position = s.position;
-    u.last_position = mine.end - 1 - (p.storer == CVY_HALO_BY_PAIR && p.weave_shift == 0);
-    u.row = first_row + (s.weave << p.run_shift);
+    u.last_position = mine.end - 1 - (p.storer == CVY_HALO_BY_PAIR && p.phase_shift == 0);
+    u.row = first_row + (s.phase << p.run_shift);
     u.y = (T *)p.y + it.image * p.y_strides.image + k * p.y_strides.channel;
     u.y_offset = inside ? pixel_offset(p.y_strides, s.image, out) : -1;
     if (p.residual) {
@@ -78,9 +78,9 @@ CVY_DEVICE unit<T> locate(const parameter &p, const item &it, const share &mine,
  * in a fixed order. All threads of the block take part. */
 CVY_DEVICE void add_splits(const parameter &p)
 {
-    const share mine(p, item(p, blockIdx.x));
-    const int pitch = (p.tile_rows + CVY_HALO_PARK_PADDING) / 4;
-    float4 *park = shared_at<float4>(p.park_at);
+    const split_range mine(p, item(p, blockIdx.x));
+    const int pitch = (p.tile_rows + CVY_HALO_BUFFER_PADDING) / 4;
+    float4 *buffer = shared_at<float4>(p.buffer_at);
     cvy_cluster_arrive();
     cvy_cluster_wait();
     CVY_NO_UNROLL
@@ -92,12 +92,12 @@ CVY_DEVICE void add_splits(const parameter &p)
         CVY_UNROLL
         for (int s = 0; s < CVY_HALO_MAX_SPLITS; s++) {
             if (s < (int)p.splits.value)
-                v[s] = cvy_load_from_peer(cvy_shared_address(park + i), s);
+                v[s] = cvy_load_from_peer(cvy_shared_address(buffer + i), s);
         }
         CVY_UNROLL
         for (const float4 &part : v)
             total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
-        park[i] = total;
+        buffer[i] = total;
     }
     cvy_cluster_arrive(); /* the matching wait keeps this block alive while its peers read */
 }
@@ -109,29 +109,29 @@ CVY_DEVICE void await_sums(const parameter &p, bool last, int parity)
     if (last)
         cvy_sync_block(AMONG_ALL, CVY_HALO_THREADS);
     else
-        cvy_barrier_wait(address_of(control().park_full), parity);
+        cvy_barrier_wait(address_of(control().buffer_full), parity);
 }
 
-/* Items from n on. Finishers take each tile while the next is multiplied; nothing follows the
+/* Items from n on. Epilogue warps take each tile while the next is multiplied; nothing follows the
  * block's last tile, so all warps take that one. */
-template <typename T> CVY_DEVICE void finish_items(const parameter &p, int n, int warp)
+template <typename T> CVY_DEVICE void store_items(const parameter &p, int n, int warp)
 {
     cvy_await_previous();
     CVY_NO_UNROLL
     for (int parity = 0; n < p.items; n += gridDim.x, parity ^= 1) {
         const bool last = is_last_item(p, n);
-        const int rank = last ? warp ^ CONSUMER_WARPS : warp - CONSUMER_WARPS - p.stagers;
+        const int rank = last ? warp ^ CONSUMER_WARPS : warp - CONSUMER_WARPS - p.producers;
         const bool in_turn = !last && p.columns_in_turn;
-        const int count = last ? (p.rounds + WARPS - 1) / WARPS : p.rounds_per_finisher;
+        const int count = last ? (p.rounds + WARPS - 1) / WARPS : p.rounds_per_warp;
         int round = in_turn ? 0 : rank * count;
         const int end = min(round + count, p.rounds);
         int column = round >> p.round_shift, run = cvy_take(column, p.runs);
         column = in_turn ? rank : column;
         const item it(p, n);
-        const share mine(p, it);
+        const split_range mine(p, it);
         bool waits = true;
         do {
-            const site s(p, it, mine, column);
+            const lane_output s(p, it, mine, column);
             do {
                 const unit<T> u = locate<T>(p, it, mine, s, run);
                 if (waits)
@@ -143,10 +143,10 @@ template <typename T> CVY_DEVICE void finish_items(const parameter &p, int n, in
                 round += rounds;
             } while (++run < (int)p.runs.value && round < end);
             run = 0;
-            column += in_turn ? p.finishers : 1;
+            column += in_turn ? p.epilogue_warps : 1;
         } while (round < end);
         if (!last)
-            warp_arrive(address_of(control().park_empty));
+            warp_arrive(address_of(control().buffer_empty));
     }
     if (p.splits.value > 1)
         cvy_cluster_wait();

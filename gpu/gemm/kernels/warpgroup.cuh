@@ -1,6 +1,6 @@
-/* What the loops of all tensor-core products share: a team's tiles, barriers and operands. */
-#ifndef CVY_GPU_GEMM_KERNELS_TEAM_CUH
-#define CVY_GPU_GEMM_KERNELS_TEAM_CUH
+/* What the loops of all tensor-core products share: a warpgroup's tiles, barriers and operands. */
+#ifndef CVY_GPU_GEMM_KERNELS_WARPGROUP_CUH
+#define CVY_GPU_GEMM_KERNELS_WARPGROUP_CUH
 
 #include "gpu/gemm/kernels/access.cuh"
 #include "gpu/gemm/kernels/index.cuh"
@@ -8,20 +8,20 @@
 namespace gemm
 {
 
-/* A thread's part of a slab of x: four words for each 32 bytes of terms. */
+/* A thread's part of a stage of x: four words for each 32 bytes of K. */
 constexpr int FRAGMENTS = CVY_CHUNK_BYTES / 32;
 typedef uint32_t fragments[FRAGMENTS][4];
 
-template <typename T> constexpr int INDEX_PITCH = CVY_ROW_PITCH(CVY_TEAM_PIXELS * sizeof(T));
+template <typename T> constexpr int INDEX_PITCH = CVY_ROW_PITCH(CVY_TILE_PIXELS * sizeof(T));
 constexpr int PIXEL_PITCH = CVY_ROW_PITCH(CVY_CHUNK_BYTES);
 
-/* The first of its team's pixels that a warp multiplies. */
+/* The first of its warpgroup's pixels that a warp multiplies. */
 CVY_DEVICE int warp_pixel()
 {
     return member() / 32 * 16;
 }
 
-/* Where in a slab a thread starts to read its fragments. */
+/* Where in a stage a thread starts to read its fragments. */
 template <typename T> CVY_DEVICE uint32_t fragment_address(cvy_rows rows)
 {
     if (rows == CVY_PIXEL_ROWS)
@@ -50,19 +50,19 @@ template <typename T> CVY_DEVICE void read_fragments(fragments &a, cvy_rows rows
     }
 }
 
-/* Applies cvy_term_scales to a chunk of x. It reads the packed weights. */
+/* Applies cvy_k_scales to a chunk of x. It reads the packed weights. */
 template <typename Math> struct balancer {
     const cvy_product_run &run;
-    const share &own;
-    const bool needed = Math::SPLIT && run.term_scales->any;
+    const block_tile &own;
+    const bool needed = Math::SPLIT && run.k_scales->any;
 
-    CVY_DEVICE balancer(const cvy_product_run &r, const share &s) : run(r), own(s) {}
+    CVY_DEVICE balancer(const cvy_product_run &r, const block_tile &s) : run(r), own(s) {}
 
     CVY_DEVICE void operator()(fragments &a, int chunk) const
     {
         if (__builtin_expect(!needed, 1))
             return;
-        const float *scale = own.term_scales(run, chunk) + lane() % 4;
+        const float *scale = own.k_scales(run, chunk) + lane() % 4;
         CVY_UNROLL
         for (int i = 0; i < 4 * FRAGMENTS; i++)
             a[i / 4][i % 4] = __float_as_uint(__uint_as_float(a[i / 4][i % 4]) * scale[i / 2 * 4]);
@@ -87,12 +87,13 @@ template <int N> CVY_DEVICE void clear(float (&sum)[N])
         v = 0.0f;
 }
 
-CVY_DEVICE void sync_team(int own_team)
+CVY_DEVICE void sync_warpgroup(int own_warpgroup)
 {
-    asm volatile("bar.sync %0, %1;" ::"r"(1 + own_team), "n"((int)CVY_TEAM_THREADS) : "memory");
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + own_warpgroup), "n"((int)CVY_WARPGROUP_THREADS)
+                 : "memory");
 }
 
-/* A ring has two or three slabs, but an instruction waits for a fixed number of groups of copies.
+/* A ring has two or three stages, but an instruction waits for a fixed number of groups of copies.
  * So the shorter ring commits an empty group after each. */
 CVY_DEVICE void commit_turn(const cvy_product_run &run)
 {
@@ -106,25 +107,26 @@ CVY_DEVICE void await_oldest()
     await_copies<2>();
 }
 
-CVY_DEVICE void await_team_copies(int own_team)
+CVY_DEVICE void await_warpgroup_copies(int own_warpgroup)
 {
     commit_copies();
     await_copies<0>();
-    sync_team(own_team);
+    sync_warpgroup(own_warpgroup);
 }
 
-/* What a team does. */
+/* What a warpgroup does. */
 struct duty {
     int pixel, stride, pixels_end; /* the first pixels of its tiles */
     int chunk, chunks_end;
-    bool finishes;
+    bool stores;
 
-    /* Teams that read the same weights as they pass must all take the same number of tiles. */
-    static CVY_DEVICE duty of_whole_sums(const cvy_product_run &run, const share &own, bool in_step)
+    /* Warpgroups that read the same weights as they pass must all take the same number of tiles. */
+    static CVY_DEVICE duty of_whole_sums(const cvy_product_run &run, const block_tile &own,
+                                         bool in_step)
     {
-        const int spacing = run.peers * CVY_TEAM_PIXELS, lead = team() * spacing;
-        return {own.peer * CVY_TEAM_PIXELS + lead,
-                teams() * spacing,
+        const int spacing = run.peers * CVY_TILE_PIXELS, lead = warpgroup() * spacing;
+        return {own.peer * CVY_TILE_PIXELS + lead,
+                warpgroups() * spacing,
                 run.product.pixels + (in_step ? lead : 0),
                 0,
                 run.product.chunks,
@@ -139,9 +141,9 @@ struct turn {
 };
 
 /* Where a block's weights start. */
-template <int COLUMNS> CVY_DEVICE uint32_t weight_memory(const cvy_product_run &run)
+template <int TILE_N> CVY_DEVICE uint32_t weight_memory(const cvy_product_run &run)
 {
-    return cvy_dynamic_memory() + teams() * CVY_TEAM_BYTES(run.depth, COLUMNS);
+    return cvy_dynamic_memory() + warpgroups() * CVY_WARPGROUP_BYTES(run.depth, TILE_N);
 }
 
 } // namespace gemm
