@@ -25,6 +25,10 @@ static bool is_member(const char *key, int value, unsigned set, cvy_reason *why)
 bool cvy_is_capable(const cvy_capabilities *capabilities, const cvy_problem *p, cvy_reason *why)
 {
     const unsigned lacks = ~capabilities->features;
+    if (lacks & CVY_QUANTIZED && (cvy_is_integer(p->dtype) || cvy_is_integer(p->y_dtype)))
+        return cvy_decline(why, "computes in floating point, but %s is %s: integers run on a CPU",
+                           cvy_is_integer(p->dtype) ? "dtype" : "y_dtype",
+                           cvy_dtype_name(cvy_is_integer(p->dtype) ? p->dtype : p->y_dtype));
     if (lacks & CVY_PROLOGUE && cvy_has_prologue(&p->prologue))
         return cvy_decline(why, "has no prologue");
     if (lacks & CVY_STATISTICS && p->statistics)

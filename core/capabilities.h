@@ -11,7 +11,7 @@ typedef struct cvy_capabilities {
     unsigned features; /* of those below */
 } cvy_capabilities;
 
-enum { CVY_PROLOGUE = 1, CVY_STATISTICS = 2, CVY_MIXED_TYPES = 4 };
+enum { CVY_PROLOGUE = 1, CVY_STATISTICS = 2, CVY_MIXED_TYPES = 4, CVY_QUANTIZED = 8 };
 
 /* Sets that several solvers share. Give a new value a set of its own. */
 enum {
@@ -21,6 +21,7 @@ enum {
     CVY_CONVOLUTIONS = 1 << CONVOY_OP_CONV | 1 << CONVOY_OP_TRANSPOSED,
     CVY_POOLINGS = 1 << CONVOY_OP_MAXPOOL | 1 << CONVOY_OP_AVGPOOL,
     CVY_FLOAT_TYPES = 1 << CONVOY_F32 | 1 << CONVOY_F16 | 1 << CONVOY_BF16,
+    CVY_BYTE_TYPES = 1 << CONVOY_U8 | 1 << CONVOY_S8,
     CVY_ZERO_PADDING = 1 << CONVOY_PAD_ZEROS,
     /* Those that cvy_pad_source() maps. */
     CVY_MAPPED_PADDINGS = CVY_ZERO_PADDING | 1 << CONVOY_PAD_REFLECT | 1 << CONVOY_PAD_SYMMETRIC |

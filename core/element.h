@@ -1,4 +1,5 @@
-/* Tensor elements one at a time: f32, f16 and bf16, rounded to nearest with ties to even. */
+/* Tensor elements one at a time: f32, f16 and bf16, rounded to nearest with ties to even.
+ * core/integer.h has the integer types, so that float kernels need not test for them. */
 #ifndef CVY_CORE_ELEMENT_H
 #define CVY_CORE_ELEMENT_H
 
@@ -8,7 +9,7 @@
 
 static inline int64_t cvy_element_bytes(convoy_dtype dtype)
 {
-    return dtype == CONVOY_F32 ? 4 : 2;
+    return dtype == CONVOY_F32 ? 4 : dtype <= CONVOY_BF16 ? 2 : dtype == CONVOY_S32 ? 4 : 1;
 }
 
 static inline uint32_t cvy_float_bits(float value)

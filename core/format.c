@@ -38,8 +38,11 @@ static cvy_numbers_text numbers_unless_default(const cvy_key *key, const convoy_
     return cvy_join(numbers, usual ? 0 : uniform ? 1 : count);
 }
 
-static float usual_real(const float *field, const convoy_problem *p)
+static float usual_real(const cvy_key *key, const convoy_problem *p)
 {
+    const float *field = cvy_key_field(key, p);
+    if (key->usual)
+        return (float)key->usual;
     if (field == &p->alpha || field == &p->pre_alpha)
         return cvy_default_alpha(field == &p->alpha ? p->act : p->pre_act);
     return p->act != CONVOY_ACT_CLIP ? 0 : field == &p->clip_min ? -INFINITY : INFINITY;
@@ -60,7 +63,7 @@ static const char *value_text(const cvy_key *key, const convoy_problem *p, cvy_n
                                                     : 0;
         return choice == usual ? "" : key->words[choice];
     case CVY_KEY_FLOAT:
-        if (*(const float *)field == usual_real(field, p))
+        if (*(const float *)field == usual_real(key, p))
             return "";
         *room = shortest(*(const float *)field, true);
         return room->text;

@@ -14,7 +14,8 @@ static const char *const pad_modes[] = {"zeros",    "reflect",   "replicate",
 static const char *const acts[] = {
     "none",      "relu",      "relu6",       "leaky_relu", "gelu", "silu",  "sigmoid", "tanh",
     "gelu_tanh", "hardswish", "hardsigmoid", "elu",        "mish", "prelu", "clip",    NULL};
-static const char *const dtypes[] = {"f32", "f16", "bf16", NULL};
+static const char *const dtypes[] = {"f32", "f16", "bf16", "u8", "s8", "s32", NULL};
+static const char *const operand_dtypes[] = {"", "f32", "f16", "bf16", "u8", "s8", "s32", NULL};
 static const char *const layouts[] = {"", "nchw", "nhwc", NULL};
 static const char *const w_layouts[] = {"oihw", "ohwi", "hwio", NULL};
 static const char *const maths[] = {"fp32", "direct", "tf32", NULL};
@@ -63,6 +64,17 @@ const cvy_key cvy_keys[] = {
     {KEY(pre_alpha, FLOAT, ALL)},
     {KEY(statistics, CHOICE, ALL), .words = flags},
     {KEY(dtype, CHOICE, ALL), .words = dtypes},
+    {KEY(w_dtype, CHOICE, CVY_CONVOLUTIONS), .words = operand_dtypes},
+    {KEY(y_dtype, CHOICE, ALL), .words = operand_dtypes},
+    {KEY(residual_dtype, CHOICE, ALL), .words = operand_dtypes},
+    {KEY(sum_bias, CHOICE, CVY_CONVOLUTIONS), .words = flags},
+    {KEY(x_scale, FLOAT, ALL), .usual = 1},
+    {KEY(x_zero, NUMBER, ALL), .least = INT8_MIN, .most = UINT8_MAX},
+    {KEY(w_zero, NUMBER, CVY_CONVOLUTIONS), .least = INT8_MIN, .most = UINT8_MAX},
+    {KEY(y_scale, FLOAT, ALL), .usual = 1},
+    {KEY(y_zero, NUMBER, ALL), .least = INT8_MIN, .most = UINT8_MAX},
+    {KEY(residual_scale, FLOAT, ALL), .usual = 1},
+    {KEY(residual_zero, NUMBER, ALL), .least = INT8_MIN, .most = UINT8_MAX},
     {KEY(layout, CHOICE, ALL), .words = layouts},
     {KEY(y_layout, CHOICE, ALL), .words = layouts},
     {KEY(w_layout, CHOICE, CVY_CONVOLUTIONS), .words = w_layouts},

@@ -25,7 +25,7 @@ typedef struct cvy_key {
     bool label;               /* does not affect the result */
 } cvy_key;
 
-enum { CVY_KEY_COUNT = 39 };
+enum { CVY_KEY_COUNT = 50 };
 
 /* In the order of the canonical text. */
 extern const cvy_key cvy_keys[CVY_KEY_COUNT];

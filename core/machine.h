@@ -6,9 +6,19 @@
 
 #include "convoy.h"
 
+/* Dot-product instructions beyond an ISA. */
+enum {
+    CVY_AVX_VNNI = 1,
+    CVY_AVX512_VNNI = 2,
+    CVY_AVX512_BF16 = 4,
+    CVY_AMX_INT8 = 8,
+    CVY_AMX_BF16 = 16
+};
+
 typedef struct cvy_cpu {
-    convoy_isa isa; /* never CONVOY_ISA_BEST */
-    int threads;    /* that a plan may use */
+    convoy_isa isa;    /* never CONVOY_ISA_BEST */
+    unsigned features; /* of those above; none that needs a later ISA */
+    int threads;       /* that a plan may use */
     /* Data caches of the fastest kind of core. l1 and l2 are one core's share; l3 is what a plan
      * can count on of one last-level cache, which l3_cores cores share. */
     int64_t l1_bytes, l2_bytes, l3_bytes;

@@ -235,6 +235,8 @@ static bool read_value(const cvy_key *key, slice value, convoy_problem *p, cvy_r
         if (!read_real(key, value, p, why))
             return false;
         /* In the struct, 0 stands for the default. */
+        if (key->usual && *(const float *)field == 0)
+            return cvy_decline(why, "%s=%.*s must be above 0", key->name, QUOTE(value));
         if (field == &p->alpha && p->alpha == 0 && cvy_act_has_alpha(p->act))
             p->act = CONVOY_ACT_RELU;
         if (field == &p->pre_alpha && p->pre_alpha == 0 && cvy_act_has_alpha(p->pre_act))

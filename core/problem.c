@@ -56,6 +56,9 @@ void cvy_lower(const convoy_problem *normal, cvy_problem *p)
         .epilogue = {normal->scale, normal->bias, normal->residual, normal->act, normal->alpha,
                      normal->clip_min, normal->clip_max},
         .statistics = normal->statistics,
+        .quantization = {(int32_t)normal->x_zero, (int32_t)normal->w_zero, (int32_t)normal->y_zero,
+                         (int32_t)normal->residual_zero, normal->x_scale, normal->y_scale,
+                         normal->residual_scale, normal->sum_bias},
     };
     for (int a = 0; a < CVY_AXES; a++) {
         const int axis = a - (CVY_AXES - normal->rank);
@@ -97,8 +100,10 @@ double cvy_traffic_bytes(const cvy_problem *p)
     }
     const double outputs = (double)(p->batch * p->groups * p->out_channels * cvy_volume(p->out));
     const double weights = cvy_is_pooling(p->op) ? 0 : weight_elements(p);
-    return (inputs + weights + outputs * (1 + p->epilogue.residual)) *
-           (double)cvy_element_bytes(p->dtype);
+    return inputs * (double)cvy_element_bytes(p->dtype) +
+           weights * (double)cvy_element_bytes(p->w_dtype) +
+           outputs * (double)(cvy_element_bytes(p->y_dtype) +
+                              p->epilogue.residual * cvy_element_bytes(p->residual_dtype));
 }
 
 static bool is_pointwise(const cvy_problem *p, int a)

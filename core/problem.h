@@ -38,6 +38,13 @@ typedef struct cvy_prologue {
     float alpha;
 } cvy_prologue;
 
+/* An element q of x stands for x_scale * (q - x_zero), and so on. */
+typedef struct cvy_quantization {
+    int32_t x_zero, w_zero, y_zero, residual_zero;
+    float x_scale, y_scale, residual_scale;
+    bool sum_bias;
+} cvy_quantization;
+
 static inline bool cvy_has_prologue(const cvy_prologue *pre)
 {
     return pre->scale || pre->bias || pre->act != CONVOY_ACT_NONE;
@@ -86,7 +93,7 @@ static inline bool cvy_act_is_piecewise(convoy_act act)
 typedef struct cvy_problem {
     convoy_op op;
     convoy_pass pass;
-    /* x's type comes first. The others differ from it only for solvers with CVY_MIXED_TYPES. */
+    /* x's type comes first. The others differ from it only in a quantized problem. */
     convoy_dtype dtype, w_dtype, y_dtype, residual_dtype;
     convoy_math math;
     convoy_pad_mode pad_mode;
@@ -101,6 +108,7 @@ typedef struct cvy_problem {
     cvy_prologue prologue;
     cvy_epilogue epilogue;
     bool statistics;
+    cvy_quantization quantization;
 } cvy_problem;
 
 void cvy_lower(const convoy_problem *normal, cvy_problem *p);

@@ -7,6 +7,7 @@
 
 #include "core/arith.h"
 #include "core/keys.h"
+#include "core/quantization.h"
 
 #define DIMS_TEXT(p, field) cvy_join((p)->field, (p)->rank + 2).text
 #define AXES_TEXT(p, field) cvy_join((p)->field, (p)->rank).text
@@ -312,7 +313,8 @@ convoy_status cvy_normalise(const convoy_problem *given, convoy_problem *normal,
     p.size = sizeof p;
     if (!check_keys(&p, why) || !check_labels(&p, why) || !check_activations(&p, why) ||
         !check_pass(&p, why) || !check_channels(&p, why) || !check_window(&p, why) ||
-        !resolve_padding(&p, why) || !check_outputs(&p, why) || !check_tensors(&p, why))
+        !resolve_padding(&p, why) || !check_outputs(&p, why) || !check_tensors(&p, why) ||
+        !cvy_check_quantization(&p, why))
         return CONVOY_ERROR_INVALID;
     *normal = p;
     return CONVOY_OK;

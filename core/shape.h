@@ -29,13 +29,25 @@ static inline bool cvy_act_is_gated(convoy_act act)
 /* Checks a problem and makes every default explicit: strides, dilations, groups and count are at
  * least 1, padding is CONVOY_PADDING_UNEVEN, both layouts are named, `kernel` is filled in for
  * every op, and alpha is the slope. View strides stay zero where the tensor is dense in its
- * layout, and the residual's where it lies as y does. Everything inside the library takes a
- * problem in this normal form. Normalising twice changes nothing. */
+ * layout, and the residual's where it lies as y does; so does an operand's type that is the
+ * default. Everything inside the library takes a problem in this normal form. Normalising twice
+ * changes nothing. */
 convoy_status cvy_normalise(const convoy_problem *given, convoy_problem *normal, cvy_reason *why);
 
 static inline bool cvy_is_pooling(convoy_op op)
 {
     return op == CONVOY_OP_MAXPOOL || op == CONVOY_OP_AVGPOOL;
+}
+
+static inline bool cvy_is_integer(convoy_dtype dtype)
+{
+    return dtype >= CONVOY_U8;
+}
+
+/* Whether x or y holds integers. */
+static inline bool cvy_is_quantized(const convoy_problem *normal)
+{
+    return cvy_is_integer(normal->dtype) || normal->y_dtype >= CONVOY_AS_U8;
 }
 
 /* Whether one of a normal problem's arrays of view strides is in use. */

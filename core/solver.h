@@ -14,6 +14,7 @@ typedef struct cvy_accuracy {
     bool tf32;         /* inputs are rounded or truncated to TF32 */
     bool split;        /* each product is three products of high and low parts */
     bool tensor_cores; /* running sums are truncated, not rounded */
+    bool flushes;      /* subnormal inputs, products and sums count as zero */
     /* Winograd or FFT: the error is up to `gain` times a direct sum's. 0 without a transform.
      * With `gain` or `split`, an error may follow the largest input in the output's window. */
     float gain;
@@ -70,6 +71,8 @@ typedef struct cvy_candidate {
     uint64_t weight_format; /* cvy_weight_format(), or 0 for a pooling */
     cvy_accuracy accuracy;
     bool faulty; /* a vendor's, and known to be wrong: it runs only by its whole name */
+    /* Its instructions have been tested only through a model: it runs only by its variant. */
+    bool untried;
     int64_t choice[CVY_CHOICE_WORDS]; /* the solver's own note to prepare() */
 } cvy_candidate;
 
@@ -109,6 +112,8 @@ typedef struct cvy_args {
     const void *dy;
     void *dx, *dw;
     float *dbias;
+    const int32_t *sum_bias;
+    const void *x_zero;     /* NULL where the problem's holds */
     cvy_observer *observer; /* NULL but for that measurement */
 } cvy_args;
 

@@ -47,8 +47,13 @@ void cvy_memory_order(const convoy_problem *normal, cvy_role role, int order[CON
 
 convoy_dtype cvy_dtype_of(const convoy_problem *normal, cvy_role role)
 {
-    (void)role; /* the floating-point problems give every operand one type */
-    return normal->dtype;
+    if (role == CVY_W_TENSOR)
+        return normal->w_dtype                 ? (convoy_dtype)(normal->w_dtype - 1)
+               : cvy_is_integer(normal->dtype) ? CONVOY_S8
+                                               : normal->dtype;
+    if (role == CVY_RESIDUAL && normal->residual_dtype)
+        return (convoy_dtype)(normal->residual_dtype - 1);
+    return role != CVY_X && normal->y_dtype ? (convoy_dtype)(normal->y_dtype - 1) : normal->dtype;
 }
 
 static bool take_strides(cvy_view *view, const int64_t strides[CONVOY_MAX_DIMS])

@@ -1,3 +1,4 @@
 library_sources += cpu/device.c cpu/device.h cpu/isa.h cpu/lines.c cpu/lines.h cpu/parallel.c \
 	cpu/parallel.h cpu/peak.h cpu/weights.c cpu/weights.h
 isa_sources += cpu/peak.c
+library_sources += cpu/features.c cpu/features.h

@@ -47,6 +47,8 @@ static void list_forward(cvy_buffers *b, const convoy_problem *p, int64_t output
     add_floats(b, FIELD(pre_scale), READ, p->pre_scale * inputs);
     add_floats(b, FIELD(pre_bias), READ, p->pre_bias * inputs);
     add_floats(b, FIELD(statistics), WRITTEN, p->statistics * p->x[0] * outputs * 2);
+    add_block(b, FIELD(sum_bias), READ, (size_t)(p->sum_bias * outputs) * sizeof(int32_t),
+              sizeof(int32_t));
     if (p->residual)
         add_tensor(b, FIELD(residual), READ, p, CVY_RESIDUAL);
 }
@@ -82,7 +84,9 @@ void cvy_list_buffers(const convoy_problem *normal, size_t packed_bytes, size_t 
     b->w_alignment = (size_t)cvy_element_bytes(cvy_dtype_of(normal, CVY_W_TENSOR));
     b->packed = cvy_block_footprint(packed_bytes);
     /* In normal form, residual_strides are all 0 unless they differ from y's. */
-    b->residual_lies_as_y = !cvy_has_strides(normal->residual_strides);
+    b->residual_lies_as_y = !cvy_has_strides(normal->residual_strides) &&
+                            cvy_element_bytes(cvy_dtype_of(normal, CVY_RESIDUAL)) ==
+                                cvy_element_bytes(cvy_dtype_of(normal, CVY_Y));
 }
 
 bool cvy_check_pointer(const char *name, const void *buffer, size_t alignment, cvy_reason *why)
@@ -129,11 +133,14 @@ static bool check_extras(const cvy_buffers *b, const convoy_problem *normal,
                  {FIELD(residual), "residual=0"},     {FIELD(slope), "no act=prelu"},
                  {FIELD(pre_scale), "pre_scale=0"},   {FIELD(pre_bias), "pre_bias=0"},
                  {FIELD(statistics), "statistics=0"}, {FIELD(dx), "no pass=dx"},
-                 {FIELD(dw), "no pass=dw"},           {FIELD(dbias), "bias=0, or no pass=dw"}};
+                 {FIELD(dw), "no pass=dw"},           {FIELD(dbias), "bias=0, or no pass=dw"},
+                 {FIELD(sum_bias), "sum_bias=0"}};
     for (int i = 0; i < CVY_COUNT(terms); i++)
         if (pointer_at(args, terms[i].offset) && !is_listed(b, terms[i].offset))
             return cvy_decline(why, "%s is given, but the problem has %s", terms[i].name,
                                terms[i].lack);
+    if (args->x_zero && !cvy_is_integer(normal->dtype))
+        return cvy_decline(why, "x_zero is given, but the problem has no dtype=u8 or s8");
     return normal->pass == CONVOY_PASS_Y || !args->y ||
            cvy_decline(why, "y is given, but pass=%s reads dy", cvy_pass_name(normal->pass));
 }

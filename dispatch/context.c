@@ -8,6 +8,7 @@
 
 #include "core/arith.h"
 #include "cpu/device.h"
+#include "cpu/features.h"
 #include "cpu/isa.h"
 #include "dispatch/modules.h"
 #include "gpu/catalogue.h"
@@ -66,6 +67,7 @@ static convoy_status open_cpu(const convoy_context_options *options, convoy_cont
     if (status != CONVOY_OK)
         return status;
     cpu->isa = options->isa ? (convoy_isa)cvy_min(options->isa, cvy_best_isa()) : cvy_best_isa();
+    cpu->features = cvy_cpu_features(cpu->isa);
     cpu->threads = choose_threads(options, context);
     cpu->hertz = NOMINAL_HERTZ;
     cpu->flops = nominal_flops[cpu->isa];

@@ -70,6 +70,8 @@ static void take(cvy_offers *offers, const cvy_candidate *offered)
     const bool admitted =
         (!candidate.faulty || may_be_faulty(c, &candidate) ||
          cvy_decline(&barred, "is known to be wrong here, so it runs only by its whole name")) &&
+        (!candidate.untried || c->request.breadth == CVY_EVERY ||
+         cvy_decline(&barred, "has never run on real hardware, so it runs only when named")) &&
         (!c->request.weight_format || candidate.weight_format == c->request.weight_format ||
          cvy_decline(&barred, "reads weights in another format than the one asked for")) &&
         (!options->workspace_cap || workspace <= options->workspace_cap ||

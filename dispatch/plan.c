@@ -135,7 +135,9 @@ static cvy_args solver_args(const convoy_plan *plan, const convoy_run_args *args
                       .dy = args->dy,
                       .dx = args->dx,
                       .dw = args->dw,
-                      .dbias = args->dbias};
+                      .dbias = args->dbias,
+                      .sum_bias = args->sum_bias,
+                      .x_zero = args->x_zero};
 }
 
 convoy_status cvy_conversion_share(const convoy_plan *plan, const convoy_run_args *args,

@@ -92,8 +92,27 @@ typedef enum convoy_act {
     CONVOY_ACT_CLIP   /* kept between clip_min and clip_max */
 } convoy_act;
 
-/* The type of x, w, residual and y. Scale, bias and all sums are f32. */
-typedef enum convoy_dtype { CONVOY_F32, CONVOY_F16, CONVOY_BF16 } convoy_dtype;
+/* The type of x, and by default of w, the residual and y. Scale and bias are f32, and so are sums,
+ * except that integers are summed exactly. Only y can be s32. */
+typedef enum convoy_dtype {
+    CONVOY_F32,
+    CONVOY_F16,
+    CONVOY_BF16,
+    CONVOY_U8,
+    CONVOY_S8,
+    CONVOY_S32
+} convoy_dtype;
+
+/* The type of another operand of a quantized problem: one more than its convoy_dtype. */
+typedef enum convoy_operand_dtype {
+    CONVOY_AS_DEFAULT, /* s8 for w, x's type for y, and y's for the residual */
+    CONVOY_AS_F32,
+    CONVOY_AS_F16,
+    CONVOY_AS_BF16,
+    CONVOY_AS_U8,
+    CONVOY_AS_S8,
+    CONVOY_AS_S32
+} convoy_operand_dtype;
 
 /* Channels first or last, at any rank. */
 typedef enum convoy_layout {
@@ -162,6 +181,12 @@ typedef struct convoy_problem {
     convoy_act pre_act;          /* any but PReLU and clip */
     float pre_alpha;
     int32_t statistics; /* 1: also give y's mean and variance for each image and channel */
+    /* In a quantized problem, an element q of x stands for x_scale * (q - x_zero), and likewise
+     * for y and the residual. The weights' scales are `scale`. docs/quantized.md has the rules. */
+    convoy_operand_dtype w_dtype, y_dtype, residual_dtype;
+    int32_t sum_bias;                       /* 1 where the run is given that tensor */
+    float x_scale, y_scale, residual_scale; /* 0 means 1 */
+    int64_t x_zero, w_zero, y_zero, residual_zero;
 } convoy_problem;
 
 /* Reads one problem from text such as "x=1x64x56x56 w=64x64x3x3 pad=1". Set problem->size first. */
@@ -301,6 +326,8 @@ typedef struct convoy_run_args {
     const void *dy;
     void *dx, *dw;
     float *dbias;
+    const int32_t *sum_bias; /* added to the integer sums: a value for each output channel */
+    const void *x_zero;      /* if not NULL, one element of x's type that replaces x_zero */
 } convoy_run_args;
 
 /* Allocates nothing. On a GPU it queues the work on the stream, and a CUDA graph can capture it.
@@ -322,6 +349,7 @@ typedef struct convoy_tensors {
     const void *dy;
     void *dx, *dw;
     float *dbias;
+    const int32_t *sum_bias;
 } convoy_tensors;
 
 /* The outcome of a check. The library allocates it, with all that it points to. */
