@@ -38,6 +38,8 @@ module_ldflags = -module -avoid-version -shared $(NO_UNDEFINED) -Wl,--exclude-li
 include core/local.mk
 include ref/local.mk
 include cpu/local.mk
+include cpu/io/local.mk
+include cpu/norm/local.mk
 include cpu/direct/local.mk
 include cpu/winograd/local.mk
 include cpu/window/local.mk

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/units.h"
+#include "cpu/norm/norm.h"
 
 enum { ALIGNMENT = 256 };
 
@@ -83,6 +84,7 @@ const cvy_device_ops cvy_cpu_ops = {.allocate = allocate,
                                     .copy = copy,
                                     .fill = fill,
                                     .synchronize = synchronize,
+                                    .tensor = &cvy_cpu_tensor_ops,
                                     .capture = capture,
                                     .replay = replay,
                                     .discard = release};

@@ -3,7 +3,7 @@
 #define CVY_CPU_SIMD_ACTIVATION_H
 
 #include "core/arith.h"
-#include "core/problem.h"
+#include "cpu/io/io.h"
 #include "cpu/simd/vector.h"
 
 /* Adding this to a number in [-126, 128] rounds it to an integer n, and leaves the exponent field
@@ -121,6 +121,49 @@ CVY_INLINE vec vec_mish(vec x)
     const vec rest = split_exp(vec_at_most(x, vec_splat(20)), &power);
     const vec e = vec_fma(rest, power, power);
     return x * (vec_fma(e, e, e + e) / vec_fma(e, e + 2, vec_splat(2)));
+}
+
+CVY_INLINE vec vec_clamp(vec x, float low, float high)
+{
+    return vec_at_most(vec_at_least(x, vec_splat(low)), vec_splat(high));
+}
+
+CVY_INLINE vec vec_leak(vec x, vec slope)
+{
+    return vec_select(vec_less(x, vec_zero()), x * slope, x);
+}
+
+/* The CPU's one list of activations, applied in place to `count` vectors, a constant. A PReLU is
+ * left to the caller, who knows each lane's slope. */
+CVY_INLINE void vec_activate_all(vec *v, int count, const cvy_activation *a)
+{
+#define APPLY(formula)                                                                             \
+    CVY_UNROLL                                                                                     \
+    for (int i = 0; i < count; i++) {                                                              \
+        const vec x = v[i];                                                                        \
+        v[i] = formula;                                                                            \
+    }                                                                                              \
+    return
+    /* clang-format off */
+    switch (a->act) {
+    case CONVOY_ACT_NONE:
+    case CONVOY_ACT_PRELU:       return;
+    case CONVOY_ACT_RELU:
+    case CONVOY_ACT_RELU6:
+    case CONVOY_ACT_CLIP:        APPLY(vec_clamp(x, a->low, a->high));
+    case CONVOY_ACT_LEAKY_RELU:  APPLY(vec_leak(x, vec_splat(a->alpha)));
+    case CONVOY_ACT_GELU:        APPLY(vec_gelu(x));
+    case CONVOY_ACT_SILU:        APPLY(vec_silu(x));
+    case CONVOY_ACT_SIGMOID:     APPLY(vec_sigmoid(x));
+    case CONVOY_ACT_TANH:        APPLY(vec_tanh(x));
+    case CONVOY_ACT_GELU_TANH:   APPLY(vec_gelu_tanh(x));
+    case CONVOY_ACT_HARDSWISH:   APPLY(vec_hardswish(x));
+    case CONVOY_ACT_HARDSIGMOID: APPLY(vec_hardsigmoid(x));
+    case CONVOY_ACT_ELU:         APPLY(vec_elu(x, a->alpha));
+    case CONVOY_ACT_MISH:        APPLY(vec_mish(x));
+    }
+    /* clang-format on */
+#undef APPLY
 }
 
 /* Other activations leave x as it is. */

@@ -19,6 +19,11 @@ CVY_INLINE vec vec_fma(vec a, vec b, vec c)
     return _mm256_fmadd_ps(a, b, c);
 }
 
+CVY_INLINE vec vec_sqrt(vec v)
+{
+    return _mm256_sqrt_ps(v);
+}
+
 CVY_INLINE vec vec_load_part(const float *p, int count)
 {
     return _mm256_maskload_ps(p, (__m256i)((ivec){0, 1, 2, 3, 4, 5, 6, 7} < count));

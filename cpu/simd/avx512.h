@@ -24,6 +24,11 @@ CVY_INLINE vec vec_fma(vec a, vec b, vec c)
     return _mm512_fmadd_ps(a, b, c);
 }
 
+CVY_INLINE vec vec_sqrt(vec v)
+{
+    return _mm512_sqrt_ps(v);
+}
+
 CVY_INLINE vec vec_load_part(const float *p, int count)
 {
     return _mm512_maskz_loadu_ps(first_lanes(count), p);

@@ -22,6 +22,11 @@ CVY_INLINE vec vec_fma(vec a, vec b, vec c)
     return a * b + c;
 }
 
+CVY_INLINE vec vec_sqrt(vec v)
+{
+    return (vec){sqrtf(v[0]), sqrtf(v[1]), sqrtf(v[2]), sqrtf(v[3])};
+}
+
 CVY_INLINE vec vec_load_part(const float *p, int count)
 {
     if (count == VEC_LANES)

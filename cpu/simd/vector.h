@@ -7,6 +7,7 @@
  *   VEC_MASKS_ARE_FAST            whether part of a vector moves as fast as a whole one
  *   vec_splat(f)                  f in every lane
  *   vec_fma(a, b, c)              a * b + c
+ *   vec_sqrt(v)
  *   vec_load_part(p, n)           the first n lanes, 0 <= n <= VEC_LANES, and zeros after them
  *   vec_store_part(p, v, n)       neither touches a byte beyond those n elements
  *   vec_load_half_part(p, n), vec_store_half_part(p, h, n)   the same for an `hvec`
@@ -23,6 +24,7 @@
 #ifndef CVY_CPU_SIMD_VECTOR_H
 #define CVY_CPU_SIMD_VECTOR_H
 
+#include <math.h>
 #include <stdbool.h>
 
 #include "core/element.h"

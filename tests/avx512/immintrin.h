@@ -35,6 +35,7 @@ enum { _CMP_UNORD_Q = 3, _CMP_ORD_Q = 7, _CMP_LT_OQ = 17 };
 /* clang-format off */
 BY_LANE(__m512, _mm512_set1_ps(float a), a)
 BY_LANE(__m512, _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c), fmaf(a[i], b[i], c[i]))
+BY_LANE(__m512, _mm512_sqrt_ps(__m512 a), sqrtf(a[i]))
 BY_LANE(__m512, _mm512_max_ps(__m512 a, __m512 b), a[i] > b[i] ? a[i] : b[i])
 BY_LANE(__m512, _mm512_mask_max_ps(__m512 rest, __mmask16 k, __m512 a, __m512 b),
         !(k >> i & 1) ? rest[i] : a[i] > b[i] ? a[i] : b[i])
