@@ -52,9 +52,12 @@ typedef struct cvy_request {
     /* The planner then chooses for a batch of 1 and prepares that candidate's variant for the
      * real batch, where it must sum each output in the same order. */
     bool batch_invariant;
-    /* The planner adds this for each packed byte to a CPU's estimates. A solver that prunes its
-     * list must count it too. */
+    /* About what the planner adds to a CPU's estimates for each byte of transformed weights. A
+     * solver that prunes its list must count it too. */
     double packing_seconds;
+    /* Unless NULL, the caller asks for this variant, or for those that start so. A solver that
+     * prunes by estimates offers a variant that is named in whole, and may leave out the others. */
+    const char *variant;
 } cvy_request;
 
 enum { CVY_VARIANT_SIZE = 96, CVY_CHOICE_WORDS = 12 };

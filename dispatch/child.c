@@ -74,6 +74,8 @@ bool cvy_list_children(const cvy_solver *parent, const cvy_request *request,
     cvy_request child = *request;
     child.problem = &rewrite->problem;
     child.given = &rewrite->given;
+    child.variant = request->variant ? strchr(request->variant, ':') : NULL;
+    child.variant = child.variant ? child.variant + 1 : NULL;
     child.weight_format =
         translate_format(parent, request->problem, rewrite, request->weight_format);
     if (child.workspace_cap != SIZE_MAX)

@@ -151,6 +151,7 @@ convoy_status cvy_enumerate(const cvy_query *query, cvy_listener *listener, cvy_
                              : options->weight_format,
         .workspace_cap = cvy_solver_cap(options->workspace_cap),
         .batch_invariant = options->batch_invariant,
+        .variant = c.names_variant ? strchr(c.prefix, ':') + 1 : NULL,
         .packing_seconds = cvy_packing_seconds(&query->context->machine.cpu, options),
     };
 
