@@ -26,7 +26,7 @@ convoy_status cvy_runner_create(cvy_trial *trial, convoy_plan *plan, cvy_runner 
     made->plan = plan;
     made->trial = trial;
     made->clock =
-        (cvy_clock){.device = device, .work = cvy_binding_run, .argument = &made->binding};
+        (cvy_clock){.device = device, .work = cvy_binding_step, .argument = &made->binding};
     const convoy_run_args *args = &made->binding.args;
     convoy_status status = cvy_trial_bind(trial, plan, &made->binding, why);
     /* A run that is timed only once must not pay for the workspace's first use. */

@@ -51,26 +51,18 @@ static convoy_status make_report(const cvy_findings *f, cvy_writer *writer, conv
 static convoy_status check_tensors(const convoy_problem *p, const convoy_tensors *t,
                                    cvy_reason *why)
 {
-    const size_t element = (size_t)cvy_element_bytes(p->dtype);
-    const struct {
-        const char *name;
-        const void *data;
-        bool wanted;
-        size_t alignment;
-    } tensors[] = {{"x", t->x, true, element},
-                   {"w", t->w, !cvy_is_pooling(p->op), element},
-                   {"scale", t->scale, p->scale, sizeof(float)},
-                   {"bias", t->bias, p->bias, sizeof(float)},
-                   {"residual", t->residual, p->residual, element},
-                   {"y", t->y, true, element}};
-    for (size_t i = 0; i < sizeof tensors / sizeof *tensors && p->x[0] > 0; i++) {
-        if (tensors[i].wanted != (tensors[i].data != NULL))
-            return cvy_invalid(why, "%s is %s", tensors[i].name,
-                               tensors[i].wanted ? "NULL, but the problem needs it"
-                                                 : "given, but the problem has none");
-        if ((uintptr_t)tensors[i].data % tensors[i].alignment != 0)
-            return cvy_invalid(why, "%s at %p is not aligned to %zu bytes", tensors[i].name,
-                               tensors[i].data, tensors[i].alignment);
+    for (cvy_operand_id id = 0; id < CVY_OPERANDS; id++) {
+        const cvy_operand o = cvy_operand_of(p, id);
+        const void *data = cvy_operand_in(t, id);
+        const size_t alignment = (size_t)cvy_element_bytes(o.dtype);
+        const bool unused = p->x[0] == 0 && (o.bytes == 0 || id < CVY_INPUT_OPERANDS);
+        if (!unused && o.present != (data != NULL))
+            return cvy_invalid(why, "%s is %s", cvy_operand_name(id),
+                               o.present ? "NULL, but the problem needs it"
+                                         : "given, but the problem has none");
+        if (!unused && (uintptr_t)data % alignment != 0)
+            return cvy_invalid(why, "%s at %p is not aligned to %zu bytes", cvy_operand_name(id),
+                               data, alignment);
     }
     if (t->y && t->y == t->residual)
         return cvy_invalid(why, "the residual is y: a diagnosis needs it as it was before the run");
@@ -80,11 +72,8 @@ static convoy_status check_tensors(const convoy_problem *p, const convoy_tensors
 static convoy_status diagnose(const convoy_context *context, const convoy_problem *normal,
                               const convoy_tensors *t, convoy_report **report, cvy_reason *why)
 {
-    const cvy_case c = {normal,
-                        {t->x, t->w, t->residual, t->scale, t->bias},
-                        t->y,
-                        &context->cpu.pool,
-                        .screen = context};
+    const cvy_case c = {normal, *t, cvy_operand_in(t, cvy_result_of(normal->pass)),
+                        &context->cpu.pool, .screen = context};
     cvy_diagnosis d;
     convoy_status status = check_tensors(normal, t, why);
     if (status != CONVOY_OK || (status = cvy_diagnose(&c, &d, why)) != CONVOY_OK)
@@ -119,9 +108,6 @@ convoy_status convoy_diagnose(convoy_context *context, const convoy_problem *pro
 
 /* ----------------------------------------------------------------------------------- audit */
 
-enum { INPUTS = 5 };
-static const char *const input_names[INPUTS] = {"x", "w", "residual", "scale", "bias"};
-
 typedef struct {
     const convoy_context *context;
     convoy_problem normal;
@@ -145,37 +131,35 @@ static void fail_stray_write(audit *a, const cvy_reason *finding)
 
 static void check_margins(audit *a)
 {
-    cvy_reason finding;
-    if (!a->tensors.y ||
-        cvy_margins_are_intact(a->tensors.y, cvy_tensor_bytes(&a->normal, CVY_Y), &finding))
-        return;
-    cvy_locate(&finding, "memory outside y was written");
-    fail_stray_write(a, &finding);
+    for (cvy_operand_id id = CVY_INPUT_OPERANDS; id < CVY_OPERANDS; id++) {
+        const void *data = cvy_operand_in(&a->tensors, id);
+        cvy_reason finding;
+        if (!data || cvy_margins_are_intact(data, cvy_operand_of(&a->normal, id).bytes, &finding))
+            continue;
+        cvy_locate(&finding, "memory outside %s was written", cvy_operand_name(id));
+        fail_stray_write(a, &finding);
+    }
 }
 
-static void digest_inputs(const cvy_trial *trial, uint64_t digests[INPUTS])
+static void digest_inputs(const audit *a, uint64_t digests[CVY_INPUT_OPERANDS])
 {
-    const cvy_reference *r = cvy_trial_reference(trial);
-    const cvy_view channels = {.dims = 1, .size = {r->y.size[1]}, .stride = {1}};
-    const cvy_tensor inputs[INPUTS] = {{r->inputs.x, r->problem.dtype, r->x},
-                                       {r->inputs.w, r->problem.dtype, r->w},
-                                       {r->inputs.residual, r->problem.dtype, r->residual},
-                                       {r->inputs.scale, CONVOY_F32, channels},
-                                       {r->inputs.bias, CONVOY_F32, channels}};
-    for (int i = 0; i < INPUTS; i++)
-        digests[i] = inputs[i].data ? cvy_digest(cvy_trial_pool(trial), &inputs[i]) : 0;
+    for (cvy_operand_id id = 0; id < CVY_INPUT_OPERANDS; id++) {
+        const cvy_operand o = cvy_operand_of(&a->normal, id);
+        const cvy_host_tensor input = {cvy_operand_in(&a->tensors, id), o.dtype, o.view};
+        digests[id] = input.data ? cvy_digest(cvy_trial_pool(a->on_host), &input) : 0;
+    }
 }
 
 /* The reference reads the same memory, so it would take changed inputs for the real ones. */
-static void check_inputs(audit *a, const uint64_t before[INPUTS])
+static void check_inputs(audit *a, const uint64_t before[CVY_INPUT_OPERANDS])
 {
-    uint64_t after[INPUTS];
-    digest_inputs(a->on_host, after);
-    for (int i = 0; i < INPUTS; i++) {
+    uint64_t after[CVY_INPUT_OPERANDS];
+    digest_inputs(a, after);
+    for (cvy_operand_id i = 0; i < CVY_INPUT_OPERANDS; i++) {
         if (after[i] == before[i])
             continue;
         cvy_reason finding;
-        cvy_explain(&finding, "the input %s was changed", input_names[i]);
+        cvy_explain(&finding, "the input %s was changed", cvy_operand_name(i));
         fail_stray_write(a, &finding);
     }
 }
@@ -184,9 +168,9 @@ static convoy_status call(void *argument, void *stream, cvy_reason *why)
 {
     (void)stream;
     audit *a = argument;
-    uint64_t digests[INPUTS] = {0};
+    uint64_t digests[CVY_INPUT_OPERANDS] = {0};
     if (a->on_host)
-        digest_inputs(a->on_host, digests);
+        digest_inputs(a, digests);
     const int32_t result = a->implementation(a->argument, &a->normal, &a->tensors);
     if (a->on_host) {
         check_margins(a);
@@ -210,15 +194,8 @@ static convoy_status audit_kind(audit *a, cvy_data_kind kind, cvy_reason *why)
     convoy_status status = cvy_trial_create_with(&a->normal, device, &options, &trial, why);
     if (status != CONVOY_OK)
         return status;
-    const cvy_inputs in = cvy_trial_inputs(trial);
     const cvy_subject subject = {&a->normal, call, a, .context = context};
-    a->tensors = (convoy_tensors){.size = sizeof a->tensors,
-                                  .x = in.x,
-                                  .w = in.w,
-                                  .scale = in.scale,
-                                  .bias = in.bias,
-                                  .residual = in.residual,
-                                  .y = cvy_trial_y(trial)};
+    a->tensors = cvy_trial_inputs(trial);
     a->kind = kind;
     a->on_host = heap ? trial : NULL;
     status = cvy_audit_trial(&subject, trial, kind, &a->findings, &a->latest, why);

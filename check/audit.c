@@ -24,7 +24,7 @@ static convoy_status run_once(const cvy_subject *s, cvy_trial *trial, cvy_reason
 static cvy_verdict judge_gaps(const cvy_trial *trial)
 {
     const cvy_reference *r = cvy_trial_reference(trial);
-    const cvy_tensor y = {cvy_trial_output(trial), r->problem.dtype, r->y};
+    const cvy_host_tensor y = {cvy_trial_output(trial), r->dtypes[CVY_Y], r->y};
     cvy_verdict verdict = {.ok = true};
     cvy_judge_gaps(&y, cvy_trial_pool(trial), &verdict);
     return verdict;
@@ -34,7 +34,7 @@ static convoy_status diagnose(const cvy_subject *s, const cvy_trial *trial,
                               const cvy_verdict *verdict, cvy_diagnosis *d, cvy_reason *why)
 {
     const cvy_case c = {.normal = s->normal,
-                        .inputs = cvy_trial_reference(trial)->inputs,
+                        .inputs = cvy_trial_reference(trial)->given,
                         .y = cvy_trial_output(trial),
                         .pool = cvy_trial_pool(trial),
                         .budget = !s->declared  ? 0

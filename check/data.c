@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "check/random.h"
+#include "check/sample.h"
 #include "check/scan.h"
 #include "check/uneven.h"
 #include "core/element.h"
@@ -11,6 +12,7 @@
 enum { BLOCK = 256 };
 
 #define BELL_PEAK 3.4641016f          /* of a sum of four uniform numbers, in standard deviations */
+#define LARGE_MEAN 3000.0f            /* its square leaves an f32 no bits for a variance of 1 */
 #define SMALLEST_WEIGHT_SCALE 0x1p-12 /* keeps most f16 weights normal */
 
 typedef struct {
@@ -98,26 +100,36 @@ static uint64_t fill_run(const void *argument, const cvy_run_of *run)
     return 0;
 }
 
-/* Returns a bound on the magnitudes. */
-static double fill(const convoy_problem *p, cvy_role role, const filling *f, const cvy_pool *pool)
+/* Such a view's span may equal its count of elements, and still have gaps. */
+static bool has_broadcast(const cvy_view *view)
 {
-    const cvy_view view = cvy_view_of(p, role);
-    if (cvy_view_elements(&view) == 0)
+    for (int d = 0; d < view->dims; d++)
+        if (view->stride[d] == 0 && view->size[d] > 1)
+            return true;
+    return false;
+}
+
+/* Returns a bound on the magnitudes. */
+static double fill(const convoy_problem *p, cvy_operand_id id, cvy_data *data, filling *f,
+                   const cvy_pool *pool)
+{
+    const cvy_operand operand = cvy_operand_of(p, id);
+    const cvy_view view = operand.view;
+    if (operand.bytes == 0)
         return 0;
-    if (cvy_view_span(&view) != cvy_view_elements(&view))
-        memset(f->data, CVY_POISON, cvy_tensor_bytes(p, role));
+    f->data = data->operands[id];
+    f->dtype = operand.dtype;
+    if (cvy_view_span(&view) != cvy_view_elements(&view) || has_broadcast(&view))
+        memset(f->data, CVY_POISON, operand.bytes);
     cvy_scan(pool, &view, fill_run, f);
     return f->factor * (f->kind == CVY_DATA_UNIFORM   ? 1
                         : f->kind == CVY_DATA_INTEGER ? (float)f->largest_integer
                                                       : BELL_PEAK);
 }
 
-static float weight_scale(const convoy_problem *p, const filling *f)
+static float weight_scale(const cvy_reference *r, const filling *f)
 {
-    double terms = (double)p->x[1] / (double)p->groups;
-    for (int a = 0; a < p->rank; a++)
-        terms *= (double)(p->op == CONVOY_OP_TRANSPOSED ? cvy_ceil_div(p->kernel[a], p->stride[a])
-                                                        : p->kernel[a]);
+    const double terms = (double)cvy_max(cvy_terms_per_output(r), 1);
     double scale = f->kind == CVY_DATA_UNIFORM ? 4 / terms : 1 / sqrt(terms);
     if (f->kind == CVY_DATA_INTEGER)
         scale = exp2(round(log2(2 * scale / (f->largest_integer * f->largest_integer))));
@@ -136,13 +148,35 @@ static void fill_channels(cvy_data *data, const convoy_problem *p, cvy_data_kind
             data->scale[k] = (bits % 4 ? 1.0f : -1.0f) * (0.5f + spread);
         if (p->bias)
             data->bias[k] = exact ? integer((uint32_t)bits, 8) / 4 : bell((uint32_t)(bits >> 32));
+        if (p->bias && p->statistics && kind == CVY_DATA_NORMAL && k % 4 == 1)
+            data->bias[k] += LARGE_MEAN;
+        if (p->act == CONVOY_ACT_PRELU)
+            data->slope[k] = (float)((int)(bits >> 16 & 7) * 2 - 3) / 8;
     }
 }
 
-static void plant_non_finite(cvy_data *data, const convoy_problem *p, cvy_random *random)
+/* Positive data stays positive, and integers stay integers. */
+static void fill_prologue(cvy_data *data, const convoy_problem *p, cvy_data_kind kind,
+                          cvy_random *random)
+{
+    const int64_t count = (p->pre_per_image ? p->x[0] : 1) * p->x[1];
+    const bool exact = kind == CVY_DATA_INTEGER;
+    const bool positive = kind == CVY_DATA_UNIFORM || kind == CVY_DATA_HDR;
+    for (int64_t i = 0; i < count; i++) {
+        const uint64_t bits = cvy_random_bits(random);
+        const uint32_t low = (uint32_t)bits, high = (uint32_t)(bits >> 32);
+        if (p->pre_scale)
+            data->pre_scale[i] = (bits % 4 || positive ? 1.0f : -1.0f) *
+                                 (exact ? (float)(1 + high % 2) : 0.5f + flat(low));
+        if (p->pre_bias)
+            data->pre_bias[i] = exact ? integer(high, 2) : positive ? flat(high) : bell(high) / 2;
+    }
+}
+
+static void plant_non_finite(cvy_data *data, const cvy_reference *r, cvy_random *random)
 {
     static const float values[] = {NAN, INFINITY, -INFINITY};
-    const cvy_view x = cvy_view_of(p, CVY_X);
+    const cvy_view x = r->x;
     data->facts.non_finite = true;
     data->planted_count = (int)cvy_random_in(random, 1, CVY_COUNT(values));
     const int64_t first = data->planted_count > 1 ? 0 : cvy_random_in(random, 0, 2);
@@ -155,49 +189,61 @@ static void plant_non_finite(cvy_data *data, const convoy_problem *p, cvy_random
                                                            : cvy_random_in(random, 0, last);
             offset += data->planted[i].at[d] * x.stride[d];
         }
-        cvy_store(data->x, p->dtype, offset, values[first + i]);
+        cvy_store(data->operands[r->x_operand], r->dtypes[CVY_X], offset, values[first + i]);
     }
+    if (r->w_operand == CVY_OPERAND_DY && cvy_one_in(random, 2)) { /* a loss scale overflowed */
+        const cvy_point at =
+            cvy_point_at(&r->w, cvy_random_in(random, 0, cvy_view_elements(&r->w) - 1));
+        cvy_store(data->dy, r->dtypes[CVY_W_TENSOR], cvy_point_offset(&r->w, &at), INFINITY);
+    }
+}
+
+convoy_tensors cvy_data_tensors(const cvy_data *data)
+{
+    convoy_tensors tensors = {.size = sizeof tensors};
+    for (cvy_operand_id id = 0; id < CVY_INPUT_OPERANDS; id++)
+        cvy_set_operand(&tensors, id, data->operands[id]);
+    return tensors;
 }
 
 void cvy_data_fill(cvy_data *data, const convoy_problem *normal, cvy_data_kind kind, uint64_t seed,
                    const cvy_pool *pool)
 {
+    const convoy_tensors tensors = cvy_data_tensors(data);
+    const cvy_reference r = cvy_reference_of(normal, &tensors);
     cvy_random random = cvy_random_stream(seed, kind);
     /* Small integers keep a 16-bit output fine enough to show one product. */
-    filling f = {data->x,
-                 normal->dtype,
-                 kind == CVY_DATA_HDR ? CVY_DATA_UNIFORM : kind,
-                 cvy_random_bits(&random),
-                 1,
-                 4};
-    if (normal->dtype != CONVOY_F32 && !cvy_is_pooling(normal->op))
-        f.largest_integer = 2;
-    data->facts = (cvy_data_facts){.x_peak = fill(normal, CVY_X, &f, pool), .w_peak = 1};
+    filling f = {.kind = kind == CVY_DATA_HDR ? CVY_DATA_UNIFORM : kind,
+                 .key = cvy_random_bits(&random),
+                 .factor = 1,
+                 .largest_integer =
+                     normal->dtype != CONVOY_F32 && !cvy_is_pooling(normal->op) ? 2 : 4};
+    data->facts =
+        (cvy_data_facts){.x_peak = fill(normal, r.x_operand, data, &f, pool), .w_peak = 1};
     data->planted_count = 0;
 
-    f.data = data->residual;
     f.key = cvy_random_bits(&random);
-    if (normal->residual)
-        fill(normal, CVY_RESIDUAL, &f, pool);
+    fill(normal, CVY_OPERAND_RESIDUAL, data, &f, pool);
 
-    if (!cvy_is_pooling(normal->op)) {
-        f.data = data->w;
+    if (cvy_reference_has_w(&r)) {
         f.key = cvy_random_bits(&random);
-        f.factor = weight_scale(normal, &f);
-        data->facts.w_peak = fill(normal, CVY_W_TENSOR, &f, pool);
+        f.factor = cvy_is_pooling(normal->op) ? 1 : weight_scale(&r, &f);
+        data->facts.w_peak = fill(normal, r.w_operand, data, &f, pool);
     }
     /* An average may divide each term, which is not exact. */
-    data->facts.quantum =
-        kind == CVY_DATA_INTEGER && normal->op != CONVOY_OP_AVGPOOL ? f.factor : 0;
-    fill_channels(data, normal, kind, &random);
+    const bool exact = normal->op != CONVOY_OP_AVGPOOL && cvy_act_clamps(normal->pre_act);
+    data->facts.quantum = kind == CVY_DATA_INTEGER && exact ? f.factor : 0;
+    if (normal->pass == CONVOY_PASS_Y)
+        fill_channels(data, normal, kind, &random);
+    if (normal->pre_scale || normal->pre_bias)
+        fill_prologue(data, normal, kind, &random);
     if (kind == CVY_DATA_NON_FINITE && normal->x[0] > 0)
-        plant_non_finite(data, normal, &random);
+        plant_non_finite(data, &r, &random);
     if (kind < CVY_DATA_EVEN_KINDS || normal->x[0] == 0)
         return;
-    cvy_make_uneven(data, normal, kind, &random);
-    data->facts.x_peak =
-        cvy_peak(pool, &(cvy_tensor){data->x, normal->dtype, cvy_view_of(normal, CVY_X)});
-    if (!cvy_is_pooling(normal->op))
-        data->facts.w_peak = cvy_peak(
-            pool, &(cvy_tensor){data->w, normal->dtype, cvy_view_of(normal, CVY_W_TENSOR)});
+    cvy_make_uneven(data, &r, kind, &random);
+    data->facts.x_peak = cvy_peak(pool, &(cvy_host_tensor){r.inputs.x, r.dtypes[CVY_X], r.x});
+    if (cvy_reference_has_w(&r))
+        data->facts.w_peak =
+            cvy_peak(pool, &(cvy_host_tensor){r.inputs.w, r.dtypes[CVY_W_TENSOR], r.w});
 }

@@ -27,14 +27,27 @@ const char *cvy_data_name(cvy_data_kind kind);
 
 enum { CVY_MAX_PLANTED = 8 };
 
-/* Host buffers of cvy_tensor_bytes(), or of a float for each output channel, and what they hold. */
+/* Host buffers for the operands that a problem reads, and what they hold. The kinds speak of x and
+ * w: for a gradient they mean what stands for those in its cvy_reference. */
 typedef struct cvy_data {
-    void *x, *w, *residual;
-    float *scale, *bias;
+    union {
+        void *operands[CVY_INPUT_OPERANDS];
+        struct {
+            void *x, *w, *residual;
+            float *scale, *bias, *slope, *pre_scale, *pre_bias;
+            void *dy;
+            int32_t *sum_bias;
+        };
+    };
     cvy_data_facts facts;
     cvy_point planted[CVY_MAX_PLANTED]; /* where x is not finite, or changes in size */
     int planted_count;
 } cvy_data;
+
+_Static_assert(offsetof(cvy_data, sum_bias) == offsetof(cvy_data, operands[CVY_OPERAND_SUM_BIAS]),
+               "the names follow cvy_operand_id");
+
+convoy_tensors cvy_data_tensors(const cvy_data *data);
 
 /* Fills the buffers that the problem has. A view's gaps get poison. Weights are scaled so that
  * sums are of order 1. The data depend only on the problem, the kind and the seed. */

@@ -2,6 +2,7 @@
 #include "check/generate.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "check/random.h"
@@ -198,6 +199,10 @@ static void draw_keys(draft *d)
     p->layout = (convoy_layout)between(d, CONVOY_LAYOUT_NCHW, CONVOY_LAYOUT_NHWC);
     if (one_in(d, 6))
         p->y_layout = (convoy_layout)between(d, CONVOY_LAYOUT_NCHW, CONVOY_LAYOUT_NHWC);
+    if (p->pass != CONVOY_PASS_Y) {
+        p->bias = p->pass == CONVOY_PASS_DW && one_in(d, 2);
+        return;
+    }
     if (cvy_is_pooling(p->op) ? !one_in(d, 4) : one_in(d, 4))
         return;
     p->scale = one_in(d, 2);
@@ -206,6 +211,39 @@ static void draw_keys(draft *d)
     p->act = one_in(d, 3) ? CONVOY_ACT_RELU : (convoy_act)between(d, 0, CONVOY_ACT_MISH);
     if (cvy_act_has_alpha(p->act) && one_in(d, 2))
         p->alpha = one_in(d, 4) ? 1.5f : 0.2f;
+}
+
+static void draw_prologue(draft *d)
+{
+    convoy_problem *p = &d->p;
+    p->pre_scale = !one_in(d, 4);
+    p->pre_bias = !one_in(d, 4);
+    p->pre_per_image = (p->pre_scale || p->pre_bias) && one_in(d, 2);
+    const int64_t first = p->pre_scale || p->pre_bias ? CONVOY_ACT_NONE : CONVOY_ACT_RELU;
+    p->pre_act = one_in(d, 2) ? one_in(d, 2) ? CONVOY_ACT_RELU : CONVOY_ACT_SILU
+                              : (convoy_act)between(d, first, CONVOY_ACT_MISH);
+    if (cvy_act_has_alpha(p->pre_act) && one_in(d, 2))
+        p->pre_alpha = 0.2f;
+}
+
+/* Mostly one feature, so that a solver that lacks the others still meets it. */
+static void draw_fusions(draft *d)
+{
+    enum { ACT = 1, PROLOGUE = 2, STATISTICS = 4 };
+    static const float lows[] = {-INFINITY, -1, -0.25f, 0}, highs[] = {0, 0.5f, 1, INFINITY};
+    convoy_problem *p = &d->p;
+    const int64_t features = one_in(d, 4) ? between(d, 1, 7) : 1 << between(d, 0, 2);
+    if (features & ACT) {
+        p->alpha = 0;
+        p->act = one_in(d, 2) ? CONVOY_ACT_PRELU : CONVOY_ACT_CLIP;
+    }
+    if (p->act == CONVOY_ACT_CLIP) {
+        p->clip_min = CVY_RANDOM_OF(&d->random, lows);
+        p->clip_max = CVY_RANDOM_OF(&d->random, highs);
+    }
+    if (features & PROLOGUE)
+        draw_prologue(d);
+    p->statistics = (features & STATISTICS) != 0;
 }
 
 /* A slice or crop of a larger tensor; rarely also spaced out, reordered or broadcast. */
@@ -223,7 +261,7 @@ static void draw_view(draft *d, cvy_role role, int64_t *strides)
     int64_t stride = one_in(d, 6) ? between(d, 2, 3) : 1;
     for (int i = view.dims - 1; i >= 0; i--) {
         const int axis = order[i];
-        strides[axis] = role != CVY_Y && one_in(d, 12) ? 0 : stride;
+        strides[axis] = role != cvy_result_role(d->p.pass) && one_in(d, 12) ? 0 : stride;
         stride *= view.size[axis];
         if (one_in(d, 3))
             stride += strides[axis] * (one_in(d, 2) ? 8 : between(d, 1, 3));
@@ -240,7 +278,9 @@ static double work(const draft *d, const convoy_problem *normal)
     for (int a = 0; a < normal->rank; a++)
         products *= (double)d->kernel[a];
     /* The reference and the checks spend far longer on an element than a kernel on a product. */
-    return products + PRODUCTS_PER_ELEMENT * (double)cvy_view_elements(&y) +
+    return products +
+           PRODUCTS_PER_ELEMENT *
+               (double)cvy_view_elements(normal->pass == CONVOY_PASS_DX ? &x : &y) +
            4.0 * (double)(cvy_view_elements(&x) + cvy_view_elements(&w));
 }
 
@@ -265,9 +305,21 @@ static bool fit(draft *d, double products)
 
 convoy_problem cvy_random_problem(uint64_t seed, int64_t index, int64_t products)
 {
+    return cvy_draw_problem(CVY_DRAW_PLAIN, seed, index, products);
+}
+
+convoy_problem cvy_draw_problem(cvy_draw draw, uint64_t seed, int64_t index, int64_t products)
+{
+    static const cvy_draw mix[] = {CVY_DRAW_PLAIN, CVY_DRAW_PLAIN, CVY_DRAW_PLAIN, CVY_DRAW_FUSED,
+                                   CVY_DRAW_FUSED, CVY_DRAW_DX,    CVY_DRAW_DW};
     static const int ranks[] = {1, 2, 2, 2, 2, 3};
     cvy_random random = cvy_random_stream(seed, (uint64_t)index);
-    const int64_t family = cvy_random_in(&random, 0, CVY_COUNT(families) - 1);
+    if (draw == CVY_DRAW_ANY)
+        draw = CVY_RANDOM_OF(&random, mix);
+    int64_t family;
+    do
+        family = cvy_random_in(&random, 0, CVY_COUNT(families) - 1);
+    while (draw == CVY_DRAW_DW && families[family].draw == pooling);
     products = products > 0 ? cvy_max(products, FEWEST_PRODUCTS) : DEFAULT_PRODUCTS;
     for (;;) {
         draft d = {.random = {cvy_random_bits(&random)}, .p = {.size = sizeof d.p, .groups = 1}};
@@ -280,7 +332,12 @@ convoy_problem cvy_random_problem(uint64_t seed, int64_t index, int64_t products
         for (int a = d.p.rank; a < CONVOY_MAX_RANK; a++)
             d.p.stride[a] = d.p.dilation[a] = 0;
         draw_sizes(&d);
+        d.p.pass = draw == CVY_DRAW_DX   ? CONVOY_PASS_DX
+                   : draw == CVY_DRAW_DW ? CONVOY_PASS_DW
+                                         : CONVOY_PASS_Y;
         draw_keys(&d);
+        if (draw == CVY_DRAW_FUSED)
+            draw_fusions(&d);
         if (!fit(&d, (double)products))
             continue;
         convoy_problem viewed = d.p, normal;

@@ -9,4 +9,15 @@
  * "depthwise.17". */
 convoy_problem cvy_random_problem(uint64_t seed, int64_t index, int64_t products);
 
+/* Which keys are drawn beside the layer's shape. */
+typedef enum cvy_draw {
+    CVY_DRAW_PLAIN, /* an epilogue that needs no slopes or bounds, as cvy_random_problem() does */
+    CVY_DRAW_FUSED, /* at least one of PReLU, clip, a prologue and statistics */
+    CVY_DRAW_DX,
+    CVY_DRAW_DW,
+    CVY_DRAW_ANY /* a mix of those */
+} cvy_draw;
+
+convoy_problem cvy_draw_problem(cvy_draw draw, uint64_t seed, int64_t index, int64_t products);
+
 #endif

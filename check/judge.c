@@ -7,6 +7,7 @@
 
 #include "core/arith.h"
 #include "core/element.h"
+#include "core/keys.h"
 
 cvy_point_text cvy_box_text(int rank, const cvy_point *low, const cvy_point *high)
 {
@@ -42,7 +43,7 @@ static cvy_verdict judge_sample(const cvy_reference *r, const cvy_sample *sample
     cvy_verdict v = {.judged = sample->count};
     for (int64_t i = 0; i < sample->count; i++) {
         const cvy_point *point = &sample->points[i];
-        const double got = cvy_load(y, r->problem.dtype, cvy_point_offset(&r->y, point));
+        const double got = cvy_load(y, r->dtypes[CVY_Y], cvy_point_offset(&r->y, point));
         const cvy_comparison c = cvy_compare(r, tolerance, point, &sample->exact[i], got);
         v.lost_nans += c.match == CVY_MATCH_LOST_NAN;
         if (c.match == CVY_MISMATCH)
@@ -59,8 +60,9 @@ static cvy_verdict judge_sample(const cvy_reference *r, const cvy_sample *sample
     if (!v.ok)
         cvy_explain(&v.finding,
                     "%" PRId64 " of %" PRId64 " judged outputs are wrong, within [%s]; the worst "
-                    "is y[%s] = %.9g, expected %.9g +- %.2g",
+                    "is %s[%s] = %.9g, expected %.9g +- %.2g",
                     v.wrong, v.judged, cvy_box_text(r->problem.rank, &v.low, &v.high).text,
+                    cvy_pass_name(r->problem.pass),
                     cvy_box_text(r->problem.rank, &v.worst, &v.worst).text, v.got, v.expected,
                     v.bound);
     return v;
@@ -70,14 +72,14 @@ static cvy_verdict judge_sample(const cvy_reference *r, const cvy_sample *sample
 static void report_non_finite(const cvy_reference *r, const void *y, bool infinities_too,
                               cvy_verdict *v)
 {
-    const int64_t bytes = cvy_element_bytes(r->problem.dtype), outputs = cvy_view_elements(&r->y);
+    const int64_t bytes = cvy_element_bytes(r->dtypes[CVY_Y]), outputs = cvy_view_elements(&r->y);
     const uint32_t poison = UINT32_MAX;
     int64_t poisoned = 0;
     *v = (cvy_verdict){.error_over_bound = INFINITY, .judged = outputs};
     for (int64_t i = 0; i < outputs; i++) {
         const cvy_point point = cvy_point_at(&r->y, i);
         const int64_t offset = cvy_point_offset(&r->y, &point);
-        const float got = cvy_load(y, r->problem.dtype, offset);
+        const float got = cvy_load(y, r->dtypes[CVY_Y], offset);
         if (!isnan(got) && !(infinities_too && isinf(got)))
             continue;
         if (v->wrong == 0) {
@@ -91,33 +93,38 @@ static void report_non_finite(const cvy_reference *r, const void *y, bool infini
     cvy_explain(&v->finding,
                 "%" PRId64 " of %" PRId64 " outputs are not finite, within [%s]; %" PRId64
                 " hold the poison (never written, or computed from a gap or unset scratch); the "
-                "first is y[%s] = %g, expected %.9g",
+                "first is %s[%s] = %g, expected %.9g",
                 v->wrong, outputs, cvy_box_text(r->problem.rank, &v->low, &v->high).text, poisoned,
+                cvy_pass_name(r->problem.pass),
                 cvy_box_text(r->problem.rank, &v->worst, &v->worst).text, v->got, v->expected);
 }
 
-void cvy_judge_gaps(const cvy_tensor *y, const cvy_pool *pool, cvy_verdict *v)
+void cvy_judge_gaps(const cvy_host_tensor *y, const cvy_pool *pool, cvy_verdict *v)
 {
     const int64_t overwritten = cvy_count_overwritten_gaps(pool, y);
     if (overwritten == 0)
         return;
     v->ok = false;
     v->error_over_bound = INFINITY;
-    cvy_explain(&v->finding, "%" PRId64 " elements in the gaps of y's view were overwritten",
+    cvy_explain(&v->finding,
+                "%" PRId64 " elements in the gaps of the result's view were overwritten",
                 overwritten);
 }
 
 cvy_verdict cvy_judge(const cvy_reference *r, const cvy_sample *sample,
                       const cvy_tolerance *tolerance, const void *y, const cvy_pool *pool)
 {
-    const cvy_tensor tensor = {y, r->problem.dtype, r->y};
-    const bool pools_maximum = r->problem.op == CONVOY_OP_MAXPOOL;
+    const cvy_host_tensor tensor = {y, r->dtypes[CVY_Y], r->y};
+    const bool pools_maximum = r->problem.op == CONVOY_OP_MAXPOOL && r->form == CVY_LAYER_SUMS;
     cvy_verdict v = judge_sample(r, sample, tolerance, y);
     /* A gated activation may turn the infinity of an empty window into a NaN. */
     const bool nan_is_wrong =
         !tolerance->data.non_finite && !(pools_maximum && cvy_act_is_gated(r->problem.act));
-    if (nan_is_wrong && cvy_count_nans(pool, &tensor, !pools_maximum) > 0)
-        report_non_finite(r, y, !pools_maximum, &v);
+    /* Only the sample can tell where sums that were not scaled to fit f16 overflow rightly. */
+    const bool unscaled = r->problem.pass != CONVOY_PASS_Y || cvy_asks_for_prologue(&r->problem);
+    const bool infinity_is_wrong = !pools_maximum && !(unscaled && tensor.dtype == CONVOY_F16);
+    if (nan_is_wrong && cvy_count_nans(pool, &tensor, infinity_is_wrong) > 0)
+        report_non_finite(r, y, infinity_is_wrong, &v);
     if (v.ok)
         cvy_judge_gaps(&tensor, pool, &v);
     return v;

@@ -22,7 +22,7 @@ cvy_verdict cvy_judge(const cvy_reference *r, const cvy_sample *sample,
                       const cvy_tolerance *tolerance, const void *y, const cvy_pool *pool);
 
 /* Fails the verdict if a view's gaps are no longer poison. */
-void cvy_judge_gaps(const cvy_tensor *y, const cvy_pool *pool, cvy_verdict *v);
+void cvy_judge_gaps(const cvy_host_tensor *y, const cvy_pool *pool, cvy_verdict *v);
 
 /* Grows a box to hold a point, or starts it there. */
 void cvy_box_include(cvy_point *low, cvy_point *high, const cvy_point *point, bool first);

@@ -27,6 +27,9 @@ void cvy_sample_destroy(cvy_sample *sample);
 /* Fills in sample->exact. */
 void cvy_sample_compute(cvy_sample *sample, const cvy_reference *r, const cvy_pool *pool);
 
+/* The most terms of one output's sum, apart from those that padding folds into dx. */
+int64_t cvy_terms_per_output(const cvy_reference *r);
+
 /* What one output costs, in the budget's unit. */
 int64_t cvy_output_cost(const cvy_reference *r);
 

@@ -93,7 +93,7 @@ cvy_point cvy_point_from_offset(const cvy_view *y, int64_t offset)
     }
 }
 
-static uint32_t bits_at(const cvy_tensor *tensor, int64_t offset)
+static uint32_t bits_at(const cvy_host_tensor *tensor, int64_t offset)
 {
     return tensor->dtype == CONVOY_F32 ? cvy_float_bits(((const float *)tensor->data)[offset])
                                        : ((const uint16_t *)tensor->data)[offset];
@@ -101,14 +101,14 @@ static uint32_t bits_at(const cvy_tensor *tensor, int64_t offset)
 
 /* Counts the elements whose bits under a mask are at least `least`. */
 typedef struct {
-    const cvy_tensor *tensor;
+    const cvy_host_tensor *tensor;
     uint32_t mask, least;
 } bit_test;
 
 static uint64_t count_passing(const void *argument, const cvy_run_of *run)
 {
     const bit_test test = *(const bit_test *)argument;
-    const cvy_tensor *tensor = test.tensor;
+    const cvy_host_tensor *tensor = test.tensor;
     uint32_t count = 0;
     int64_t i = 0;
     /* Loops of a fixed length are vectorised at -O2. */
@@ -138,14 +138,14 @@ static uint32_t infinity_bits(convoy_dtype dtype)
     return dtype == CONVOY_F32 ? 0x7f800000 : dtype == CONVOY_F16 ? 0x7c00 : 0x7f80;
 }
 
-int64_t cvy_count_nans(const cvy_pool *pool, const cvy_tensor *tensor, bool infinities_too)
+int64_t cvy_count_nans(const cvy_pool *pool, const cvy_host_tensor *tensor, bool infinities_too)
 {
     const bit_test test = {tensor, all_bits(tensor->dtype) >> 1,
                            infinity_bits(tensor->dtype) + !infinities_too};
     return (int64_t)cvy_scan(pool, &tensor->view, count_passing, &test);
 }
 
-int64_t cvy_count_overwritten_gaps(const cvy_pool *pool, const cvy_tensor *tensor)
+int64_t cvy_count_overwritten_gaps(const cvy_pool *pool, const cvy_host_tensor *tensor)
 {
     const cvy_view span = {.dims = 1, .size = {cvy_view_span(&tensor->view)}, .stride = {1}};
     const int64_t gaps = span.size[0] - cvy_view_elements(&tensor->view);
@@ -157,7 +157,7 @@ int64_t cvy_count_overwritten_gaps(const cvy_pool *pool, const cvy_tensor *tenso
 }
 
 typedef struct {
-    const cvy_tensor *tensor;
+    const cvy_host_tensor *tensor;
     _Atomic uint32_t *bits; /* magnitudes are ordered as their bits are */
 } peak_search;
 
@@ -177,7 +177,7 @@ static uint64_t raise_peak(const void *argument, const cvy_run_of *run)
     return 0;
 }
 
-double cvy_peak(const cvy_pool *pool, const cvy_tensor *tensor)
+double cvy_peak(const cvy_pool *pool, const cvy_host_tensor *tensor)
 {
     _Atomic uint32_t bits = 0;
     cvy_scan(pool, &tensor->view, raise_peak, &(peak_search){tensor, &bits});
@@ -187,7 +187,7 @@ double cvy_peak(const cvy_pool *pool, const cvy_tensor *tensor)
 
 static uint64_t hash_run(const void *argument, const cvy_run_of *run)
 {
-    const cvy_tensor *tensor = argument;
+    const cvy_host_tensor *tensor = argument;
     const uint32_t mask = all_bits(tensor->dtype) >> 1, infinity = infinity_bits(tensor->dtype);
     uint64_t sum = 0;
     for (int64_t i = 0; i < run->count; i++) {
@@ -198,7 +198,7 @@ static uint64_t hash_run(const void *argument, const cvy_run_of *run)
     return sum;
 }
 
-uint64_t cvy_digest(const cvy_pool *pool, const cvy_tensor *tensor)
+uint64_t cvy_digest(const cvy_pool *pool, const cvy_host_tensor *tensor)
 {
     return cvy_scan(pool, &tensor->view, hash_run, tensor);
 }

@@ -21,21 +21,21 @@ uint64_t cvy_scan(const cvy_pool *pool, const cvy_view *view,
 /* The element at an offset, or the last one before it, in a view whose elements are distinct. */
 cvy_point cvy_point_from_offset(const cvy_view *y, int64_t offset);
 
-typedef struct cvy_tensor {
+typedef struct cvy_host_tensor {
     const void *data;
     convoy_dtype dtype;
     cvy_view view;
-} cvy_tensor;
+} cvy_host_tensor;
 
-int64_t cvy_count_nans(const cvy_pool *pool, const cvy_tensor *tensor, bool infinities_too);
+int64_t cvy_count_nans(const cvy_pool *pool, const cvy_host_tensor *tensor, bool infinities_too);
 
 /* Elements in a view's gaps that are no longer poison. */
-int64_t cvy_count_overwritten_gaps(const cvy_pool *pool, const cvy_tensor *tensor);
+int64_t cvy_count_overwritten_gaps(const cvy_pool *pool, const cvy_host_tensor *tensor);
 
 /* The largest finite magnitude. */
-double cvy_peak(const cvy_pool *pool, const cvy_tensor *tensor);
+double cvy_peak(const cvy_pool *pool, const cvy_host_tensor *tensor);
 
 /* A hash of the elements' bits, with all NaNs alike. */
-uint64_t cvy_digest(const cvy_pool *pool, const cvy_tensor *tensor);
+uint64_t cvy_digest(const cvy_pool *pool, const cvy_host_tensor *tensor);
 
 #endif

@@ -20,12 +20,16 @@ static bool drop_key(convoy_problem *p, int step)
         p->y_layout = p->layout;
     else if (field == &p->layout)
         p->layout = p->y_layout = CONVOY_LAYOUT_NCHW;
-    else if (key->kind == CVY_KEY_CHOICE && field != &p->op)
+    else if (key->kind == CVY_KEY_CHOICE && field != &p->op && field != &p->pass)
         memset(field, 0, sizeof(int32_t));
     else if (key->kind == CVY_KEY_DIMS && field != p->x && field != p->w)
         memset(field, 0, sizeof p->x_strides);
     if (field == &p->alpha || !cvy_act_has_alpha(p->act))
         p->alpha = 0;
+    if (field == &p->pre_alpha || !cvy_act_has_alpha(p->pre_act))
+        p->pre_alpha = 0;
+    if (p->act != CONVOY_ACT_CLIP)
+        p->clip_min = p->clip_max = 0;
     return true;
 }
 

@@ -7,13 +7,12 @@
 #include <sys/mman.h>
 
 #include "check/scan.h"
+#include "check/summaries.h"
 #include "core/arith.h"
 #include "core/element.h"
 #include "dispatch/quota.h"
 
 enum { DEFAULT_BUDGET = 6000000, HUGE_PAGE_BYTES = 2 << 20 };
-
-enum { X, W, RESIDUAL, SCALE, BIAS, Y, BUFFERS };
 
 typedef struct {
     size_t bytes;
@@ -24,7 +23,9 @@ struct cvy_trial {
     const cvy_device *device;
     const cvy_heap *heap;
     cvy_pool pool;
-    buffer buffers[BUFFERS];
+    buffer buffers[CVY_OPERANDS];
+    cvy_operand_id result;
+    convoy_problem normal;
     cvy_data data;
     cvy_reference reference;
     cvy_weighting weighting;
@@ -65,22 +66,17 @@ static void *allocate_host(size_t bytes)
 
 static convoy_status allocate_buffers(cvy_trial *t, const convoy_problem *p, cvy_reason *why)
 {
-    const size_t channel_bytes = (size_t)cvy_view_of(p, CVY_Y).size[1] * sizeof(float);
-    t->buffers[X].bytes = cvy_tensor_bytes(p, CVY_X);
-    t->buffers[W].bytes = cvy_tensor_bytes(p, CVY_W_TENSOR);
-    t->buffers[RESIDUAL].bytes = p->residual ? cvy_tensor_bytes(p, CVY_RESIDUAL) : 0;
-    t->buffers[SCALE].bytes = p->scale ? channel_bytes : 0;
-    t->buffers[BIAS].bytes = p->bias ? channel_bytes : 0;
-    t->buffers[Y].bytes = cvy_tensor_bytes(p, CVY_Y);
     double total = 0;
-    for (int i = 0; i < BUFFERS; i++)
-        total += (double)t->buffers[i].bytes;
+    for (cvy_operand_id id = 0; id < CVY_OPERANDS; id++) {
+        t->buffers[id].bytes = cvy_operand_of(p, id).bytes;
+        total += (double)t->buffers[id].bytes;
+    }
     const convoy_status room = cvy_require_memory("", total, why);
     if (room != CONVOY_OK)
         return room;
-    for (int i = 0; i < BUFFERS; i++) {
+    for (cvy_operand_id i = 0; i < CVY_OPERANDS; i++) {
         buffer *b = &t->buffers[i];
-        const convoy_dtype dtype = i == SCALE || i == BIAS ? CONVOY_F32 : p->dtype;
+        const convoy_dtype dtype = cvy_operand_outline(p, i).dtype;
         const convoy_status status = allocate(t->device, t->heap, b->bytes,
                                               (size_t)cvy_element_bytes(dtype), &b->device, why);
         if (status != CONVOY_OK)
@@ -107,23 +103,22 @@ static convoy_status transfer(const cvy_trial *t, int which, cvy_direction direc
 static convoy_status make_inputs(cvy_trial *t, const convoy_problem *p,
                                  const cvy_trial_options *options, cvy_reason *why)
 {
-    const buffer *b = t->buffers;
     cvy_data *data = &t->data;
-    *data = (cvy_data){.x = b[X].host,
-                       .w = b[W].host,
-                       .residual = b[RESIDUAL].host,
-                       .scale = b[SCALE].host,
-                       .bias = b[BIAS].host};
+    convoy_tensors inputs = {.size = sizeof inputs};
+    for (cvy_operand_id id = 0; id < CVY_OPERANDS; id++) {
+        cvy_set_operand(&inputs, id, t->buffers[id].host);
+        if (id < CVY_INPUT_OPERANDS)
+            data->operands[id] = t->buffers[id].host;
+    }
     cvy_data_fill(data, p, options->kind, options->seed, &t->pool);
     if (options->adjust)
         options->adjust(data, p, options->adjustment);
     convoy_status status = CONVOY_OK;
-    for (int i = 0; i < Y && status == CONVOY_OK; i++)
+    for (int i = 0; i < CVY_INPUT_OPERANDS && status == CONVOY_OK; i++)
         status = transfer(t, i, CVY_TO_DEVICE, why);
     if (status != CONVOY_OK)
         return status;
 
-    const cvy_inputs inputs = {data->x, data->w, data->residual, data->scale, data->bias};
     const cvy_sampling sampling = {options->budget ? options->budget : DEFAULT_BUDGET,
                                    options->seed, data->planted, data->planted_count};
     t->reference = cvy_reference_of(p, &inputs);
@@ -152,8 +147,10 @@ convoy_status cvy_trial_create_with(const convoy_problem *normal, const cvy_devi
     cvy_trial *t = calloc(1, sizeof *t);
     if (!t)
         return cvy_no_memory(why, "a trial");
+    t->normal = *normal;
     t->device = device;
     t->heap = options->heap;
+    t->result = cvy_result_of(normal->pass);
     t->pool = options->pool ? *options->pool : host_pool(device);
     convoy_status status = allocate_buffers(t, normal, why);
     if (status == CONVOY_OK)
@@ -178,7 +175,7 @@ void cvy_trial_destroy(cvy_trial *trial)
 {
     if (!trial)
         return;
-    for (int i = 0; i < BUFFERS; i++) {
+    for (cvy_operand_id i = 0; i < CVY_OPERANDS; i++) {
         if (trial->buffers[i].host != trial->buffers[i].device)
             free(trial->buffers[i].host);
         release(trial->device, trial->heap, trial->buffers[i].device);
@@ -188,16 +185,17 @@ void cvy_trial_destroy(cvy_trial *trial)
     free(trial);
 }
 
-cvy_inputs cvy_trial_inputs(const cvy_trial *trial)
+convoy_tensors cvy_trial_inputs(const cvy_trial *trial)
 {
-    const buffer *b = trial->buffers;
-    return (cvy_inputs){b[X].device, b[W].device, b[RESIDUAL].device, b[SCALE].device,
-                        b[BIAS].device};
+    convoy_tensors tensors = {.size = sizeof tensors};
+    for (cvy_operand_id id = 0; id < CVY_OPERANDS; id++)
+        cvy_set_operand(&tensors, id, trial->buffers[id].device);
+    return tensors;
 }
 
 void *cvy_trial_y(const cvy_trial *trial)
 {
-    return trial->buffers[Y].device;
+    return trial->buffers[trial->result].device;
 }
 
 const cvy_reference *cvy_trial_reference(const cvy_trial *trial)
@@ -207,7 +205,7 @@ const cvy_reference *cvy_trial_reference(const cvy_trial *trial)
 
 const void *cvy_trial_output(const cvy_trial *trial)
 {
-    return trial->buffers[Y].host;
+    return trial->buffers[trial->result].host;
 }
 
 const cvy_data_facts *cvy_trial_facts(const cvy_trial *trial)
@@ -222,8 +220,15 @@ const cvy_pool *cvy_trial_pool(const cvy_trial *trial)
 
 uint64_t cvy_trial_digest(const cvy_trial *trial)
 {
-    const cvy_reference *r = &trial->reference;
-    return cvy_digest(&trial->pool, &(cvy_tensor){cvy_trial_output(trial), r->problem.dtype, r->y});
+    uint64_t digest = 0;
+    for (cvy_operand_id id = CVY_INPUT_OPERANDS; id < CVY_OPERANDS; id++) {
+        const cvy_operand o = cvy_operand_of(&trial->normal, id);
+        if (o.bytes > 0)
+            digest = 3 * digest +
+                     cvy_digest(&trial->pool,
+                                &(cvy_host_tensor){trial->buffers[id].host, o.dtype, o.view});
+    }
+    return digest;
 }
 
 /* -------------------------------------------------------------------------------- bindings */
@@ -241,23 +246,13 @@ static convoy_status allocate_poisoned(const cvy_trial *t, size_t bytes, size_t 
 convoy_status cvy_trial_bind(cvy_trial *trial, const convoy_plan *plan, cvy_binding *binding,
                              cvy_reason *why)
 {
-    const cvy_inputs in = cvy_trial_inputs(trial);
+    const convoy_tensors in = cvy_trial_inputs(trial);
     convoy_plan_details details = {.size = sizeof details};
     convoy_status status = convoy_plan_info(plan, &details);
     if (status != CONVOY_OK)
         return cvy_fail(why, status, "%s", convoy_last_error());
-    cvy_binding b = {
-        .plan = plan,
-        .args = {.size = sizeof b.args,
-                 .x = in.x,
-                 .scale = in.scale,
-                 .bias = in.bias,
-                 .residual = in.residual,
-                 .y = cvy_trial_y(trial),
-                 .workspace_bytes = details.workspace_bytes},
-        .device = trial->device,
-        .heap = trial->heap,
-    };
+    cvy_binding b = {plan, cvy_run_args_of(&in), in.w, trial->device, trial->heap};
+    b.args.workspace_bytes = details.workspace_bytes;
     void *packed = NULL;
     status = allocate_poisoned(trial, details.packed_bytes, CONVOY_PACKED_ALIGNMENT, &packed, why);
     b.args.packed = packed;
@@ -288,19 +283,34 @@ convoy_status cvy_binding_run(void *binding, void *stream, cvy_reason *why)
     return cvy_run(b->plan, &args, why);
 }
 
+convoy_status cvy_binding_step(void *binding, void *stream, cvy_reason *why)
+{
+    const cvy_binding *b = binding;
+    const convoy_status status = b->plan->core.given.pass == CONVOY_PASS_DX
+                                     ? cvy_pack(b->plan, b->w, (void *)b->args.packed, stream, why)
+                                     : CONVOY_OK;
+    return status == CONVOY_OK ? cvy_binding_run(binding, stream, why) : status;
+}
+
 /* --------------------------------------------------------------------------------- judging */
 
 convoy_status cvy_trial_poison(cvy_trial *trial, cvy_reason *why)
 {
-    const buffer *y = &trial->buffers[Y];
-    if (y->bytes == 0)
-        return CONVOY_OK;
-    return trial->device->ops->fill(trial->device, y->device, CVY_POISON, y->bytes, NULL, why);
+    const cvy_device *d = trial->device;
+    convoy_status status = CONVOY_OK;
+    for (cvy_operand_id id = CVY_INPUT_OPERANDS; id < CVY_OPERANDS && status == CONVOY_OK; id++) {
+        const buffer *b = &trial->buffers[id];
+        if (b->bytes > 0)
+            status = d->ops->fill(d, b->device, CVY_POISON, b->bytes, NULL, why);
+    }
+    return status;
 }
 
 convoy_status cvy_trial_fetch(cvy_trial *trial, cvy_reason *why)
 {
-    const convoy_status status = transfer(trial, Y, CVY_TO_HOST, why);
+    convoy_status status = CONVOY_OK;
+    for (int id = CVY_INPUT_OPERANDS; id < CVY_OPERANDS && status == CONVOY_OK; id++)
+        status = transfer(trial, id, CVY_TO_HOST, why);
     return status != CONVOY_OK ? status : trial->device->ops->synchronize(trial->device, NULL, why);
 }
 
@@ -316,6 +326,7 @@ cvy_verdict cvy_trial_verdict(const cvy_trial *trial, const cvy_accuracy *accura
         cvy_nearby_create(r, accuracy->reach, &nearby, &verdict.finding) != CONVOY_OK)
         return verdict;
     verdict = cvy_judge(r, &trial->sample, &tolerance, cvy_trial_output(trial), &trial->pool);
+    cvy_judge_summaries(r, &tolerance, &trial->pool, &verdict);
     cvy_nearby_destroy(&nearby);
     return verdict;
 }
@@ -323,11 +334,11 @@ cvy_verdict cvy_trial_verdict(const cvy_trial *trial, const cvy_accuracy *accura
 convoy_status cvy_trial_run(cvy_trial *trial, cvy_binding *binding, cvy_reason *why)
 {
     const cvy_device *device = trial->device;
-    const buffer *y = &trial->buffers[Y], *residual = &trial->buffers[RESIDUAL];
-    convoy_status status = y->bytes > 0 && binding->args.residual == y->device
-                               ? device->ops->copy(device, y->device, residual->device, y->bytes,
-                                                   CVY_WITHIN_DEVICE, NULL, why)
-                               : cvy_trial_poison(trial, why);
+    const buffer *y = &trial->buffers[CVY_OPERAND_Y];
+    convoy_status status = cvy_trial_poison(trial, why);
+    if (status == CONVOY_OK && y->bytes > 0 && binding->args.residual == y->device)
+        status = device->ops->copy(device, y->device, trial->buffers[CVY_OPERAND_RESIDUAL].device,
+                                   y->bytes, CVY_WITHIN_DEVICE, NULL, why);
     if (status == CONVOY_OK)
         status = cvy_binding_run(binding, NULL, why);
     return status == CONVOY_OK ? cvy_trial_fetch(trial, why) : status;

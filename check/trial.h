@@ -40,6 +40,7 @@ void cvy_trial_destroy(cvy_trial *trial);
 typedef struct cvy_binding {
     const convoy_plan *plan;
     convoy_run_args args;
+    const void *w; /* on the device */
     const cvy_device *device;
     const cvy_heap *heap;
 } cvy_binding;
@@ -51,9 +52,11 @@ void cvy_trial_unbind(cvy_binding *binding);
 
 /* A cvy_work whose argument is a binding. */
 convoy_status cvy_binding_run(void *binding, void *stream, cvy_reason *why);
+/* The work to time. A gradient's weights change with every step, so it packs them first. */
+convoy_status cvy_binding_step(void *binding, void *stream, cvy_reason *why);
 
-/* Poisons y, runs the plan once and fetches y. If binding->args.residual has been set to args.y,
- * y starts as the residual instead. */
+/* Poisons the results, runs the plan once and fetches them. If binding->args.residual has been set
+ * to args.y, y starts as the residual instead. */
 convoy_status cvy_trial_run(cvy_trial *trial, cvy_binding *binding, cvy_reason *why);
 
 /* Also holds the result against the reference, whose values the trial computes once. A candidate
@@ -66,11 +69,11 @@ convoy_status cvy_trial_poison(cvy_trial *trial, cvy_reason *why);
 convoy_status cvy_trial_fetch(cvy_trial *trial, cvy_reason *why);
 cvy_verdict cvy_trial_verdict(const cvy_trial *trial, const cvy_accuracy *accuracy);
 
-/* The tensors on the device. */
-cvy_inputs cvy_trial_inputs(const cvy_trial *trial);
+/* All tensors on the device, and the main result among them: y, dx or dw. */
+convoy_tensors cvy_trial_inputs(const cvy_trial *trial);
 void *cvy_trial_y(const cvy_trial *trial);
 
-/* The inputs on the host, and y as last fetched. */
+/* The tensors on the host, with the results as last fetched. */
 const cvy_reference *cvy_trial_reference(const cvy_trial *trial);
 const void *cvy_trial_output(const cvy_trial *trial);
 const cvy_data_facts *cvy_trial_facts(const cvy_trial *trial);

@@ -1,6 +1,9 @@
 /* Each kind is a habit of real data that a transform or a shared scale factor can spoil. */
 #include "check/uneven.h"
 
+#include <stdlib.h>
+
+#include "check/sample.h"
 #include "core/element.h"
 
 enum { SPARSE_FILLS = 4, LARGEST_INTEGER = 2047, LARGEST_BF16_INTEGER = 255 };
@@ -10,6 +13,7 @@ enum { SPARSE_FILLS = 4, LARGEST_INTEGER = 2047, LARGEST_BF16_INTEGER = 255 };
 
 typedef struct {
     cvy_data *data;
+    void *x, *w; /* what stands for them */
     cvy_reference r;
     cvy_random *random;
     bool f16, pools;
@@ -80,18 +84,20 @@ static void paint(canvas *c, void *tensor, const cvy_view *view, box b, range va
 
 static void paint_x(canvas *c, box b, range values)
 {
-    paint(c, c->data->x, &c->r.x, b, values);
+    paint(c, c->x, &c->r.x, b, values);
 }
 
 static void scale_w(canvas *c, box b, int exponent)
 {
     int64_t origin;
-    const cvy_view part = part_of(&c->r.w, &b, &origin);
+    cvy_view part = part_of(&c->r.w, &b, &origin);
+    for (int d = 0; d < part.dims; d++)
+        part.size[d] = part.stride[d] ? part.size[d] : 1; /* dy may be broadcast */
     const convoy_dtype dtype = c->r.problem.dtype;
     for (int64_t i = 0, elements = c->pools ? 0 : cvy_view_elements(&part); i < elements; i++) {
         const cvy_point point = cvy_point_at(&part, i);
         const int64_t at = origin + cvy_point_offset(&part, &point);
-        cvy_store(c->data->w, dtype, at, ldexpf(cvy_load(c->data->w, dtype, at), exponent));
+        cvy_store(c->w, dtype, at, ldexpf(cvy_load(c->w, dtype, at), exponent));
     }
 }
 
@@ -161,7 +167,7 @@ static void causal(canvas *c)
     box after = whole(w);
     for (int d = 2; d < w->dims && !c->pools; d++) {
         const int64_t centre = (w->size[d] - 1) / 2;
-        paint(c, c->data->w, w, slice(after, d, centre + 1, w->size[d] - centre - 1), constant(0));
+        paint(c, c->w, w, slice(after, d, centre + 1, w->size[d] - centre - 1), constant(0));
         after = slice(after, d, centre, 1);
     }
     const range huge = signed_up_to(c->f16 ? F16_OUTLIER : 1e20);
@@ -188,15 +194,24 @@ static void loud_image(canvas *c)
     plant_corners(c, image);
 }
 
-/* Each channel of x has a unit of its own, which its weights undo. */
+static int some_unit(canvas *c)
+{
+    return (int)(c->f16 ? cvy_random_in(c->random, -4, 4) : cvy_random_in(c->random, -30, 17));
+}
+
+/* Each channel of x has a unit of its own, which its weights undo. For dw, so has each of dy. */
 static void mix_units(canvas *c)
 {
+    const bool layer = c->r.form == CVY_LAYER_SUMS;
+    for (int64_t k = 0; c->r.form == CVY_WEIGHT_SUMS && c->r.w.stride[1] && k < c->r.w.size[1]; k++)
+        scale_w(c, slice(whole(&c->r.w), 1, k, 1), c->f16 ? -abs(some_unit(c)) : some_unit(c));
     const int64_t inputs = c->r.x.size[1] / c->r.problem.groups;
     const int64_t outputs = c->r.y.size[1] / c->r.problem.groups;
     for (int64_t channel = 0; channel < c->r.x.size[1]; channel++) {
-        const int unit =
-            (int)(c->f16 ? cvy_random_in(c->random, -4, 4) : cvy_random_in(c->random, -30, 17));
+        const int unit = some_unit(c);
         paint_x(c, slice(whole(&c->r.x), 1, channel, 1), signed_up_to(ldexp(2, unit)));
+        if (!layer)
+            continue;
         const box w = whole(&c->r.w);
         scale_w(
             c,
@@ -215,6 +230,8 @@ static void large_integers(canvas *c)
     double terms = (double)cvy_reference_filter(&c->r, 0).channels;
     for (int a = 0; a < p->rank; a++)
         terms *= (double)p->kernel[a];
+    if (p->pass != CONVOY_PASS_Y) /* the padding's copies may pile up on one element of dx */
+        terms = (double)cvy_terms_per_output(&c->r) * (p->pad_mode ? 1 << 2 * p->rank : 1);
     const int64_t manner = cvy_random_in(c->random, 0, 3);
     const double product = manner == 0 ? 1 : (c->f16 ? 0x1p14 : 0x1p25) / terms;
     const double most = fmax(1, floor(fmin(largest, manner == 1 ? sqrt(product) : product)));
@@ -222,8 +239,8 @@ static void large_integers(canvas *c)
     const double x = manner == 3 ? least : most, w = manner == 3 ? most : least;
     const bool positive = manner == 0 || cvy_one_in(c->random, 2);
     paint_x(c, whole(&c->r.x), (range){positive ? 0 : -x, x, true});
-    if (!c->pools)
-        paint(c, c->data->w, &c->r.w, whole(&c->r.w), (range){positive ? 0 : -w, w, true});
+    if (cvy_reference_has_w(&c->r))
+        paint(c, c->w, &c->r.w, whole(&c->r.w), (range){positive ? 0 : -w, w, true});
     if (p->residual)
         paint(c, c->data->residual, &c->r.residual, whole(&c->r.residual), (range){-8, 8, true});
     for (int64_t k = 0; k < c->r.y.size[1]; k++) {
@@ -232,7 +249,7 @@ static void large_integers(canvas *c)
         if (p->bias)
             c->data->bias[k] = (float)cvy_random_in(c->random, -8, 8);
     }
-    c->data->facts.integers = p->op != CONVOY_OP_AVGPOOL;
+    c->data->facts.integers = p->op != CONVOY_OP_AVGPOOL && !cvy_asks_for_prologue(p);
 }
 
 /* x, w or their sums lie near an end of their type's range. */
@@ -243,13 +260,16 @@ static void extreme_magnitudes(canvas *c)
     static const int narrow[][2] = {{-14, 12}, {14, -6}};
     const int *exponents =
         c->f16 ? CVY_RANDOM_OF(c->random, narrow) : CVY_RANDOM_OF(c->random, wide);
+    /* A prologue may bring any x to order 1, and dbias sums dy alone. */
+    if (exponents[1] > (c->f16 ? 0 : 62) &&
+        (cvy_asks_for_prologue(&c->r.problem) || c->r.form == CVY_WEIGHT_SUMS))
+        exponents = c->f16 ? (const int *)narrow[1] : wide[1];
     const int x = c->pools && exponents[0] > 100 ? 100 : exponents[0];
     paint_x(c, whole(&c->r.x), signed_up_to(ldexp(2, x)));
     scale_w(c, whole(&c->r.w), exponents[1]);
 }
 
-void cvy_make_uneven(cvy_data *data, const convoy_problem *normal, cvy_data_kind kind,
-                     cvy_random *random)
+void cvy_make_uneven(cvy_data *data, const cvy_reference *r, cvy_data_kind kind, cvy_random *random)
 {
     static void (*const makers[CVY_DATA_KINDS])(canvas *) = {
         [CVY_DATA_MASKED] = mask,
@@ -261,7 +281,7 @@ void cvy_make_uneven(cvy_data *data, const convoy_problem *normal, cvy_data_kind
         [CVY_DATA_LARGE_INTEGER] = large_integers,
         [CVY_DATA_EXTREME] = extreme_magnitudes,
     };
-    canvas c = {data, cvy_reference_of(normal, &(cvy_inputs){0}), random,
-                normal->dtype == CONVOY_F16, cvy_is_pooling(normal->op)};
+    canvas c = {data,   data->operands[r->x_operand],   data->operands[r->w_operand], *r,
+                random, r->problem.dtype == CONVOY_F16, cvy_is_pooling(r->problem.op)};
     makers[kind](&c);
 }

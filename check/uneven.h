@@ -7,7 +7,7 @@
 
 /* Turns normal data (positive data for CVY_DATA_HDR) into a kind from CVY_DATA_EVEN_KINDS on. It
  * plants the places where x changes in size, and leaves the facts' peaks to the caller. */
-void cvy_make_uneven(cvy_data *data, const convoy_problem *normal, cvy_data_kind kind,
+void cvy_make_uneven(cvy_data *data, const cvy_reference *r, cvy_data_kind kind,
                      cvy_random *random);
 
 #endif

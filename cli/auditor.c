@@ -101,7 +101,7 @@ static convoy_status ready_trial(sitting *s, const cvy_device *device, cvy_data_
 static double time_binding(cvy_binding *binding)
 {
     cvy_reason why;
-    cvy_clock clock = {.device = binding->device, .work = cvy_binding_run, .argument = binding};
+    cvy_clock clock = {.device = binding->device, .work = cvy_binding_step, .argument = binding};
     const double seconds =
         cvy_clock_settle(&clock, &why) == CONVOY_OK ? cvy_clock_seconds(&clock) : NAN;
     cvy_clock_close(&clock);

@@ -176,5 +176,8 @@ cli_exit cli_with_batch(const cli_options *options, cli_exit (*work)(const cli_b
 
 cvy_query cli_query(const cli_batch *batch, const convoy_problem *normal)
 {
-    return (cvy_query){batch->context, normal, batch->options->plan, CVY_LIKELY};
+    cvy_query query = {batch->context, normal, batch->options->plan, CVY_LIKELY};
+    if (normal->pass == CONVOY_PASS_DX) /* training packs for every run */
+        query.options.runs_per_packing = 1;
+    return query;
 }

@@ -4,6 +4,7 @@
 
 #include "dispatch/plan.h"
 #include "formats/problems.h"
+#include "ref/operands.h"
 
 typedef enum cli_exit {
     CLI_FINE,
@@ -17,7 +18,7 @@ typedef struct cli_options {
     convoy_context_options context; /* --device --threads --isa */
     convoy_plan_options plan;       /* --solver --allow-vendors --workspace-cap --batch-invariant */
     const char *set, *only, *tuning, *gpu, *op;
-    const char *x, *w, *scale, *bias, *residual, *y;
+    const char *files[CVY_OPERANDS]; /* --x --w --dy and the other operands */
     const char *output, *html, *junit;
     int32_t json, all, measure, no_vendor, no_verify;
     int64_t random, seed, block, registers;
@@ -35,6 +36,7 @@ typedef struct cli_command {
 } cli_command;
 
 #define CLI_PLAN_FLAGS "device threads isa solver allow-vendors workspace-cap tuning "
+#define CLI_OPERAND_FLAGS "x w dy scale bias residual slope pre-scale pre-bias statistics dbias "
 #define CLI_PROBLEM_FLAGS "set only op json "
 
 /* Prints "convoy: ..." on standard error, and gives the exit status that goes with `status`. */

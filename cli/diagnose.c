@@ -8,14 +8,14 @@
 #include "core/keys.h"
 
 /* Any shape of the right size is taken, since another order of the axes may be the very fault. */
-static convoy_status read_y(const char *path, const convoy_problem *normal, cvy_array *y,
-                            cvy_reason *why)
+static convoy_status read_result(const char *path, const convoy_problem *normal, cvy_operand_id id,
+                                 cvy_array *y, cvy_reason *why)
 {
-    const cvy_array wanted = cli_array_for(normal, CVY_Y);
-    const convoy_status status = cli_read_array(path, normal->dtype, y, why);
+    const cvy_array wanted = cli_array_for(normal, id);
+    const convoy_status status = cli_read_array(path, wanted.dtype, y, why);
     if (status != CONVOY_OK)
         return status;
-    const bool flat = wanted.dims == 1;
+    const bool flat = wanted.dims == 1 && id != CVY_OPERAND_DBIAS;
     if (flat ? y->elements < wanted.elements : y->elements != wanted.elements)
         return cvy_invalid(why, "%s is shaped %s, but the problem and its layout give %s", path,
                            cvy_join(y->shape, y->dims).text,
@@ -24,6 +24,18 @@ static convoy_status read_y(const char *path, const convoy_problem *normal, cvy_
         cli_note("%s is shaped %s; reading its elements as %s", path,
                  cvy_join(y->shape, y->dims).text, cvy_join(wanted.shape, wanted.dims).text);
     return CONVOY_OK;
+}
+
+static convoy_status read_results(const cli_options *options, cli_layer *layer, cvy_reason *why)
+{
+    convoy_status status = CONVOY_OK;
+    for (cvy_operand_id id = CVY_INPUT_OPERANDS; id < CVY_OPERANDS && status == CONVOY_OK; id++)
+        if (options->files[id])
+            status = read_result(options->files[id], &layer->problem, id, &layer->arrays[id], why);
+        else if (cvy_operand_outline(&layer->problem, id).present)
+            status = cvy_invalid(why, "diagnose needs --%s FILE, the result to examine",
+                                 cli_flag_of(id).text);
+    return status;
 }
 
 static void print_json(const convoy_problem *normal, const convoy_report *report)
@@ -40,8 +52,11 @@ static void print_json(const convoy_problem *normal, const convoy_report *report
 /* The library sees only the rounded inputs, so it cannot try what the files held. */
 static void hint_at_rounded_files(const cli_layer *layer, const convoy_report *report)
 {
-    if (layer->problem.dtype == CONVOY_F32 ||
-        layer->x.rounded + layer->w.rounded + layer->residual.rounded == 0)
+    int64_t rounded = 0;
+    for (cvy_operand_id id = 0; id < CVY_INPUT_OPERANDS; id++)
+        rounded +=
+            cvy_operand_outline(&layer->problem, id).is_tensor ? layer->arrays[id].rounded : 0;
+    if (layer->problem.dtype == CONVOY_F32 || rounded == 0)
         return;
     for (int i = 0; i < report->cause_count; i++)
         if (strcmp(report->causes[i], "unexplained") == 0)
@@ -51,15 +66,9 @@ static void hint_at_rounded_files(const cli_layer *layer, const convoy_report *r
 }
 
 static cli_exit diagnose_layer(const cli_options *options, convoy_context *context,
-                               const cli_layer *layer, const cvy_array *y)
+                               const cli_layer *layer)
 {
-    const convoy_tensors tensors = {.size = sizeof tensors,
-                                    .x = layer->x.data,
-                                    .w = layer->w.data,
-                                    .scale = layer->scale.data,
-                                    .bias = layer->bias.data,
-                                    .residual = layer->residual.data,
-                                    .y = y->data};
+    const convoy_tensors tensors = cli_layer_tensors(layer);
     convoy_report *report;
     cvy_reason why;
     const convoy_status status = convoy_diagnose(context, &layer->problem, &tensors, &report);
@@ -77,22 +86,18 @@ static cli_exit diagnose_layer(const cli_options *options, convoy_context *conte
 
 static cli_exit diagnose(const cli_options *options)
 {
-    if (!options->y)
-        return cli_bad_usage("diagnose needs --y FILE, the result to examine");
     cli_layer layer;
-    cvy_array y = {0};
     convoy_context *context = NULL;
     cvy_reason why;
     cli_exit status = cli_layer_load(options, &layer);
     if (status == CLI_FINE)
-        status = cli_fail(read_y(options->y, &layer.problem, &y, &why), &why);
+        status = cli_fail(read_results(options, &layer, &why), &why);
     if (status == CLI_FINE)
         status = cli_open_context(options, &context);
     if (status == CLI_FINE)
-        status = diagnose_layer(options, context, &layer, &y);
+        status = diagnose_layer(options, context, &layer);
     convoy_context_destroy(context);
     cli_layer_free(&layer);
-    free(y.data);
     return status;
 }
 
@@ -104,5 +109,5 @@ const cli_command cli_diagnose_command = {
     "problem and its math, and names each departure that recomputing confirms: a flipped kernel,\n"
     "TF32, another layout or padding, a missing term, an unwritten region and others. The work is\n"
     "done on the CPU.\n",
-    "device threads isa set only json x w scale bias residual y",
+    CLI_OPERAND_FLAGS "device threads isa set only json y dx dw",
     diagnose};

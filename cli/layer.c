@@ -35,44 +35,71 @@ static bool is_view(const convoy_problem *normal, cvy_role role)
            (role == CVY_RESIDUAL && cvy_has_strides(normal->residual_strides));
 }
 
-cvy_array cli_array_for(const convoy_problem *normal, cvy_role role)
+cvy_array cli_array_for(const convoy_problem *normal, cvy_operand_id id)
 {
-    const cvy_view view = cvy_view_of(normal, role);
-    cvy_array array = {.dims = 1, .elements = cvy_view_span(&view), .dtype = normal->dtype};
+    const cvy_operand o = cvy_operand_of(normal, id);
+    cvy_array array = {.dims = 1, .elements = cvy_view_span(&o.view), .dtype = o.dtype};
     array.shape[0] = array.elements;
-    if (is_view(normal, role))
+    if (o.is_tensor && is_view(normal, o.role))
         return array;
-    int order[CONVOY_MAX_DIMS];
-    cvy_memory_order(normal, role, order);
-    array.dims = view.dims;
-    for (int i = 0; i < view.dims; i++)
-        array.shape[i] = view.size[order[i]];
+    int order[CONVOY_MAX_DIMS] = {0, 1, 2};
+    if (o.is_tensor)
+        cvy_memory_order(normal, o.role, order);
+    array.dims = o.view.dims;
+    for (int i = 0; i < o.view.dims; i++)
+        array.shape[i] = o.view.size[order[i]];
     return array;
+}
+
+convoy_tensors cli_layer_tensors(const cli_layer *layer)
+{
+    convoy_tensors tensors = {.size = sizeof tensors};
+    for (cvy_operand_id id = 0; id < CVY_OPERANDS; id++)
+        cvy_set_operand(&tensors, id, layer->arrays[id].data);
+    return tensors;
+}
+
+cvy_reason cli_flag_of(cvy_operand_id id)
+{
+    cvy_reason flag;
+    cvy_explain(&flag, "%s", cvy_operand_name(id));
+    for (char *c = flag.text; (c = strchr(c, '_'));)
+        *c = '-';
+    return flag;
+}
+
+/* The keys that the files imply, and that the problem does not have yet. */
+static cvy_reason implied_keys(const cli_options *options, const convoy_problem *partial)
+{
+    static const char *const keys[CVY_OPERANDS] = {
+        [CVY_OPERAND_RESIDUAL] = "residual=1", [CVY_OPERAND_SCALE] = "scale=1",
+        [CVY_OPERAND_BIAS] = "bias=1",         [CVY_OPERAND_PRE_SCALE] = "pre_scale=1",
+        [CVY_OPERAND_PRE_BIAS] = "pre_bias=1", [CVY_OPERAND_STATISTICS] = "statistics=1",
+        [CVY_OPERAND_DBIAS] = "bias=1"};
+    cvy_reason words = {""};
+    for (cvy_operand_id id = 0; id < CVY_OPERANDS; id++)
+        if (options->files[id] && keys[id] && !cvy_operand_outline(partial, id).present)
+            cvy_append(&words, " %s", keys[id]);
+    return words;
 }
 
 static convoy_status read_files(const cli_options *options, const convoy_problem *partial,
                                 cli_layer *layer, cvy_reason *why)
 {
-    const struct {
-        const char *flag, *path;
-        bool needed;
-        convoy_dtype dtype;
-        cvy_array *array;
-    } files[] = {
-        {"x", options->x, true, partial->dtype, &layer->x},
-        {"w", options->w, !cvy_is_pooling(partial->op), partial->dtype, &layer->w},
-        {"scale", options->scale, partial->scale, CONVOY_F32, &layer->scale},
-        {"bias", options->bias, partial->bias, CONVOY_F32, &layer->bias},
-        {"residual", options->residual, partial->residual, partial->dtype, &layer->residual},
-    };
-    if (options->w && cvy_is_pooling(partial->op))
-        return cvy_invalid(why, "op=%s takes no --w", cvy_op_name(partial->op));
+    for (cvy_operand_id id = 0; id < CVY_OPERANDS; id++)
+        if (options->files[id] && !cvy_operand_outline(partial, id).present)
+            return id == CVY_OPERAND_SLOPE ? cvy_invalid(why, "--slope needs act=prelu")
+                   : id == CVY_OPERAND_W && cvy_is_pooling(partial->op)
+                       ? cvy_invalid(why, "op=%s takes no --w", cvy_op_name(partial->op))
+                       : cvy_invalid(why, "pass=%s takes no --%s", cvy_pass_name(partial->pass),
+                                     cli_flag_of(id).text);
     convoy_status status = CONVOY_OK;
-    for (size_t i = 0; i < sizeof files / sizeof *files && status == CONVOY_OK; i++) {
-        if (files[i].path)
-            status = cli_read_array(files[i].path, files[i].dtype, files[i].array, why);
-        else if (files[i].needed)
-            status = cvy_invalid(why, "this problem needs --%s FILE", files[i].flag);
+    for (cvy_operand_id id = 0; id < CVY_INPUT_OPERANDS && status == CONVOY_OK; id++) {
+        const cvy_operand o = cvy_operand_outline(partial, id);
+        if (options->files[id])
+            status = cli_read_array(options->files[id], o.dtype, &layer->arrays[id], why);
+        else if (o.present)
+            status = cvy_invalid(why, "this problem needs --%s FILE", cli_flag_of(id).text);
     }
     return status;
 }
@@ -95,39 +122,51 @@ static convoy_status infer_shape(const convoy_problem *partial, cvy_role role, c
     return CONVOY_OK;
 }
 
-static convoy_status complete_problem(const cli_options *options, const char *text,
-                                      const convoy_problem *partial, cli_layer *layer,
-                                      cvy_reason *why)
+static convoy_status infer_shapes(const cli_options *options, const convoy_problem *partial,
+                                  const cli_layer *layer, cvy_reason *words, cvy_reason *why)
 {
-    cvy_reason words = {""};
+    const char *x = options->files[CVY_OPERAND_X], *w = options->files[CVY_OPERAND_W];
     convoy_status status = CONVOY_OK;
     if (partial->x[1] == 0)
-        status = is_view(partial, CVY_X)
+        status = !x ? cvy_invalid(why, "pass=dx needs x=, the shape of dx")
+                 : is_view(partial, CVY_X)
                      ? cvy_invalid(why, "x_strides needs x=")
-                     : infer_shape(partial, CVY_X, options->x, &layer->x, &words, why);
-    if (status == CONVOY_OK && options->w && partial->w[0] == 0)
-        status = infer_shape(partial, CVY_W_TENSOR, options->w, &layer->w, &words, why);
-    if (status != CONVOY_OK)
-        return status;
-    cvy_append(&words, "%s%s%s", options->scale && !partial->scale ? " scale=1" : "",
-               options->bias && !partial->bias ? " bias=1" : "",
-               options->residual && !partial->residual ? " residual=1" : "");
-    char *whole;
-    convoy_problem given;
-    if (asprintf(&whole, "%s\n%s", text, words.text) < 0)
-        return cvy_no_memory(why, "the problem");
-    status = cvy_parse(whole, options->set, &given, why);
-    free(whole);
-    return status == CONVOY_OK ? cvy_normalise(&given, &layer->problem, why) : status;
+                     : infer_shape(partial, CVY_X, x, &layer->arrays[CVY_OPERAND_X], words, why);
+    if (status == CONVOY_OK && w && partial->w[0] == 0)
+        status = infer_shape(partial, CVY_W_TENSOR, w, &layer->arrays[CVY_OPERAND_W], words, why);
+    return status;
 }
 
-static bool check_tensor(const convoy_problem *normal, cvy_role role, const char *path,
-                         const cvy_array *array, cvy_reason *why)
+/* cvy_parse() or cvy_parse_partial(), with more words after the text. */
+static convoy_status parse_with(convoy_status (*parse)(const char *, const char *, convoy_problem *,
+                                                       cvy_reason *),
+                                const char *text, const cvy_reason *words, const char *set,
+                                convoy_problem *problem, cvy_reason *why)
 {
-    const cvy_array wanted = cli_array_for(normal, role);
-    if (!path)
-        return true;
-    if (is_view(normal, role))
+    char *whole;
+    if (asprintf(&whole, "%s\n%s", text, words->text) < 0)
+        return cvy_no_memory(why, "the problem");
+    const convoy_status status = parse(whole, set, problem, why);
+    free(whole);
+    return status;
+}
+
+/* Values for each channel are taken however they are shaped, such as 1 x K x 1 x 1. */
+static bool check_array(const convoy_problem *normal, cvy_operand_id id, const char *path,
+                        const cvy_array *array, cvy_reason *why)
+{
+    const cvy_operand o = cvy_operand_of(normal, id);
+    const cvy_array wanted = cli_array_for(normal, id);
+    const bool of_x = id == CVY_OPERAND_PRE_SCALE || id == CVY_OPERAND_PRE_BIAS;
+    if (!o.is_tensor)
+        return array->elements == wanted.elements ||
+               cvy_decline(why, "%s has %" PRId64 " values, but %c has %s channels%s", path,
+                           array->elements, of_x ? 'x' : 'y',
+                           cvy_join(wanted.shape, wanted.dims).text,
+                           of_x && array->elements == normal->x[0] * wanted.elements
+                               ? " (did you mean pre_per_image=1?)"
+                               : "");
+    if (is_view(normal, o.role))
         return array->elements >= wanted.elements ||
                cvy_decline(why, "%s has %" PRId64 " elements, but the strides reach %" PRId64, path,
                            array->elements, wanted.elements);
@@ -138,37 +177,25 @@ static bool check_tensor(const convoy_problem *normal, cvy_role role, const char
                        cvy_join(wanted.shape, wanted.dims).text);
 }
 
-/* Takes K values however they are shaped, such as 1 x K x 1 x 1. */
-static bool check_per_channel(const convoy_problem *normal, const char *path,
-                              const cvy_array *array, cvy_reason *why)
-{
-    const int64_t channels = cvy_view_of(normal, CVY_Y).size[1];
-    return !path || array->elements == channels ||
-           cvy_decline(why, "%s has %" PRId64 " values, but y has %" PRId64 " channels", path,
-                       array->elements, channels);
-}
-
 static convoy_status load(const cli_options *options, const char *text, cli_layer *layer,
                           cvy_reason *why)
 {
-    convoy_problem partial;
-    const convoy_problem *normal = &layer->problem;
-    convoy_status status = cvy_parse_partial(text, options->set, &partial, why);
-    if (status == CONVOY_OK)
-        status = cvy_check_name(&partial, why);
-    if (status == CONVOY_OK)
-        status = read_files(options, &partial, layer, why);
-    if (status == CONVOY_OK)
-        status = complete_problem(options, text, &partial, layer, why);
-    if (status != CONVOY_OK)
+    convoy_problem given;
+    convoy_status status = cvy_parse_partial(text, options->set, &given, why);
+    if (status != CONVOY_OK || (status = cvy_check_name(&given, why)) != CONVOY_OK)
         return status;
-    const bool fits =
-        check_tensor(normal, CVY_X, options->x, &layer->x, why) &&
-        check_tensor(normal, CVY_W_TENSOR, options->w, &layer->w, why) &&
-        check_tensor(normal, CVY_RESIDUAL, options->residual, &layer->residual, why) &&
-        check_per_channel(normal, options->scale, &layer->scale, why) &&
-        check_per_channel(normal, options->bias, &layer->bias, why);
-    return fits ? CONVOY_OK : CONVOY_ERROR_INVALID;
+    cvy_reason words = implied_keys(options, &given);
+    if ((status = parse_with(cvy_parse_partial, text, &words, options->set, &given, why)) ||
+        (status = read_files(options, &given, layer, why)) ||
+        (status = infer_shapes(options, &given, layer, &words, why)) ||
+        (status = parse_with(cvy_parse, text, &words, options->set, &given, why)) ||
+        (status = cvy_normalise(&given, &layer->problem, why)))
+        return status;
+    for (cvy_operand_id id = 0; id < CVY_INPUT_OPERANDS; id++)
+        if (options->files[id] &&
+            !check_array(&layer->problem, id, options->files[id], &layer->arrays[id], why))
+            return CONVOY_ERROR_INVALID;
+    return CONVOY_OK;
 }
 
 cli_exit cli_layer_load(const cli_options *options, cli_layer *layer)
@@ -193,9 +220,6 @@ cli_exit cli_layer_load(const cli_options *options, cli_layer *layer)
 
 void cli_layer_free(cli_layer *layer)
 {
-    free(layer->x.data);
-    free(layer->w.data);
-    free(layer->scale.data);
-    free(layer->bias.data);
-    free(layer->residual.data);
+    for (cvy_operand_id id = 0; id < CVY_OPERANDS; id++)
+        free(layer->arrays[id].data);
 }

@@ -110,6 +110,7 @@ static bool read_isa(const char *text, void *field)
 }
 
 #define AT(field) offsetof(cli_options, field)
+#define FILE_OF(operand) "FILE", read_text, AT(files[CVY_OPERAND_##operand])
 
 static const struct flag {
     const char *name, *value; /* value is NULL for a switch */
@@ -117,12 +118,20 @@ static const struct flag {
     size_t offset;
     const char *help;
 } flags[] = {
-    {"x", "FILE", read_text, AT(x), "the input, as .npy"},
-    {"w", "FILE", read_text, AT(w), "the weights"},
-    {"scale", "FILE", read_text, AT(scale), "a factor for each output channel"},
-    {"bias", "FILE", read_text, AT(bias), "a term for each output channel"},
-    {"residual", "FILE", read_text, AT(residual), "a tensor like y, added before the activation"},
-    {"y", "FILE", read_text, AT(y), "the result to diagnose"},
+    {"x", FILE_OF(X), "the input, as .npy"},
+    {"w", FILE_OF(W), "the weights"},
+    {"dy", FILE_OF(DY), "y's gradient, for pass=dx and pass=dw"},
+    {"scale", FILE_OF(SCALE), "a factor for each output channel"},
+    {"bias", FILE_OF(BIAS), "a term for each output channel"},
+    {"residual", FILE_OF(RESIDUAL), "a tensor like y, added before the activation"},
+    {"slope", FILE_OF(SLOPE), "a slope for each output channel, for act=prelu"},
+    {"pre-scale", FILE_OF(PRE_SCALE), "a factor for each input channel"},
+    {"pre-bias", FILE_OF(PRE_BIAS), "a term for each input channel"},
+    {"y", FILE_OF(Y), "the result to diagnose"},
+    {"dx", FILE_OF(DX), "the same for pass=dx"},
+    {"dw", FILE_OF(DW), "the same for pass=dw"},
+    {"statistics", FILE_OF(STATISTICS), "a further result: y's means and variances"},
+    {"dbias", FILE_OF(DBIAS), "a further result of pass=dw"},
     {"output", "FILE", read_text, AT(output), "where to write (also -o)"},
     {"device", "cpu|cuda[:N]|auto", read_device, AT(context), "where to compute (default: cpu)"},
     {"gpu", "NAME", read_text, AT(gpu), "a described GPU, such as A100; none need be present"},

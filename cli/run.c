@@ -7,7 +7,7 @@
 #include "core/units.h"
 #include "dispatch/quota.h"
 
-enum { MAX_BUFFERS = 8 };
+enum { MAX_BUFFERS = CVY_OPERANDS + 2 };
 
 /* Memory on the plan's device. After a failure the calls below do nothing. */
 typedef struct {
@@ -42,28 +42,30 @@ static void *place(arena *a, const cvy_array *array)
     return buffer;
 }
 
-static convoy_status compute(const convoy_plan *plan, const cli_layer *layer, const cvy_array *y,
-                             cvy_reason *why)
+static convoy_status compute(const convoy_plan *plan, const cli_layer *layer, cvy_reason *why)
 {
     const cvy_device *device = plan->core.device;
     arena a = {.device = device, .why = why};
-    const void *w = place(&a, &layer->w);
+    convoy_tensors placed = {0};
+    for (cvy_operand_id id = 0; id < CVY_OPERANDS; id++)
+        cvy_set_operand(&placed, id, place(&a, &layer->arrays[id]));
     void *packed = take(&a, plan->core.candidate.packed_bytes);
-    convoy_run_args args = {.packed = packed, .workspace_bytes = plan->entry.workspace_bytes};
-    args.x = place(&a, &layer->x);
-    args.scale = place(&a, &layer->scale);
-    args.bias = place(&a, &layer->bias);
-    args.residual = place(&a, &layer->residual);
-    args.y = place(&a, y);
+    convoy_run_args args = cvy_run_args_of(&placed);
+    args.packed = packed;
+    args.workspace_bytes = plan->entry.workspace_bytes;
     args.workspace = take(&a, args.workspace_bytes);
 
     convoy_status status = a.status;
     if (status == CONVOY_OK)
-        status = cvy_pack(plan, w, packed, NULL, why);
+        status = cvy_pack(plan, placed.w, packed, NULL, why);
     if (status == CONVOY_OK)
         status = cvy_run(plan, &args, why);
-    if (status == CONVOY_OK && y->elements > 0)
-        status = device->ops->copy(device, y->data, args.y, array_bytes(y), CVY_TO_HOST, NULL, why);
+    for (cvy_operand_id id = CVY_INPUT_OPERANDS; id < CVY_OPERANDS && status == CONVOY_OK; id++) {
+        const cvy_array *result = &layer->arrays[id];
+        if (result->elements > 0 && device->kind != CONVOY_DEVICE_CPU)
+            status = device->ops->copy(device, result->data, cvy_operand_in(&placed, id),
+                                       array_bytes(result), CVY_TO_HOST, NULL, why);
+    }
     if (status == CONVOY_OK)
         status = device->ops->synchronize(device, NULL, why);
     for (int i = 0; i < a.count; i++)
@@ -71,24 +73,48 @@ static convoy_status compute(const convoy_plan *plan, const cli_layer *layer, co
     return status;
 }
 
+static const char *path_for(const cli_options *options, const cli_layer *layer, cvy_operand_id id)
+{
+    return id == cvy_result_of(layer->problem.pass) ? options->output : options->files[id];
+}
+
+/* The gaps of a view stay zero. */
+static convoy_status make_results(const cli_options *options, cli_layer *layer, cvy_reason *why)
+{
+    for (cvy_operand_id id = CVY_INPUT_OPERANDS; id < CVY_OPERANDS; id++) {
+        if (!cvy_operand_outline(&layer->problem, id).present)
+            continue;
+        if (!path_for(options, layer, id))
+            return cvy_invalid(why, "this problem needs --%s FILE", cli_flag_of(id).text);
+        for (cvy_operand_id other = CVY_INPUT_OPERANDS; other < id; other++)
+            if (layer->arrays[other].data &&
+                strcmp(path_for(options, layer, id), path_for(options, layer, other)) == 0)
+                return cvy_invalid(why, "two results cannot both go to %s", options->output);
+        cvy_array *result = &layer->arrays[id];
+        *result = cli_array_for(&layer->problem, id);
+        const convoy_status status = cvy_require_memory("", (double)array_bytes(result), why);
+        if (status != CONVOY_OK)
+            return status;
+        if (!(result->data = calloc(array_bytes(result) + 1, 1)))
+            return cvy_no_memory(why, cvy_bytes_text((double)array_bytes(result)).text);
+    }
+    return CONVOY_OK;
+}
+
 static convoy_status run_layer(const cli_options *options, const convoy_context *context,
-                               const cli_layer *layer, cvy_reason *why)
+                               cli_layer *layer, cvy_reason *why)
 {
     const cvy_query query = {context, &layer->problem, options->plan, CVY_LIKELY};
-    cvy_array y = cli_array_for(&layer->problem, CVY_Y);
     convoy_plan *plan;
-    convoy_status status = cvy_require_memory("", (double)array_bytes(&y), why);
+    convoy_status status = make_results(options, layer, why);
     if (status != CONVOY_OK || (status = cvy_plan_create(&query, &plan, why)) != CONVOY_OK)
         return status;
-    /* The gaps of a view stay zero. */
-    y.data = calloc(array_bytes(&y) + 1, 1);
-    status = y.data ? compute(plan, layer, &y, why)
-                    : cvy_no_memory(why, cvy_bytes_text((double)array_bytes(&y)).text);
-    if (status == CONVOY_OK)
-        status = cvy_npy_write(options->output, &y, why);
+    status = compute(plan, layer, why);
+    for (cvy_operand_id id = CVY_INPUT_OPERANDS; id < CVY_OPERANDS && status == CONVOY_OK; id++)
+        if (layer->arrays[id].data)
+            status = cvy_npy_write(path_for(options, layer, id), &layer->arrays[id], why);
     if (status == CONVOY_OK && options->json)
         cli_json_line(&layer->problem, json_pack("{ss}", "solver", plan->entry.name));
-    free(y.data);
     convoy_plan_destroy(plan);
     return status;
 }
@@ -115,6 +141,7 @@ const cli_command cli_run_command = {
     "PROBLEM --x FILE --w FILE -o FILE",
     "compute one layer from .npy files",
     "Arrays are shaped as they lie in memory, so N x spatial x C for layout=nhwc, and x= and w=\n"
-    "may be left out of the problem. bf16 travels as float32.\n",
-    CLI_PLAN_FLAGS "batch-invariant set only json x w scale bias residual output",
+    "may be left out of the problem. bf16 travels as float32. pass=dx reads --dy and --w, and\n"
+    "pass=dw reads --dy and --x.\n",
+    CLI_PLAN_FLAGS CLI_OPERAND_FLAGS "batch-invariant set only json output",
     run};

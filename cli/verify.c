@@ -6,6 +6,7 @@
 #include "check/shrink.h"
 #include "cli/auditor.h"
 #include "cli/print.h"
+#include "core/text.h"
 #include "core/units.h"
 #include "cpu/device.h"
 #include "formats/junit.h"
@@ -234,6 +235,20 @@ static cli_exit verify_list(session *s, const cvy_problem_list *list)
     return s->checked == 0 ? cli_worse(status, CLI_UNAVAILABLE) : status;
 }
 
+/* A pass in --set picks the problems that can have it. */
+static cvy_draw draw_for(const char *set)
+{
+    convoy_problem before, after;
+    cvy_reason unused;
+    if (cvy_parse_partial("", set, &before, &unused) != CONVOY_OK ||
+        cvy_parse_partial("pass=dx", set, &after, &unused) != CONVOY_OK ||
+        before.pass != after.pass)
+        return CVY_DRAW_ANY;
+    return after.pass == CONVOY_PASS_DX   ? CVY_DRAW_DX
+           : after.pass == CONVOY_PASS_DW ? CVY_DRAW_DW
+                                          : CVY_DRAW_PLAIN;
+}
+
 /* Leaves out the problems that --set makes invalid. */
 static cli_exit draw_problems(const cli_options *options, cvy_problem_list *list)
 {
@@ -244,7 +259,8 @@ static cli_exit draw_problems(const cli_options *options, cvy_problem_list *list
     if (options->random > CVY_MAX_PROBLEMS)
         return cli_bad_usage("--random takes at most %d", CVY_MAX_PROBLEMS);
     for (int64_t i = 0; i < options->random; i++) {
-        const convoy_problem p = cvy_random_problem((uint64_t)options->seed, i, 0);
+        const convoy_problem p =
+            cvy_draw_problem(draw_for(options->set), (uint64_t)options->seed, i, 0);
         if (cvy_list_add(list, cvy_format(&p, true).text, &why) == CONVOY_ERROR_MEMORY)
             return cli_fail(CONVOY_ERROR_MEMORY, &why);
     }

@@ -5,23 +5,19 @@
 #include <math.h>
 
 #include "core/element.h"
+#include "ref/gradient.h"
 
 #define SUM_UNITS 4.0        /* times sqrt(n) u S1: rounding errors add like a random walk */
 #define TRUNCATION_UNITS 0.5 /* times n u S1: a tensor core's errors all have one sign */
 #define SPLIT_UNITS 32.0     /* times u S1: the dropped low-by-low product and the parts' errors */
 #define TF32_PRODUCT 0x1p-9  /* both operands truncated */
 #define EPILOGUE_UNITS 4.0   /* a division, a multiplication and two additions */
-#define ACTIVATION_UNITS 8.0 /* of a polynomial or a hardware approximation */
 #define NARROW_STEPS 3.0     /* roundings to a 16-bit type within the epilogue */
 #define TRANSFORM_QUANTA 0.4 /* exact data leaves a transform well short of the next multiple */
-#define STEEPEST_SMOOTH 1.13 /* the largest slope of GELU, and above those of SiLU and Mish */
+#define PARTIAL_NORMS 6.0    /* a partial sum of dw stays within this many S2 of the whole */
+#define DOUBT_NORMS 4.0      /* roundings of the prologue add like a random walk */
 #define WINDOW_FACTOR 16.0   /* on the bound at the largest input of a window */
 #define WORTH_REFINING 0.25  /* of the bound that ignores a transform's neighbours */
-
-double cvy_type_unit(convoy_dtype dtype)
-{
-    return dtype == CONVOY_F32 ? CVY_UNIT : dtype == CONVOY_F16 ? 0x1p-11 : 0x1p-8;
-}
 
 bool cvy_math_admits(const convoy_problem *normal, const cvy_accuracy *accuracy, cvy_reason *why)
 {
@@ -51,23 +47,31 @@ static bool is_exact(const cvy_tolerance *t, const cvy_exact *e, const cvy_sum *
 
 /* The error of the activation's argument that comes from multiplying and summing. Bias and
  * residual count as terms, since a kernel may start its sum from them. */
-static double sum_bound(const cvy_tolerance *t, const cvy_exact *e, const cvy_sum *sum,
-                        double factor)
+static double sum_bound(const convoy_problem *p, const cvy_tolerance *t, const cvy_exact *e,
+                        const cvy_sum *sum, double factor)
 {
     const cvy_accuracy *a = &t->accuracy;
     if (is_exact(t, e, sum))
         return 0;
     const double n = (double)sum->terms, scale = fabs(e->scale);
     const double s1 = scale * sum->magnitude + fabs(e->bias) + fabs(e->residual);
-    const double random_walk = SUM_UNITS * sqrt(n);
+    const double chain = a->chunk > 0 ? fmin(n, (double)a->chunk) : n;
+    const double chunks = n > chain ? ceil(n / chain) : 0;
+    const double random_walk = SUM_UNITS * (sqrt(chain) + sqrt(chunks));
     /* Errors of one sign add up to n, but a plain sum may take no more than a window's factor. */
     const bool biased = t->data.absorbs && factor == 1 && a->gain == 0;
     double bound = CVY_UNIT * s1 *
-                   (biased ? fmin(fmax(n, random_walk), WINDOW_FACTOR * random_walk) : random_walk);
+                   (biased ? fmin(fmax(chain + chunks, random_walk), WINDOW_FACTOR * random_walk)
+                           : random_walk);
+    /* S1 of a sum over a whole batch is hundreds of times any of its partial sums. */
+    const double partial =
+        p->pass == CONVOY_PASS_DW
+            ? fmin(s1, fabs(e->sum.value) + PARTIAL_NORMS * sum->norm * sqrt(chunks + 1))
+            : s1;
     if (a->split)
         bound += SPLIT_UNITS * CVY_UNIT * s1;
     else if (a->tensor_cores)
-        bound += TRUNCATION_UNITS * n * CVY_UNIT * s1;
+        bound += TRUNCATION_UNITS * chain * CVY_UNIT * partial;
     if (a->tf32)
         bound += TF32_PRODUCT * scale * fmin(sum->magnitude, fabs(e->sum.value) + 2 * sum->norm);
     bound *= factor * fmax(a->gain, 1);
@@ -80,44 +84,14 @@ static double sum_bound(const cvy_tolerance *t, const cvy_exact *e, const cvy_su
     return bound;
 }
 
-static double steepest_slope(const convoy_problem *p)
+/* What the prologue's roundings may add to the sum. Those to 16 bits fall either way, but for the
+ * bias of an approximated activation. */
+static double doubt_bound(const convoy_problem *p, const cvy_sum *sum)
 {
-    switch (p->act) {
-    case CONVOY_ACT_LEAKY_RELU:
-    case CONVOY_ACT_ELU:
-        return fmax(1, fabsf(p->alpha));
-    case CONVOY_ACT_HARDSWISH:
-        return 1.5;
-    case CONVOY_ACT_HARDSIGMOID:
-        return 1.0 / 6;
-    case CONVOY_ACT_GELU_TANH:
-    case CONVOY_ACT_MISH:
-    case CONVOY_ACT_GELU:
-    case CONVOY_ACT_SILU:
-        return STEEPEST_SMOOTH;
-    case CONVOY_ACT_SIGMOID:
-        return 0.25;
-    default:
-        return 1;
-    }
-}
-
-double cvy_smooth_error_scale(const convoy_problem *p, double argument)
-{
-    if (cvy_act_is_piecewise(p->act))
-        return 0;
-    if (cvy_act_is_gated(p->act))
-        return isfinite(argument) ? fabs(argument) : 1;
-    return p->act == CONVOY_ACT_ELU ? fabsf(p->alpha) : 1;
-}
-
-/* The activation's own error. */
-static double activation_bound(const convoy_problem *p, const cvy_exact *e)
-{
-    if (cvy_act_is_piecewise(p->act))
-        return cvy_act_clamps(p->act) ? 0 : CVY_UNIT * fabs(e->value);
-    return cvy_type_unit(p->dtype) * fabs(e->value) +
-           ACTIVATION_UNITS * CVY_UNIT * cvy_smooth_error_scale(p, e->argument);
+    if (p->dtype == CONVOY_F32 || cvy_is_pooling(p->op))
+        return sum->doubt;
+    return fmin(sum->doubt,
+                DOUBT_NORMS * sum->doubt_norm + 2 * cvy_type_unit(p->dtype) * fabs(sum->value));
 }
 
 static double output_bound(const convoy_problem *p, const cvy_tolerance *t, const cvy_exact *e,
@@ -125,18 +99,21 @@ static double output_bound(const convoy_problem *p, const cvy_tolerance *t, cons
 {
     const double unit = cvy_type_unit(p->dtype);
     if (is_exact(t, e, sum) && e->bias == 0 && e->residual == 0 && fabs(e->scale) == 1 &&
-        cvy_act_clamps(p->act) && (p->dtype == CONVOY_F32 || e->value == 0) &&
-        p->op != CONVOY_OP_MAXPOOL)
+        cvy_act_clamps(p->act) && (p->dtype == CONVOY_F32 || e->value == 0) && e->sum.doubt == 0 &&
+        (p->op != CONVOY_OP_MAXPOOL || p->pass != CONVOY_PASS_Y))
         return 0; /* nothing is left to round */
     const double underflow = p->dtype == CONVOY_F16 ? 0x1p-25 : FLT_MIN;
     double bound = 0;
     if (isfinite(e->argument)) {
         const double steps = fabs(e->scale * e->sum.value) + fabs(e->bias) + fabs(e->residual);
-        bound = sum_bound(t, e, sum, factor) + EPILOGUE_UNITS * CVY_UNIT * steps;
+        bound = sum_bound(p, t, e, sum, factor) + EPILOGUE_UNITS * CVY_UNIT * steps;
+        if (e->sum.doubt != 0)
+            bound += fabs(e->scale) * doubt_bound(p, &e->sum);
         if (t->accuracy.narrow_steps)
             bound += NARROW_STEPS * (unit * steps + underflow * (1 + fabs(e->scale)));
     }
-    bound = bound * steepest_slope(p) + activation_bound(p, e);
+    bound = bound * cvy_steepest_slope(p->act, e->alpha) +
+            cvy_activation_bound(p->act, e->alpha, p->dtype, e->argument, e->value);
     return bound + unit * (fabs(e->value) + bound) + underflow;
 }
 
@@ -170,6 +147,14 @@ static cvy_match match_non_finite(const cvy_reference *r, const cvy_tolerance *t
     const convoy_problem *p = &r->problem;
     if (got == e->value || (isnan(got) && isnan(e->value)))
         return CVY_MATCH;
+    if (!isfinite(e->sum.doubt))
+        return CVY_MATCH; /* the prologue met infinity times zero, or the end of x's range */
+    if (r->form == CVY_WEIGHT_SUMS)
+        return !isfinite(got) && t->data.non_finite &&
+                       (cvy_channels_hold_non_finite(r, t->weighting, output) ||
+                        (t->accuracy.foreign && p->math != CONVOY_MATH_DIRECT))
+                   ? CVY_MATCH
+                   : CVY_MISMATCH;
     if (isinf(got) && got == -e->value)
         return CVY_MISMATCH; /* a transform would give the right sign, or a NaN */
     if (!isfinite(got) && t->data.non_finite && !cvy_is_pooling(p->op) &&
@@ -190,6 +175,12 @@ static cvy_match match_non_finite(const cvy_reference *r, const cvy_tolerance *t
 static double widened_bound(const cvy_reference *r, const cvy_tolerance *t, const cvy_point *output,
                             const cvy_exact *e)
 {
+    if (r->form == CVY_ROUTED_SUMS)
+        return 0;
+    if (r->form == CVY_WEIGHT_SUMS && follows_window(&t->accuracy)) {
+        const cvy_sum channels = cvy_sum_at_channel_peaks(r, t->weighting, output);
+        return output_bound(&r->problem, t, e, &channels, 1);
+    }
     if (follows_window(&t->accuracy)) {
         const double peak = cvy_window_peak(r, t->weighting, output);
         const cvy_sum window = cvy_sum_at_peak(r, t->weighting, output->at[1], peak);
@@ -218,6 +209,29 @@ cvy_comparison cvy_compare(const cvy_reference *r, const cvy_tolerance *toleranc
                                     : match_non_finite(r, tolerance, output, exact, got);
         return (cvy_comparison){match, bound, match == CVY_MISMATCH ? INFINITY : 0};
     }
+    if (!isfinite(exact->sum.doubt))
+        return (cvy_comparison){CVY_MATCH, INFINITY, 0};
+    if (error > bound && r->form == CVY_ROUTED_SUMS && tolerance->accuracy.swallows_nan &&
+        tolerance->data.non_finite && p->op == CONVOY_OP_MAXPOOL)
+        return (cvy_comparison){CVY_MATCH_LOST_NAN, bound, 0};
+    return (cvy_comparison){error <= bound ? CVY_MATCH : CVY_MISMATCH, bound,
+                            error > 0 ? error / bound : 0};
+}
+
+cvy_comparison cvy_compare_bias_gradient(const cvy_reference *r, const cvy_tolerance *tolerance,
+                                         const cvy_exact *exact, double got)
+{
+    if (!isfinite(exact->value) || !isfinite(got)) {
+        const bool alike = !isfinite(exact->value) && !isfinite(got);
+        return (cvy_comparison){alike ? CVY_MATCH : CVY_MISMATCH, 0, alike ? 0 : INFINITY};
+    }
+    convoy_problem p = r->problem;
+    cvy_tolerance t = *tolerance;
+    p.dtype = t.accuracy.narrow_steps ? p.dtype : CONVOY_F32;
+    t.accuracy.gain = 0;
+    t.accuracy.tf32 &= t.accuracy.foreign;
+    const double bound = output_bound(&p, &t, exact, &exact->sum, 1);
+    const double error = fabs(got - exact->value);
     return (cvy_comparison){error <= bound ? CVY_MATCH : CVY_MISMATCH, bound,
                             error > 0 ? error / bound : 0};
 }

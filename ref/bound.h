@@ -5,8 +5,6 @@
 #include "core/solver.h"
 #include "ref/nearby.h"
 
-#define CVY_UNIT 0x1p-24 /* u: the largest relative error of one rounding to f32 */
-
 /* What is known of the inputs as a whole. */
 typedef struct cvy_data_facts {
     double x_peak, w_peak; /* no finite element is larger in magnitude */
@@ -20,7 +18,7 @@ typedef struct cvy_data_facts {
 typedef struct cvy_tolerance {
     cvy_accuracy accuracy;
     cvy_data_facts data;
-    const cvy_weighting *weighting; /* for our solvers with `gain` or `split` */
+    const cvy_weighting *weighting; /* for dw, and for our solvers with `gain` or `split` */
     const cvy_nearby *nearby;       /* for a foreign one with `gain`, within its reach */
 } cvy_tolerance;
 
@@ -36,16 +34,13 @@ typedef struct cvy_comparison {
     double error_over_bound; /* infinite for a wrong NaN or infinity */
 } cvy_comparison;
 
-/* The largest relative error of one rounding to a type. */
-double cvy_type_unit(convoy_dtype dtype);
-
-/* A smooth activation's error is absolute, as in 1 + erf(v): some units of this. 0 for others. */
-double cvy_smooth_error_scale(const convoy_problem *p, double argument);
-
 /* Whether the problem's math admits a candidate that rounds so. */
 bool cvy_math_admits(const convoy_problem *normal, const cvy_accuracy *accuracy, cvy_reason *why);
 
 cvy_comparison cvy_compare(const cvy_reference *r, const cvy_tolerance *tolerance,
                            const cvy_point *output, const cvy_exact *exact, double got);
+
+cvy_comparison cvy_compare_bias_gradient(const cvy_reference *r, const cvy_tolerance *tolerance,
+                                         const cvy_exact *exact, double got);
 
 #endif

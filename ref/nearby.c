@@ -56,7 +56,8 @@ static void take_row(const cvy_reference *r, const cvy_weighting *weighting, con
         const int64_t at = cvy_point_offset(&r->x, row) + c * r->x.stride[1];
         double largest = g->channel_peaks[c];
         for (int64_t i = 0; i < r->x.size[last]; i++) {
-            const float x = fabsf(cvy_load(r->inputs.x, r->problem.dtype, at + i * step));
+            const float given = cvy_load(r->inputs.x, r->dtypes[CVY_X], at + i * step);
+            const double x = fabs(cvy_reference_input(r, row->at[0], c, given).value);
             if (!isfinite(x)) {
                 non_finite[i >> shift[last - 2]] = 1;
                 continue;
@@ -94,6 +95,8 @@ typedef struct {
 static span inputs_of(const convoy_problem *p, int a, span outputs)
 {
     const int64_t extent = (p->kernel[a] - 1) * p->dilation[a];
+    if (p->op == CONVOY_OP_TRANSPOSED && p->pad_mode != CONVOY_PAD_ZEROS)
+        return (span){0, p->x[2 + a] + p->pad[a] + p->pad_end[a]}; /* dx folds its ends over */
     if (p->op == CONVOY_OP_TRANSPOSED)
         return (span){cvy_floor_div(outputs.low + p->pad[a] - extent, p->stride[a]),
                       cvy_floor_div(outputs.high + p->pad[a] + p->stride[a] - 1, p->stride[a])};
@@ -193,6 +196,10 @@ static void find_sums(const cvy_reference *r, cvy_weighting *weighting, const do
 convoy_status cvy_nearby_create(const cvy_reference *r, const int64_t reach[CVY_AXES],
                                 cvy_nearby *nearby, cvy_reason *why)
 {
+    if (r->form != CVY_LAYER_SUMS) {
+        *nearby = (cvy_nearby){.gradient = r};
+        return cvy_weighting_create(r, &nearby->channels, why);
+    }
     *nearby = (cvy_nearby){.group_outputs = r->y.size[1] / r->problem.groups};
     cvy_weighting weighting;
     const convoy_status status = cvy_weighting_create(r, &weighting, why);
@@ -218,6 +225,7 @@ void cvy_nearby_destroy(cvy_nearby *nearby)
     free(nearby->peaks);
     free(nearby->unit_sums);
     free(nearby->ceilings);
+    cvy_weighting_destroy(&nearby->channels);
     *nearby = (cvy_nearby){0};
 }
 
@@ -231,15 +239,23 @@ static double peak_at(const cvy_nearby *nearby, const cvy_point *output, int64_t
 
 cvy_sum cvy_nearby_sum(const cvy_nearby *nearby, const cvy_point *output)
 {
+    if (nearby->gradient)
+        return nearby->channels.of_x
+                   ? cvy_sum_at_channel_peaks(nearby->gradient, &nearby->channels, output)
+                   : (cvy_sum){0};
     const double peak = peak_at(nearby, output, output->at[1] / nearby->group_outputs);
     const cvy_sum *unit = &nearby->unit_sums[output->at[1]];
     const cvy_sum *ceiling = &nearby->ceilings[output->at[1]];
-    return (cvy_sum){0, fmin(peak * unit->magnitude, ceiling->magnitude),
-                     fmin(peak * unit->norm, ceiling->norm), unit->terms};
+    return (cvy_sum){.magnitude = fmin(peak * unit->magnitude, ceiling->magnitude),
+                     .norm = fmin(peak * unit->norm, ceiling->norm),
+                     .terms = unit->terms};
 }
 
 bool cvy_nearby_has_non_finite(const cvy_nearby *nearby, const cvy_point *output)
 {
+    if (nearby->gradient)
+        return nearby->channels.of_x &&
+               cvy_channels_hold_non_finite(nearby->gradient, &nearby->channels, output);
     return peak_at(nearby, output,
                    nearby->cells.size[1] / 2 + output->at[1] / nearby->group_outputs) > 0;
 }

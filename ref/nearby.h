@@ -18,9 +18,13 @@ typedef struct cvy_nearby {
     /* Of each output channel, with each channel of x at its own peak. One huge weight inflates the
      * weighted peak, and this keeps that from excusing the other filters. */
     cvy_sum *ceilings;
+    /* A gradient that is no layer has none of the above. All of two channels are near a weight. */
+    const cvy_reference *gradient;
+    cvy_weighting channels;
 } cvy_nearby;
 
-/* `reach` counts inputs beyond a window on each side, on the axes of a cvy_problem. */
+/* `reach` counts inputs beyond a window on each side, on the axes of a cvy_problem. `r` must
+ * outlive the result. */
 convoy_status cvy_nearby_create(const cvy_reference *r, const int64_t reach[CVY_AXES],
                                 cvy_nearby *nearby, cvy_reason *why);
 /* Takes a zeroed one too. */

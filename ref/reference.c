@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "core/element.h"
+#include "ref/gradient.h"
 
 enum { AXES = CONVOY_MAX_RANK, DIMS = CONVOY_MAX_DIMS };
 
@@ -28,7 +29,40 @@ static cvy_view lay_out(const cvy_view *shape, const int *order, const int64_t *
     return view;
 }
 
-cvy_reference cvy_reference_of(const convoy_problem *normal, const cvy_inputs *inputs)
+static void swap_views(cvy_view *a, cvy_view *b)
+{
+    const cvy_view held = *a;
+    *a = *b;
+    *b = held;
+}
+
+/* Puts a gradient's operands in the places of x, w and y. */
+static void recast(cvy_reference *r)
+{
+    convoy_problem *p = &r->problem;
+    if (p->pass == CONVOY_PASS_DW) {
+        r->form = CVY_WEIGHT_SUMS;
+        r->w_operand = CVY_OPERAND_DY;
+        swap_views(&r->w, &r->y);
+        p->bias = 0;
+    } else if (p->op == CONVOY_OP_MAXPOOL) {
+        r->form = CVY_ROUTED_SUMS;
+        r->w_operand = CVY_OPERAND_DY;
+        r->w = r->y;
+        r->y = r->x;
+    } else {
+        r->x_operand = CVY_OPERAND_DY;
+        swap_views(&r->x, &r->y);
+        if (p->op == CONVOY_OP_AVGPOOL)
+            r->form = CVY_ROUTED_SUMS;
+        else
+            p->op = p->op == CONVOY_OP_CONV ? CONVOY_OP_TRANSPOSED : CONVOY_OP_CONV;
+    }
+    r->inputs.x = cvy_operand_in(&r->given, r->x_operand);
+    r->inputs.w = cvy_operand_in(&r->given, r->w_operand);
+}
+
+cvy_reference cvy_reference_of(const convoy_problem *normal, const convoy_tensors *inputs)
 {
     const cvy_view x = cvy_view_of(normal, CVY_X), w = cvy_view_of(normal, CVY_W_TENSOR);
     const cvy_view y = cvy_view_of(normal, CVY_Y);
@@ -42,8 +76,13 @@ cvy_reference cvy_reference_of(const convoy_problem *normal, const cvy_inputs *i
         .x = lay_out(&x, x_order, normal->x_strides),
         .w = lay_out(&w, w_order, NULL),
         .y = lay_out(&y, y_order, normal->y_strides),
+        .x_operand = CVY_OPERAND_X,
+        .w_operand = CVY_OPERAND_W,
         .inputs = *inputs,
+        .given = *inputs,
     };
+    for (cvy_role role = CVY_X; role <= CVY_RESIDUAL; role++)
+        r.dtypes[role] = cvy_dtype_of(normal, role);
     if (cvy_is_pooling(normal->op))
         r.problem.groups = x.size[1];
     r.residual = r.y;
@@ -54,7 +93,19 @@ cvy_reference cvy_reference_of(const convoy_problem *normal, const cvy_inputs *i
         r.problem.kernel[axis] = r.problem.stride[axis] = r.problem.dilation[axis] = 1;
         r.problem.pad[axis] = r.problem.pad_end[axis] = 0;
     }
+    if (normal->pass != CONVOY_PASS_Y)
+        recast(&r);
     return r;
+}
+
+cvy_input cvy_reference_input(const cvy_reference *r, int64_t image, int64_t channel, float x)
+{
+    const convoy_problem *p = &r->problem;
+    if (!cvy_asks_for_prologue(p))
+        return (cvy_input){x, 0};
+    const int64_t i = (p->pre_per_image ? image * r->x.size[1] : 0) + channel;
+    return cvy_reference_prologue(p, p->pre_scale ? r->inputs.pre_scale[i] : 1, x,
+                                  p->pre_bias ? r->inputs.pre_bias[i] : 0);
 }
 
 cvy_point cvy_point_at(const cvy_view *view, int64_t index)
@@ -78,55 +129,82 @@ cvy_filter cvy_reference_filter(const cvy_reference *r, int64_t k)
     return (cvy_filter){first, inputs, k * stride[0], stride[1]};
 }
 
-int64_t cvy_reference_source(const cvy_reference *r, int axis, int64_t i)
+int64_t cvy_padded_source(convoy_pad_mode mode, int64_t size, int64_t i)
 {
-    const int64_t size = r->x.size[2 + axis];
     if (i >= 0 && i < size)
         return i;
-    if (r->problem.pad_mode == CONVOY_PAD_REFLECT)
+    if (mode == CONVOY_PAD_REFLECT)
         i = i < 0 ? -i : 2 * size - 2 - i;
-    else if (r->problem.pad_mode == CONVOY_PAD_SYMMETRIC)
+    else if (mode == CONVOY_PAD_SYMMETRIC)
         i = i < 0 ? -i - 1 : 2 * size - 1 - i;
-    else if (r->problem.pad_mode == CONVOY_PAD_REPLICATE)
+    else if (mode == CONVOY_PAD_REPLICATE)
         i = i < 0 ? 0 : size - 1;
-    else if (r->problem.pad_mode == CONVOY_PAD_CIRCULAR)
+    else if (mode == CONVOY_PAD_CIRCULAR)
         i = i < 0 ? size - 1 - (-i - 1) % size : i % size;
     return i >= 0 && i < size ? i : -1;
 }
 
-/* The input that tap t joins to an output on one axis, or -1. */
-static int64_t input_of(const cvy_reference *r, int axis, const cvy_point *output, int64_t t)
+int64_t cvy_reference_source(const cvy_reference *r, int axis, int64_t i)
+{
+    return cvy_padded_source(r->problem.pad_mode, r->x.size[2 + axis], i);
+}
+
+/* The input that tap t joins to output position o on one axis, or -1. */
+static int64_t input_of(const cvy_reference *r, int axis, int64_t o, int64_t t)
 {
     const convoy_problem *p = &r->problem;
-    const int64_t o = output->at[2 + axis], shift = t * p->dilation[axis] - p->pad[axis];
+    const int64_t shift = t * p->dilation[axis] - p->pad[axis];
     if (p->op != CONVOY_OP_TRANSPOSED)
         return cvy_reference_source(r, axis, o * p->stride[axis] + shift);
     if ((o - shift) % p->stride[axis] != 0)
         return -1;
-    return cvy_reference_source(r, axis, (o - shift) / p->stride[axis]);
+    return cvy_padded_source(CONVOY_PAD_ZEROS, r->x.size[2 + axis], (o - shift) / p->stride[axis]);
+}
+
+typedef struct {
+    const cvy_reference *r;
+    const cvy_point *output;
+    cvy_tap_visitor visit;
+    void *argument;
+    cvy_point input, tap;
+} walk;
+
+static void walk_axis(walk *w, int axis);
+
+static void walk_taps(walk *w, int axis, int64_t o)
+{
+    const convoy_problem *p = &w->r->problem;
+    for (int64_t t = 0; t < p->kernel[axis]; t++) {
+        if ((w->input.at[2 + axis] = input_of(w->r, axis, o, t)) < 0)
+            continue;
+        w->tap.at[2 + axis] = p->flip ? p->kernel[axis] - 1 - t : t;
+        if (axis + 1 < p->rank)
+            walk_axis(w, axis + 1);
+        else
+            w->visit(w->argument, &w->input, &w->tap);
+    }
+}
+
+/* An element of dx also collects what reaches its copies in the padding. */
+static void walk_axis(walk *w, int axis)
+{
+    const convoy_problem *p = &w->r->problem;
+    const int64_t o = w->output->at[2 + axis], size = w->r->y.size[2 + axis];
+    walk_taps(w, axis, o);
+    if (p->op != CONVOY_OP_TRANSPOSED || p->pad_mode == CONVOY_PAD_ZEROS)
+        return;
+    for (int64_t copy = -p->pad[axis]; copy < 0; copy++)
+        if (cvy_padded_source(p->pad_mode, size, copy) == o)
+            walk_taps(w, axis, copy);
+    for (int64_t copy = size; copy < size + p->pad_end[axis]; copy++)
+        if (cvy_padded_source(p->pad_mode, size, copy) == o)
+            walk_taps(w, axis, copy);
 }
 
 void cvy_reference_taps(const cvy_reference *r, const cvy_point *output, cvy_tap_visitor visit,
                         void *argument)
 {
-    const convoy_problem *p = &r->problem;
-    cvy_point input = {{output->at[0]}}, tap = {{0}};
-    int64_t t[AXES];
-    for (t[0] = 0; t[0] < p->kernel[0]; t[0]++) {
-        if ((input.at[2] = input_of(r, 0, output, t[0])) < 0)
-            continue;
-        for (t[1] = 0; t[1] < p->kernel[1]; t[1]++) {
-            if ((input.at[3] = input_of(r, 1, output, t[1])) < 0)
-                continue;
-            for (t[2] = 0; t[2] < p->kernel[2]; t[2]++) {
-                if ((input.at[4] = input_of(r, 2, output, t[2])) < 0)
-                    continue;
-                for (int a = 0; a < AXES; a++)
-                    tap.at[2 + a] = p->flip ? p->kernel[a] - 1 - t[a] : t[a];
-                visit(argument, &input, &tap);
-            }
-        }
-    }
+    walk_axis(&(walk){r, output, visit, argument, {{output->at[0]}}, {{0}}}, 0);
 }
 
 typedef struct {
@@ -140,18 +218,26 @@ static void add_tap(void *argument, const cvy_point *input, const cvy_point *tap
     summing *s = argument;
     const cvy_reference *r = s->r;
     const cvy_filter *filter = &s->filter;
-    const convoy_dtype dtype = r->problem.dtype;
+    const convoy_dtype x_type = r->dtypes[CVY_X], w_type = r->dtypes[CVY_W_TENSOR];
     const int64_t x_at = cvy_point_offset(&r->x, input) + filter->first_channel * r->x.stride[1];
     const int64_t w_at = cvy_point_offset(&r->w, tap) + filter->origin;
+    const bool pools = cvy_is_pooling(r->problem.op), plain = !cvy_asks_for_prologue(&r->problem);
     cvy_sum sum = s->sum;
-    if (r->problem.op == CONVOY_OP_MAXPOOL)
-        cvy_sum_raise(&sum, cvy_load(r->inputs.x, dtype, x_at));
-    else if (r->problem.op == CONVOY_OP_AVGPOOL)
-        cvy_sum_add(&sum, cvy_load(r->inputs.x, dtype, x_at));
-    else
-        for (int64_t c = 0; c < filter->channels; c++)
-            cvy_sum_add(&sum, (double)cvy_load(r->inputs.x, dtype, x_at + c * r->x.stride[1]) *
-                                  cvy_load(r->inputs.w, dtype, w_at + c * filter->channel_stride));
+    for (int64_t c = 0; c < filter->channels; c++) {
+        double x = cvy_load(r->inputs.x, x_type, x_at + c * r->x.stride[1]);
+        const double w =
+            pools ? 1 : cvy_load(r->inputs.w, w_type, w_at + c * filter->channel_stride);
+        if (!plain) {
+            const cvy_input in =
+                cvy_reference_input(r, input->at[0], filter->first_channel + c, (float)x);
+            x = in.value;
+            cvy_sum_add_doubt(&sum, in.doubt * fabs(w));
+        }
+        if (r->problem.op == CONVOY_OP_MAXPOOL)
+            cvy_sum_raise(&sum, x);
+        else
+            cvy_sum_add(&sum, x * w);
+    }
     s->sum = sum;
 }
 
@@ -170,62 +256,38 @@ static double padded_taps(const cvy_reference *r, const cvy_point *output)
     return taps;
 }
 
-double cvy_reference_activation(const convoy_problem *problem, double v)
-{
-    switch (problem->act) {
-    case CONVOY_ACT_RELU:
-        return v < 0 ? 0 : v;
-    case CONVOY_ACT_RELU6:
-        return v < 0 ? 0 : v > 6 ? 6 : v;
-    case CONVOY_ACT_LEAKY_RELU:
-        return v < 0 ? v * problem->alpha : v;
-    case CONVOY_ACT_GELU:
-        return v == -INFINITY ? 0 : v * erfc(-v * M_SQRT1_2) / 2;
-    case CONVOY_ACT_SILU:
-        return v == -INFINITY ? 0 : v / (1 + exp(-v));
-    case CONVOY_ACT_SIGMOID:
-        return 1 / (1 + exp(-v));
-    case CONVOY_ACT_TANH:
-        return tanh(v);
-    case CONVOY_ACT_GELU_TANH: /* (1 + tanh(z)) / 2 is the sigmoid of 2 z, which does not cancel */
-        return v == -INFINITY ? 0 : v / (1 + exp(-2 * sqrt(M_2_PI) * (v + 0.044715 * v * v * v)));
-    case CONVOY_ACT_HARDSWISH:
-        return v < -3 ? 0 : v > 3 ? v : v * (v + 3) / 6;
-    case CONVOY_ACT_HARDSIGMOID:
-        return v < -3 ? 0 : v > 3 ? 1 : (v + 3) / 6;
-    case CONVOY_ACT_ELU:
-        return v < 0 ? problem->alpha * expm1(v) : v;
-    case CONVOY_ACT_MISH:
-        return v == -INFINITY ? 0 : v * tanh(log1p(exp(v)));
-    default:
-        return v;
-    }
-}
-
 cvy_exact cvy_reference_finish(const cvy_reference *r, const cvy_point *output, cvy_sum sum)
 {
     const convoy_problem *p = &r->problem;
-    cvy_exact e = {.sum = sum, .scale = 1};
+    cvy_exact e = {.sum = sum, .scale = 1, .alpha = p->alpha};
     e.sum.norm = sqrt(sum.norm);
-    if (p->op == CONVOY_OP_AVGPOOL && e.sum.terms > 0) {
+    e.sum.doubt_norm = sqrt(sum.doubt_norm);
+    if (p->op == CONVOY_OP_AVGPOOL && r->form == CVY_LAYER_SUMS && e.sum.terms > 0) {
         const double divisor = p->count_pad ? padded_taps(r, output) : (double)e.sum.terms;
         e.sum.value /= divisor;
         e.sum.magnitude /= divisor;
         e.sum.norm /= divisor;
+        e.sum.doubt /= divisor;
+        e.sum.doubt_norm /= divisor;
     }
     if (p->scale)
         e.scale = r->inputs.scale[output->at[1]];
     if (p->bias)
         e.bias = r->inputs.bias[output->at[1]];
     if (p->residual)
-        e.residual = cvy_load(r->inputs.residual, p->dtype, cvy_point_offset(&r->residual, output));
+        e.residual = cvy_load(r->inputs.residual, r->dtypes[CVY_RESIDUAL],
+                              cvy_point_offset(&r->residual, output));
+    if (p->act == CONVOY_ACT_PRELU && r->inputs.slope)
+        e.alpha = r->inputs.slope[output->at[1]];
     e.argument = e.scale * e.sum.value + e.bias + e.residual;
-    e.value = cvy_reference_activation(p, e.argument);
+    e.value = cvy_reference_activate(p, e.alpha, e.argument);
     return e;
 }
 
 cvy_exact cvy_reference_at(const cvy_reference *r, const cvy_point *output)
 {
+    if (r->form != CVY_LAYER_SUMS)
+        return cvy_reference_finish(r, output, cvy_gradient_sum(r, output, NULL, NULL));
     summing s = {r, cvy_reference_filter(r, output->at[1]), cvy_sum_start(r->problem.op)};
     cvy_reference_taps(r, output, add_tap, &s);
     return cvy_reference_finish(r, output, s.sum);

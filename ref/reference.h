@@ -4,25 +4,31 @@
 
 #include <math.h>
 
-#include "core/shape.h"
-
-/* Host memory. Those that the problem lacks are NULL. */
-typedef struct cvy_inputs {
-    const void *x, *w, *residual;
-    const float *scale, *bias;
-} cvy_inputs;
+#include "ref/activation.h"
+#include "ref/operands.h"
 
 /* Image, channel and position. Axes beyond the rank are 0. */
 typedef struct cvy_point {
     int64_t at[CONVOY_MAX_DIMS];
 } cvy_point;
 
+/* How a result is summed, and what stands for x and w in that. y stands for the result. */
+typedef enum cvy_form {
+    CVY_LAYER_SUMS,  /* y; or a convolution's dx, as the layer of the other op with dy for x */
+    CVY_WEIGHT_SUMS, /* dw, with dy for w */
+    CVY_ROUTED_SUMS  /* a pooling's dx, with dy for a maximum's w or for an average's x */
+} cvy_form;
+
 /* Axes beyond the rank have size 1, in the views and in the problem's kernel. A pooling has a
- * group for each channel. */
+ * group for each channel. Tensors are in host memory. */
 typedef struct cvy_reference {
     convoy_problem problem;
+    cvy_form form;
     cvy_view x, w, y, residual;
-    cvy_inputs inputs;
+    convoy_dtype dtypes[CVY_RESIDUAL + 1]; /* by role */
+    cvy_operand_id x_operand, w_operand;   /* that stand for x and w */
+    convoy_tensors inputs;                 /* with those in the places of x and w */
+    convoy_tensors given;
 } cvy_reference;
 
 /* op(x, w) at one output. */
@@ -31,6 +37,7 @@ typedef struct cvy_sum {
     double magnitude; /* S1: the sum of the terms' magnitudes; 0 for a maximum */
     double norm;      /* S2: the root of the sum of their squares */
     int64_t terms;
+    double doubt, doubt_norm; /* S1 and S2 of what the prologue leaves open in the terms */
 } cvy_sum;
 
 /* While terms are being added, `norm` is the sum of their squares. */
@@ -47,6 +54,12 @@ static inline void cvy_sum_add(cvy_sum *sum, double term)
     sum->terms++;
 }
 
+static inline void cvy_sum_add_doubt(cvy_sum *sum, double doubt)
+{
+    sum->doubt += doubt;
+    sum->doubt_norm += doubt * doubt;
+}
+
 static inline void cvy_sum_raise(cvy_sum *maximum, double x)
 {
     if (x > maximum->value || isnan(x))
@@ -59,9 +72,10 @@ typedef struct cvy_exact {
     double scale, bias, residual;
     double argument; /* of the activation */
     double value;
+    double alpha; /* of the activation, in this channel */
 } cvy_exact;
 
-cvy_reference cvy_reference_of(const convoy_problem *normal, const cvy_inputs *inputs);
+cvy_reference cvy_reference_of(const convoy_problem *normal, const convoy_tensors *inputs);
 
 static inline int64_t cvy_point_offset(const cvy_view *view, const cvy_point *point)
 {
@@ -70,6 +84,15 @@ static inline int64_t cvy_point_offset(const cvy_view *view, const cvy_point *po
         offset += point->at[d] * view->stride[d];
     return offset;
 }
+
+/* Whether something stands for w. */
+static inline bool cvy_reference_has_w(const cvy_reference *r)
+{
+    return r->w_operand != CVY_OPERAND_W || !cvy_is_pooling(r->problem.op);
+}
+
+/* The prologue of an element of x. */
+cvy_input cvy_reference_input(const cvy_reference *r, int64_t image, int64_t channel, float x);
 
 /* The index-th point of a view, counting with the last axis fastest. */
 cvy_point cvy_point_at(const cvy_view *view, int64_t index);
@@ -83,14 +106,14 @@ typedef struct cvy_filter {
 cvy_filter cvy_reference_filter(const cvy_reference *r, int64_t k);
 
 /* The input that stands at position i of a padded axis, or -1 for a zero. */
+int64_t cvy_padded_source(convoy_pad_mode mode, int64_t size, int64_t i);
 int64_t cvy_reference_source(const cvy_reference *r, int axis, int64_t i);
-
-double cvy_reference_activation(const convoy_problem *problem, double v);
 
 cvy_exact cvy_reference_at(const cvy_reference *r, const cvy_point *output);
 
-/* The two halves of cvy_reference_at(). The first visits each tap that meets an input, with the
- * places of that input and its weight at channel 0. The second averages and applies the epilogue.
+/* The two halves of cvy_reference_at() for a layer. The first visits each tap that meets an input,
+ * with the places of that input and its weight at channel 0. The second averages and applies the
+ * epilogue.
  */
 typedef void (*cvy_tap_visitor)(void *argument, const cvy_point *input, const cvy_point *tap);
 void cvy_reference_taps(const cvy_reference *r, const cvy_point *output, cvy_tap_visitor visit,

@@ -23,8 +23,7 @@ static int calls;
 static int32_t implementation(void *argument, const convoy_problem *p, const convoy_tensors *t)
 {
     const fault f = *(const fault *)argument;
-    const cvy_reference r =
-        cvy_reference_of(p, &(cvy_inputs){t->x, t->w, t->residual, t->scale, t->bias});
+    const cvy_reference r = cvy_reference_of(p, t);
     if (f == FILLS_GAPS)
         memset(t->y, 0, cvy_tensor_bytes(p, CVY_Y));
     for (int64_t i = f == SKIPS_AN_OUTPUT; i < cvy_view_elements(&r.y); i++) {
@@ -127,7 +126,7 @@ static void the_integer_pass_catches_one_product_in_9216(void **state)
         cvy_trial *trial;
         cvy_reason why;
         assert_ok(cvy_trial_create(&p, &context->cpu, CVY_DATA_INTEGER, 0, &trial, &why), &why);
-        const cvy_inputs in = cvy_trial_inputs(trial);
+        const convoy_tensors in = cvy_trial_inputs(trial);
         for (fault f = SOUND; f <= DROPS_A_PRODUCT; f++) {
             implementation(&f, &p,
                            &(convoy_tensors){.x = in.x, .w = in.w, .y = cvy_trial_y(trial)});
@@ -147,7 +146,7 @@ static convoy_status run_engine(void *argument, void *stream, cvy_reason *why)
 {
     (void)stream, (void)why;
     engine *e = argument;
-    const cvy_inputs in = cvy_trial_inputs(e->trial);
+    const convoy_tensors in = cvy_trial_inputs(e->trial);
     implementation(&e->fault, e->problem,
                    &(convoy_tensors){.x = in.x, .w = in.w, .y = cvy_trial_y(e->trial)});
     return CONVOY_OK;

@@ -63,7 +63,7 @@ static void flipped_kernel(void **state)
     plant(open_with("12", "12x6", "op=transposed stride=2", CVY_DATA_NORMAL), "flip=1",
           "flipped_kernel");
     scene s = open_layer("");
-    cvy_inputs inputs = s.reference.inputs;
+    convoy_tensors inputs = s.reference.inputs;
     float *w = scene_copy(&s, CVY_W_TENSOR, unchanged);
     for (int64_t i = 0; i < cvy_view_elements(&s.reference.w); i++)
         w[i] = ((const float *)s.data.w)[i - i % 3 + 2 - i % 3];
@@ -205,7 +205,7 @@ static void needless_conversion(void **state)
     (void)state;
     scene s = open_layer("");
     const int64_t count = cvy_view_elements(&s.reference.x), pixels = count / 2 / 12;
-    cvy_inputs inputs = s.reference.inputs;
+    convoy_tensors inputs = s.reference.inputs;
     float *x = scene_copy(&s, CVY_X, unchanged);
     for (int64_t i = 0; i < count; i++)
         x[i] =
@@ -242,7 +242,7 @@ static void groups(void **state)
     snprintf(halves, sizeof halves, "groups=2 w=6x6%.*s", 2 * rank, "x3x3x3");
     plant(open_layer(""), halves, "groups");
     scene s = open_with("12", "6x4", "groups=3 layout=nhwc", CVY_DATA_NORMAL);
-    cvy_inputs inputs = s.reference.inputs;
+    convoy_tensors inputs = s.reference.inputs;
     float *x = scene_copy(&s, CVY_X, unchanged);
     for (int64_t i = 0; i < cvy_view_elements(&s.reference.x); i++)
         x[i] = ((const float *)s.data.x)[i - i % 12 + i % 4 * 3 + i % 12 / 4];
@@ -268,7 +268,7 @@ static void doubled_and_late_terms(void **state)
     (void)state;
     scene s = open_layer(EPILOGUE);
     float *y = s.y, doubled[6];
-    cvy_inputs inputs = s.reference.inputs;
+    convoy_tensors inputs = s.reference.inputs;
     inputs.bias = doubled;
     for (int k = 0; k < CVY_COUNT(doubled); k++)
         doubled[k] = 2 * s.data.bias[k];

@@ -45,9 +45,11 @@ static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason 
         raise(fault == CRASHES ? SIGKILL : SIGSTOP);
     if (fault == FAILS)
         return cvy_fail(why, CONVOY_ERROR_DEVICE, "status <&> 7");
-    cvy_reference r =
-        cvy_reference_of(&plan->given, &(cvy_inputs){args->x, args->packed, args->residual,
-                                                     args->scale, args->bias});
+    cvy_reference r = cvy_reference_of(&plan->given, &(convoy_tensors){.x = args->x,
+                                                                       .w = args->packed,
+                                                                       .residual = args->residual,
+                                                                       .scale = args->scale,
+                                                                       .bias = args->bias});
     r.problem.flip ^= fault == FLIPS;
     runs++;
     for (int64_t i = 0; i < cvy_view_elements(&r.y); i++) {

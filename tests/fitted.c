@@ -32,7 +32,7 @@ static scene fold_wrongly(const char *keys, const char *really, float factor, fl
         bias[k] =
             (s.data.bias ? s.data.bias[k] : 0) + offset * (float)(k * 5 % CHANNELS + 1) / CHANNELS;
     }
-    cvy_inputs inputs = s.reference.inputs;
+    convoy_tensors inputs = s.reference.inputs;
     inputs.scale = scale;
     inputs.bias = bias;
     float *x = NULL, *w = NULL;
@@ -139,7 +139,7 @@ static void any_order_of_channels(void **state)
     for (int i = 0; i < CVY_COUNT(cases); i++) {
         scene s = open_layer(cases[i].keys);
         const cvy_reference *r = &s.reference;
-        cvy_inputs inputs = r->inputs;
+        convoy_tensors inputs = r->inputs;
         float *copy = NULL;
         if (cases[i].role == CVY_X)
             inputs.x = copy = reorder(inputs.x, &r->x, 1, cases[i].source);

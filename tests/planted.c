@@ -13,16 +13,13 @@ scene scene_open(const char *text, cvy_data_kind kind)
 {
     scene s = {.problem = problem_of(text)};
     const convoy_problem *p = &s.problem;
-    const size_t channel_bytes = (size_t)cvy_view_of(p, CVY_Y).size[1] * sizeof(float);
-    s.data.x = malloc(cvy_tensor_bytes(p, CVY_X));
-    s.data.w = cvy_is_pooling(p->op) ? NULL : malloc(cvy_tensor_bytes(p, CVY_W_TENSOR));
-    s.data.residual = p->residual ? malloc(cvy_tensor_bytes(p, CVY_RESIDUAL)) : NULL;
-    s.data.scale = p->scale ? malloc(channel_bytes) : NULL;
-    s.data.bias = p->bias ? malloc(channel_bytes) : NULL;
-    s.y = calloc(cvy_tensor_bytes(p, CVY_Y), 1);
+    for (cvy_operand_id id = 0; id < CVY_INPUT_OPERANDS; id++)
+        if (cvy_operand_of(p, id).present)
+            s.data.operands[id] = malloc(cvy_operand_of(p, id).bytes);
+    s.y = calloc(cvy_tensor_bytes(p, cvy_result_role(p->pass)), 1);
     cvy_data_fill(&s.data, p, kind, 1, &one_thread);
-    s.reference = cvy_reference_of(
-        p, &(cvy_inputs){s.data.x, s.data.w, s.data.residual, s.data.scale, s.data.bias});
+    const convoy_tensors tensors = cvy_data_tensors(&s.data);
+    s.reference = cvy_reference_of(p, &tensors);
     return s;
 }
 
@@ -40,10 +37,9 @@ scene scene_at_rank(int rank, const char *channels, const char *filters, const c
 
 void scene_close(scene *s)
 {
-    void *const buffers[] = {s->data.x,     s->data.w,    s->data.residual,
-                             s->data.scale, s->data.bias, s->y};
-    for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++)
-        free(buffers[i]);
+    for (cvy_operand_id id = 0; id < CVY_INPUT_OPERANDS; id++)
+        free(s->data.operands[id]);
+    free(s->y);
 }
 
 static void store(scene *s, const cvy_reference *r, const cvy_point *point, double value)
@@ -51,7 +47,7 @@ static void store(scene *s, const cvy_reference *r, const cvy_point *point, doub
     cvy_store(s->y, r->problem.dtype, cvy_point_offset(&r->y, point), (float)value);
 }
 
-void scene_compute_from(scene *s, const char *overrides, const cvy_inputs *inputs)
+void scene_compute_from(scene *s, const char *overrides, const convoy_tensors *inputs)
 {
     const convoy_problem p = problem_with(cvy_format(&s->problem, false).text, overrides);
     const cvy_reference r = cvy_reference_of(&p, inputs);
@@ -64,7 +60,7 @@ void scene_compute_from(scene *s, const char *overrides, const cvy_inputs *input
 
 void scene_compute(scene *s, const char *overrides)
 {
-    scene_compute_from(s, overrides, &s->reference.inputs);
+    scene_compute_from(s, overrides, &s->reference.given);
 }
 
 float *scene_copy(const scene *s, cvy_role role, float (*change)(float))
@@ -86,7 +82,7 @@ float unchanged(float v)
 
 void scene_round_inputs(scene *s, float (*to_narrow)(float), const char *overrides)
 {
-    cvy_inputs inputs = s->reference.inputs;
+    convoy_tensors inputs = s->reference.inputs;
     float *x = scene_copy(s, CVY_X, to_narrow), *w = scene_copy(s, CVY_W_TENSOR, to_narrow);
     inputs.x = x;
     inputs.w = w;

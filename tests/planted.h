@@ -21,7 +21,7 @@ void scene_close(scene *s);
 
 /* Makes y from the same bytes under other keys. */
 void scene_compute(scene *s, const char *overrides);
-void scene_compute_from(scene *s, const char *overrides, const cvy_inputs *inputs);
+void scene_compute_from(scene *s, const char *overrides, const convoy_tensors *inputs);
 
 /* A copy of an f32 tensor, with a function applied. The caller frees it. */
 float *scene_copy(const scene *s, cvy_role role, float (*change)(float));

@@ -28,7 +28,7 @@ static void random_problems_survive_their_text(void **state)
 {
     (void)state;
     for (int i = 0; i < 3000; i++) {
-        const convoy_problem drawn = cvy_random_problem(5, i, 0);
+        const convoy_problem drawn = cvy_draw_problem(CVY_DRAW_ANY, 5, i, 0);
         const cvy_problem_text text = cvy_format(&drawn, true);
         const convoy_problem read = problem_of(text.text);
         assert_string_equal(cvy_format(&read, true).text, text.text);

@@ -73,7 +73,7 @@ static void random_problems(void **state)
     const uint64_t seed = (uint64_t)sweep_setting("CONVOY_TEST_SEED", target->isa);
     sweep s = {context, .data.budget = REFERENCE_PRODUCTS, .check = is_right_and_repeats};
     for (int64_t i = 0; i < sweep_setting("CONVOY_TEST_PROBLEMS", USUAL_PROBLEMS); i++) {
-        convoy_problem p = cvy_random_problem(seed, i, 0);
+        convoy_problem p = sweep_draw(seed, i);
         s.data.kind = (cvy_data_kind)(i % CVY_DATA_KINDS);
         s.data.seed = seed + (uint64_t)i;
         s.place = (fence_place)((i + i / CVY_DATA_KINDS) % FENCE_PLACES);

@@ -58,7 +58,9 @@ static void values_by_hand(void **state)
     (void)state;
     for (int i = 0; i < CVY_COUNT(cases); i++) {
         const convoy_problem p = problem_of(cases[i].problem);
-        const cvy_reference r = cvy_reference_of(&p, &(cvy_inputs){x, w, residual, scale, bias});
+        const cvy_reference r = cvy_reference_of(
+            &p,
+            &(convoy_tensors){.x = x, .w = w, .residual = residual, .scale = scale, .bias = bias});
         assert_int_equal(cvy_view_elements(&r.y), cases[i].count);
         for (int j = 0; j < cases[i].count; j++) {
             const cvy_point point = cvy_point_at(&r.y, j);
@@ -127,7 +129,7 @@ static void transposing_is_the_adjoint(void **state)
         back.y_layout = s.problem.layout;
         back.residual = 0;
         const cvy_reference r =
-            cvy_reference_of(&back, &(cvy_inputs){s.data.residual, .w = s.data.w});
+            cvy_reference_of(&back, &(convoy_tensors){.x = s.data.residual, .w = s.data.w});
         assert_memory_equal(r.y.size, s.reference.x.size, sizeof r.y.size);
         assert_true(dot_with_output(&s.reference, s.data.residual) ==
                     dot_with_output(&r, s.data.x));
@@ -148,7 +150,7 @@ static void an_average_is_a_depthwise_convolution(void **state)
     float w[3 * 16];
     for (int i = 0; i < CVY_COUNT(w); i++)
         w[i] = 1.0f / 16;
-    const cvy_reference r = cvy_reference_of(&p, &(cvy_inputs){s.data.x, .w = w});
+    const cvy_reference r = cvy_reference_of(&p, &(convoy_tensors){.x = s.data.x, .w = w});
     for (int64_t i = 0; i < cvy_view_elements(&r.y); i++) {
         const cvy_point point = cvy_point_at(&r.y, i);
         assert_true(cvy_reference_at(&r, &point).value ==
@@ -161,7 +163,7 @@ static void a_sample_has_every_corner(void **state)
 {
     (void)state;
     const convoy_problem p = problem_of("x=3x64x50x60 w=70x64x3x3");
-    const cvy_reference r = cvy_reference_of(&p, &(cvy_inputs){0});
+    const cvy_reference r = cvy_reference_of(&p, &(convoy_tensors){0});
     cvy_sample sample;
     cvy_reason why;
     assert_ok(cvy_sample_create(&r, &(cvy_sampling){.budget = 1}, &sample, &why), &why);
@@ -250,7 +252,7 @@ static void the_window_is_weighed_by_hand(void **state)
                        w[] = {3, 0, 0, 0, 0.5f, 0, 0, -4, 0, 0, 0, 0};
     (void)state;
     const convoy_problem p = problem_of("x=1x2x3 w=2x2x3");
-    const cvy_reference r = cvy_reference_of(&p, &(cvy_inputs){x, .w = w});
+    const cvy_reference r = cvy_reference_of(&p, &(convoy_tensors){.x = x, .w = w});
     cvy_weighting weighting;
     cvy_reason why;
     assert_ok(cvy_weighting_create(&r, &weighting, &why), &why);

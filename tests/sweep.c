@@ -7,6 +7,7 @@
 
 #include "check/random.h"
 #include "core/arith.h"
+#include "dispatch/solvers.h"
 #include "gpu/catalogue.h"
 #include "tests/fixture.h"
 
@@ -14,6 +15,16 @@ int64_t sweep_setting(const char *name, int64_t usual)
 {
     const char *text = getenv(name);
     return text ? strtoll(text, NULL, 10) : usual;
+}
+
+convoy_problem sweep_draw(uint64_t seed, int64_t index)
+{
+    static const char *const names[] = {"plain", "fused", "dx", "dw"};
+    const char *wanted = getenv("CONVOY_TEST_DRAW");
+    cvy_draw draw = CVY_DRAW_PLAIN;
+    while (draw < CVY_DRAW_ANY && (!wanted || strcmp(wanted, names[draw]) != 0))
+        draw++;
+    return cvy_draw_problem(draw, seed, index, 0);
 }
 
 const sweep_target sweep_targets[] = {{"generic", CONVOY_DEVICE_CPU, CONVOY_ISA_GENERIC},
@@ -150,6 +161,19 @@ static void check_entries(sweep *s, const cvy_query *query, const cvy_survey *su
         report(s, query->problem, "some solver", &(cvy_reason){"wrote around a tensor"});
 }
 
+static bool some_solver_is_capable(const convoy_context *context, const convoy_problem *normal)
+{
+    const cvy_solver *solver;
+    cvy_problem p;
+    cvy_reason unused;
+    cvy_lower(normal, &p);
+    for (int i = 0; (solver = cvy_solver_at(i)); i++)
+        if (solver->device == context->wanted && !solver->named_only &&
+            cvy_is_capable(&solver->capabilities, &p, &unused))
+            return true;
+    return false;
+}
+
 void sweep_problem(sweep *s, const convoy_problem *normal)
 {
     const cvy_query query = {
@@ -160,7 +184,8 @@ void sweep_problem(sweep *s, const convoy_problem *normal)
     assert_ok(cvy_survey_create(&query, &survey, &why), &why);
     if (survey.viable > 0)
         check_entries(s, &query, &survey);
-    else if (!query.options.solver && cvy_choose(&query, &unused, &why) != CONVOY_OK)
+    else if (!query.options.solver && some_solver_is_capable(s->context, normal) &&
+             cvy_choose(&query, &unused, &why) != CONVOY_OK)
         report(s, normal, "no solver", &why);
     cvy_survey_destroy(&survey);
 }

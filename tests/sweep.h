@@ -3,6 +3,7 @@
  * The environment sizes the tests that use it:
  *     CONVOY_TEST_PROBLEMS  how many random problems
  *     CONVOY_TEST_SEED      which
+ *     CONVOY_TEST_DRAW      plain, fused, dx or dw: only such problems (check/generate.h)
  *     CONVOY_TEST_SOLVER    only solvers whose name starts so
  *     CONVOY_TEST_VARIANTS  at most this many of a solver's variants for each problem; 0 for all
  *     CONVOY_TEST_GPU       plan as for this described card, and run on the real one
@@ -10,9 +11,13 @@
 #ifndef CVY_TESTS_SWEEP_H
 #define CVY_TESTS_SWEEP_H
 
+#include "check/generate.h"
 #include "tests/fence.h"
 
 int64_t sweep_setting(const char *name, int64_t usual);
+
+/* A random problem of any kind, or of the one that the environment names. */
+convoy_problem sweep_draw(uint64_t seed, int64_t index);
 
 typedef struct sweep_target {
     const char *name;
@@ -52,7 +57,8 @@ typedef struct sweep {
 /* Runs the binding, and holds y against the reference. */
 bool sweep_judge(sweep *s, cvy_trial *trial, cvy_binding *binding, cvy_reason *why);
 
-/* Prints and counts each fault. A problem that no solver takes is one. */
+/* Prints and counts each fault. So is a problem that no solver takes, if it is within
+ * the capabilities of one. */
 void sweep_problem(sweep *s, const convoy_problem *normal);
 
 bool sweep_reached(const sweep *s, const cvy_solver *solver);

@@ -60,7 +60,7 @@ static void a_documented_habit_is_a_note(void **state)
 static void a_random_failure_is_shrunk(void **state)
 {
     (void)state;
-    assert_contains(expect(1, FAULTY "--solver onednn:skips --random 1")->out,
+    assert_contains(expect(1, FAULTY "--solver onednn:skips --random 1 --set pass=y")->out,
                     "shrinks to: op=transposed x=1x1x1 w=1x3x1\n");
     expect(1, FAULTY "--solver onednn:skips 'op=transposed x=1x1x1 w=1x3x1'");
 }

@@ -36,8 +36,7 @@ static void stale_workspace_is_never_an_operand(void **state)
         sweep_problem(&s, &p);
     }
     for (int64_t i = 0; i < sweep_setting("CONVOY_TEST_PROBLEMS", USUAL_PROBLEMS); i++) {
-        const convoy_problem p =
-            cvy_random_problem((uint64_t)sweep_setting("CONVOY_TEST_SEED", 1), i, 0);
+        const convoy_problem p = sweep_draw((uint64_t)sweep_setting("CONVOY_TEST_SEED", 1), i);
         context->machine.cpu.intel_server = i % 2;
         sweep_problem(&s, &p);
     }

@@ -67,6 +67,10 @@ static const struct {
      "The activation comes last. act=gelu is the erf form: PyTorch's\n"
      "approximate='none', oneDNN's dnnl_eltwise_gelu_erf.\n"
      "The default leaky slope is 0.01 in PyTorch and ONNX, 0.2 in TensorFlow, 0.3 in Keras.\n"},
+    {"statistics",
+     "They are N x K pairs: the mean, then the variance over the pixel count, without\n"
+     "Bessel's correction. The mean square less the squared mean cancels under a large mean.\n"},
+    {"dbias", "dbias is the sum of dy over images and pixels. It replaces what its buffer held.\n"},
     {"nan", "cuDNN: CUDNN_PROPAGATE_NAN, and engines with CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP.\n"
             "oneDNN's ReLU and max pooling lose NaNs. Winograd and FFT spread them.\n"},
     {"unwritten", "Check the call's status, that its stream had finished before y was read, the\n"

@@ -140,7 +140,8 @@ static bool takes_pad_mode(const cvy_reference *r, convoy_pad_mode mode)
     convoy_problem changed = r->problem, normal;
     cvy_reason unused;
     changed.pad_mode = mode;
-
+    if (r->x_operand == CVY_OPERAND_DY)
+        changed.op = CONVOY_OP_CONV;
     return cvy_normalise(&changed, &normal, &unused) == CONVOY_OK;
 }
 
@@ -156,12 +157,13 @@ static void list_padding_modes(listing *l)
         add(l, departure(CVY_CAUSE_PADDING, PAD_OTHER_DIVISOR, 0),
             "the divisor %s the padding (count_pad=%d)", p->count_pad ? "leaves out" : "counts",
             !p->count_pad);
-    if (cvy_is_pooling(p->op))
+    if (cvy_is_pooling(p->op) && p->pass == CONVOY_PASS_Y)
         add(l, departure(CVY_CAUSE_PADDING, PAD_IS_DATA, 0), "%s",
             p->op == CONVOY_OP_AVGPOOL ? "the divisor is always the whole window"
                                        : "the padding counts as zeros");
-    for (convoy_pad_mode mode = 0; mode < CVY_COUNT(modes) && p->op != CONVOY_OP_TRANSPOSED;
-         mode++) {
+    const bool recast = l->r->x_operand == CVY_OPERAND_DY;
+    const bool pads_x = l->r->form != CVY_ROUTED_SUMS && (p->op == CONVOY_OP_TRANSPOSED) == recast;
+    for (convoy_pad_mode mode = 0; mode < CVY_COUNT(modes) && pads_x; mode++) {
         cvy_reason key;
         cvy_explain(&key, " (pad_mode=%s)", cvy_pad_mode_name(mode));
         if (mode != p->pad_mode)
@@ -288,16 +290,16 @@ static void list_layouts(listing *l, cvy_cause cause, const cvy_view *view, cons
             differs |= view->size[axis] > 1 && stride != view->stride[axis];
             stride *= view->size[axis];
         }
-        d.rare = !is_usual_order(view->dims, order, cause == CVY_CAUSE_W_LAYOUT);
-        const char *swapped =
-            cause == CVY_CAUSE_W_LAYOUT && swaps_channel_axes(l->p, view->dims, order)
-                ? ", with its two channel axes swapped"
-                : "";
+        const bool weights = *letters != 'n';
+        d.rare = !is_usual_order(view->dims, order, weights);
+        const char *swapped = weights && swaps_channel_axes(l->p, view->dims, order)
+                                  ? ", with its two channel axes swapped"
+                                  : "";
         if (differs)
             add(l, d, "%c was %s densely in the order %s%s", *cvy_cause_name(cause),
                 cause == CVY_CAUSE_Y_LAYOUT ? "written" : "read", name, swapped);
         d.how = LAYOUT_CONVERTED;
-        if (differs && !d.rare && cvy_view_span(view) == stride)
+        if (differs && !d.rare && cvy_view_span(view) == stride && l->r->form == CVY_LAYER_SUMS)
             add(l, d,
                 cause == CVY_CAUSE_Y_LAYOUT
                     ? "%c was written as stated, but converted as if from %s%s"
@@ -310,13 +312,34 @@ static void list_layouts(listing *l, cvy_cause cause, const cvy_view *view, cons
     }
 }
 
+/* Those that only change where a sum's terms lie. */
+static void list_for_gradient(listing *l)
+{
+    const cvy_reference *r = l->r;
+    list_padding_modes(l);
+    list_shifts(l);
+    list_dilations(l);
+    list_layouts(l, CVY_CAUSE_X_LAYOUT, &r->x, "ncdhw");
+    if (cvy_reference_has_w(r))
+        list_layouts(l, CVY_CAUSE_W_LAYOUT, &r->w, "ncdhw");
+    list_layouts(l, CVY_CAUSE_Y_LAYOUT, &r->y,
+                 r->form == CVY_ROUTED_SUMS         ? "ncdhw"
+                 : l->p->op == CONVOY_OP_TRANSPOSED ? "iodhw"
+                                                    : "oidhw");
+}
+
 int cvy_list_departures(const cvy_reference *stated, cvy_departure list[CVY_MAX_DEPARTURES])
 {
     listing l = {stated, &stated->problem, list, 0};
     list_flips(&l);
+    if (stated->form != CVY_LAYER_SUMS) {
+        list_for_gradient(&l);
+        return l.count;
+    }
     list_terms(&l);
     list_padding_modes(&l); /* zeros around a max pooling can look just like a ReLU */
-    list_activations(&l);
+    if (l.p->pass == CONVOY_PASS_Y)
+        list_activations(&l);
     list_shifts(&l);
     list_dilations(&l);
     list_channel_orders(&l);

@@ -11,6 +11,7 @@
 #include "check/random.h"
 #include "check/sample.h"
 #include "check/scan.h"
+#include "check/summaries.h"
 
 #define CONVINCING_BITS 20.0 /* of agreement gained, against some thousands of theories tried */
 
@@ -21,11 +22,11 @@ enum { TILE_REACH = 16 }; /* outputs beyond its own that Winograd or a tiled FFT
 static cvy_data_facts find_facts(const cvy_evidence *e)
 {
     const cvy_reference *r = &e->stated;
-    const cvy_tensor x = {r->inputs.x, r->problem.dtype, r->x};
-    const cvy_tensor w = {r->inputs.w, r->problem.dtype, r->w};
+    const cvy_host_tensor x = {r->inputs.x, r->problem.dtype, r->x};
+    const cvy_host_tensor w = {r->inputs.w, r->problem.dtype, r->w};
     return (cvy_data_facts){
         .x_peak = cvy_peak(e->pool, &x),
-        .w_peak = cvy_is_pooling(r->problem.op) ? 1 : cvy_peak(e->pool, &w),
+        .w_peak = cvy_reference_has_w(r) ? cvy_peak(e->pool, &w) : 1,
         .non_finite = cvy_count_nans(e->pool, &x, true) + cvy_count_nans(e->pool, &w, true) > 0};
 }
 
@@ -224,7 +225,7 @@ static convoy_status examine(cvy_fitting *f, cvy_diagnosis *d, cvy_reason *why)
             cvy_reread(e, &q);
         admit_noise(e, &q);
     }
-    if (q.summary.wrong > 0) {
+    if (q.summary.wrong > 0 && e->stated.form == CVY_LAYER_SUMS) {
         if ((status = try_fits(f, &suspected, &choice, &q, why)) != CONVOY_OK)
             return status;
         cvy_reread(e, &q);
@@ -233,6 +234,24 @@ static convoy_status examine(cvy_fitting *f, cvy_diagnosis *d, cvy_reason *why)
     if (!d->faults && d->error_over_bound > 1) /* what math admits has a bound of its own */
         note_worst(e, &q.summary, d);
     return CONVOY_OK;
+}
+
+/* They are held to a sum in any order, on tensor cores too. */
+static void examine_summaries(const cvy_evidence *e, cvy_diagnosis *d)
+{
+    const convoy_problem *p = &e->stated.problem;
+    const cvy_accuracy any = {.tf32 = p->math == CONVOY_MATH_TF32,
+                              .tensor_cores = p->math != CONVOY_MATH_DIRECT,
+                              .narrow_steps = p->dtype != CONVOY_F32,
+                              .foreign = true};
+    cvy_verdict verdict = {.ok = true};
+    cvy_judge_summaries(&e->stated, &(cvy_tolerance){any, .data = e->facts}, e->pool, &verdict);
+    if (verdict.ok)
+        return;
+    const cvy_cause cause = p->statistics ? CVY_CAUSE_STATISTICS : CVY_CAUSE_DBIAS;
+    (void)snprintf(d->details[cause], sizeof d->details[cause], "%s", verdict.finding.text);
+    d->causes |= 1u << cause;
+    d->faults |= 1u << cause;
 }
 
 convoy_status cvy_diagnose(const cvy_case *c, cvy_diagnosis *d, cvy_reason *why)
@@ -255,6 +274,8 @@ convoy_status cvy_diagnose(const cvy_case *c, cvy_diagnosis *d, cvy_reason *why)
                                                              : cvy_no_memory(why, "a diagnosis");
     if (status == CONVOY_OK)
         status = examine(&f, d, why);
+    if (status == CONVOY_OK)
+        examine_summaries(&e, d);
     free(f.factors);
     free(f.offsets);
     free(f.order);

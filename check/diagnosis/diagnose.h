@@ -8,8 +8,8 @@
 
 typedef struct cvy_case {
     const convoy_problem *normal;
-    cvy_inputs inputs;
-    const void *y;
+    convoy_tensors inputs; /* and any statistics or dbias */
+    const void *y;         /* or dx, or dw */
     const cvy_pool *pool;
     int64_t budget;               /* products for one pass of the reference; 0 for the usual */
     const convoy_context *screen; /* if set, its CPU solvers look for suspects in all of y */

@@ -31,9 +31,10 @@ cvy_account cvy_stated_account(const cvy_evidence *e)
     return a;
 }
 
-static double slope_between(const convoy_problem *p, double low, double high)
+static double slope_between(const convoy_problem *p, double alpha, double low, double high)
 {
-    return (cvy_reference_activation(p, high) - cvy_reference_activation(p, low)) / (high - low);
+    return (cvy_reference_activate(p, alpha, high) - cvy_reference_activate(p, alpha, low)) /
+           (high - low);
 }
 
 static bool has_epilogue(const convoy_problem *p)
@@ -43,7 +44,7 @@ static bool has_epilogue(const convoy_problem *p)
 
 static double activation_error(const convoy_problem *p, const cvy_exact *x)
 {
-    return SMOOTH_UNITS * CVY_UNIT * cvy_smooth_error_scale(p, x->argument);
+    return SMOOTH_UNITS * CVY_UNIT * cvy_smooth_error_scale(p->act, x->alpha, x->argument);
 }
 
 /* Fills in the sizes and expected errors, and returns what to allow beyond the reference's bound.
@@ -55,8 +56,8 @@ static double model(const cvy_evidence *e, const cvy_account *a, const cvy_exact
     const double sum = x->scale * x->sum.value, norm = fabs(x->scale) * x->sum.norm;
     const double terms = fabs(x->bias) + fabs(x->residual), steps = fabs(sum) + terms;
     const double near = 0x1p-6 * (steps + norm) + FLT_MIN, v = x->argument;
-    const double slope =
-        fmax(fabs(slope_between(p, v - near, v)), fabs(slope_between(p, v, v + near)));
+    const double slope = fmax(fabs(slope_between(p, x->alpha, v - near, v)),
+                              fabs(slope_between(p, x->alpha, v, v + near)));
     const double partial = sqrt(norm * norm / 2 + sum * sum / 3 + terms * terms);
     const double underflow = p->dtype == CONVOY_F16 ? 0x1p-25 : FLT_MIN * (1 + n * fabs(x->scale));
     const double stored = a->stored == CVY_AS_F32 ? 0
@@ -64,13 +65,16 @@ static double model(const cvy_evidence *e, const cvy_account *a, const cvy_exact
                                                   : unit * fabs(x->value);
     const double noise = a->noise + a->theory.doubt;
     r->effect = slope * sum;
-    r->norm = p->op == CONVOY_OP_MAXPOOL ? fabs(r->effect) : slope * norm;
+    r->norm =
+        p->op == CONVOY_OP_MAXPOOL && p->pass == CONVOY_PASS_Y ? fabs(r->effect) : slope * norm;
     r->size = slope * (steps + 2 * norm);
     r->sum_error =
         CVY_UNIT * SUM_ROUNDING * sqrt(n * (norm * norm / 2 + sum * sum / 3) + norm * norm);
     r->fp32_error = CVY_UNIT * (slope * SUM_ROUNDING * sqrt(n * partial * partial + norm * norm) +
                                 ONE_ROUNDING * (slope * steps + fabs(x->value))) +
                     activation_error(p, x) + underflow;
+    if (isfinite(x->sum.doubt))
+        r->fp32_error += slope * fabs(x->scale) * x->sum.doubt_norm;
     r->usual_error = hypot(r->fp32_error, ONE_ROUNDING * stored);
     r->most_error = r->usual_error + cvy_spread_to(a, r) + noise * r->size +
                     slope * CVY_UNIT * (n / TRUNCATED_TERMS * partial + SPLIT_UNITS * norm);
@@ -78,7 +82,7 @@ static double model(const cvy_evidence *e, const cvy_account *a, const cvy_exact
         r->most_error += TF32_ERROR * slope * (fabs(sum) + norm);
     r->telling = r->got != x->value || (slope > 0 && x->value != 0);
 
-    const double local = slope_between(p, v - near / 1024, v + near / 1024) * x->scale;
+    const double local = slope_between(p, x->alpha, v - near / 1024, v + near / 1024) * x->scale;
     r->sum = (float)x->sum.value;
     r->implied =
         local != 0 && r->got != 0 ? (float)(x->sum.value + (r->got - x->value) / local) : NAN;
@@ -102,7 +106,7 @@ static cvy_tolerance tolerance_of(const cvy_evidence *e, const cvy_account *a)
                              .foreign = true};
     if (a->transform || (exact && p->math != CONVOY_MATH_DIRECT))
         accuracy.gain = TRANSFORM_GAIN;
-    return (cvy_tolerance){accuracy, e->facts, .nearby = &e->nearby};
+    return (cvy_tolerance){accuracy, e->facts, &e->nearby.channels, &e->nearby};
 }
 
 static bool can_overflow(const cvy_evidence *e, const cvy_exact *x, double nearby)

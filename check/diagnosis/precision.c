@@ -288,6 +288,8 @@ static bool reproduces(const panel *p, const cvy_account *a)
 static bool find_ordered_sums(const panel *p, cvy_inquiry *q)
 {
     const convoy_problem *problem = &p->e->stated.problem;
+    if (p->e->stated.form != CVY_LAYER_SUMS)
+        return false;
     if (problem->op == CONVOY_OP_MAXPOOL || (p->base.over_usual <= 1 && !p->base.wrong &&
                                              q->account.stored == cvy_width_of(problem->dtype)))
         return false;

@@ -104,27 +104,27 @@ static void add_suspects(cvy_evidence *e, const void *expected)
 static convoy_status compare_with(const convoy_plan *plan, cvy_evidence *e, cvy_reason *why)
 {
     const cvy_device *cpu = plan->core.device;
-    const cvy_inputs *in = &e->stated.inputs;
+    const convoy_problem *p = &plan->core.given;
+    const cvy_operand_id result = cvy_result_of(p->pass);
     const size_t sizes[] = {plan->core.candidate.packed_bytes, plan->entry.workspace_bytes,
-                            cvy_tensor_bytes(&plan->core.given, CVY_Y)};
+                            cvy_operand_of(p, result).bytes};
     void *buffers[CVY_COUNT(sizes)] = {NULL};
     convoy_status status = CONVOY_OK;
     for (int i = 0; i < CVY_COUNT(sizes) && status == CONVOY_OK; i++)
         status = cpu->ops->allocate(cpu, sizes[i], &buffers[i], why);
-    const convoy_run_args args = {.x = in->x,
-                                  .packed = buffers[0],
-                                  .scale = in->scale,
-                                  .bias = in->bias,
-                                  .residual = in->residual,
-                                  .y = buffers[2],
-                                  .workspace = buffers[1],
-                                  .workspace_bytes = sizes[1]};
+    convoy_tensors tensors = e->stated.given;
+    for (cvy_operand_id id = CVY_INPUT_OPERANDS; id < CVY_OPERANDS; id++)
+        cvy_set_operand(&tensors, id, id == result ? buffers[2] : NULL);
+    convoy_run_args args = cvy_run_args_of(&tensors);
+    args.packed = buffers[0];
+    args.workspace = buffers[1];
+    args.workspace_bytes = sizes[1];
     if (status == CONVOY_OK)
-        status = cvy_pack(plan, in->w, buffers[0], NULL, why);
+        status = cvy_pack(plan, tensors.w, buffers[0], NULL, why);
     if (status == CONVOY_OK)
         status = cvy_run(plan, &args, why);
     if (status == CONVOY_OK)
-        add_suspects(e, args.y);
+        add_suspects(e, buffers[2]);
     for (int i = 0; i < CVY_COUNT(sizes); i++)
         cpu->ops->release(cpu, buffers[i]);
     return status;
@@ -133,7 +133,8 @@ static convoy_status compare_with(const convoy_plan *plan, cvy_evidence *e, cvy_
 static bool is_affordable(const convoy_plan *plan)
 {
     const size_t bytes =
-        plan->core.candidate.packed_bytes + cvy_tensor_bytes(&plan->core.given, CVY_Y);
+        plan->core.candidate.packed_bytes +
+        cvy_tensor_bytes(&plan->core.given, cvy_result_role(plan->core.given.pass));
     cvy_reason unused;
     return plan->entry.seconds <= LONGEST_SCREEN_SECONDS &&
            cvy_require_memory("", (double)bytes, &unused) == CONVOY_OK;
@@ -147,6 +148,8 @@ convoy_status cvy_screen(const convoy_context *context, const convoy_problem *no
     on_cpu.wanted = CONVOY_DEVICE_CPU;
     on_cpu.tuning = (cvy_tuning){0};
     direct.math = CONVOY_MATH_DIRECT;
+    direct.statistics = 0;
+    direct.bias &= direct.pass == CONVOY_PASS_Y;
     convoy_plan *plan = NULL;
     convoy_status status =
         cvy_plan_create(&(cvy_query){&on_cpu, &direct, {0}, CVY_LIKELY}, &plan, why);

@@ -2,10 +2,12 @@
 #include "check/diagnosis/theory.h"
 
 #include "check/scan.h"
+#include "ref/gradient.h"
 
 typedef struct {
     const cvy_theory *theory;
     cvy_filter filter;
+    int64_t image;
     int64_t channel_step; /* between the filter's inputs */
     int64_t first, end;   /* of the filter's channels, for one pass over the taps */
     cvy_sum sum;
@@ -107,13 +109,18 @@ static void add_unusual_terms(summing *s, int64_t pixel, int64_t w_at)
     for (int64_t c = s->first; c < s->end; c++) {
         const int64_t channel =
             channel_in_place(t, CVY_ORDER_OF_X, s->filter.first_channel + c * s->channel_step);
-        double term = cvy_narrow(
-            pixel == ON_PADDING ? (float)t->padding_value
-                                : load(t, CVY_X, r->inputs.x, pixel + channel * r->x.stride[1]),
-            x_width, a.rounding);
-        if (!cvy_is_pooling(r->problem.op))
-            term *= cvy_narrow(load(t, CVY_W_TENSOR, r->inputs.w, w_at + c * w_step), w_width,
-                               a.rounding);
+        const cvy_input x = pixel == ON_PADDING
+                                ? (cvy_input){t->padding_value, 0}
+                                : cvy_reference_input(r, s->image, channel,
+                                                      load(t, CVY_X, r->inputs.x,
+                                                           pixel + channel * r->x.stride[1]));
+        const double w = cvy_is_pooling(r->problem.op)
+                             ? 1
+                             : cvy_narrow(load(t, CVY_W_TENSOR, r->inputs.w, w_at + c * w_step),
+                                          w_width, a.rounding);
+        const double term = cvy_narrow((float)x.value, x_width, a.rounding) * w;
+        if (x.doubt != 0)
+            cvy_sum_add_doubt(&sum, x.doubt * fabs(w));
         if (r->problem.op == CONVOY_OP_MAXPOOL)
             cvy_sum_raise(&sum, term);
         else
@@ -138,7 +145,7 @@ static void add_tap(void *argument, const cvy_point *input, const cvy_point *tap
     int64_t w_at = weight_offset(t, tap) + s->filter.origin;
     if (t->arithmetic.operands || t->arithmetic.accumulator.width || t->converted[CVY_X].dims ||
         t->converted[CVY_W_TENSOR].dims || t->ordered == CVY_ORDER_OF_X ||
-        cvy_is_pooling(r->problem.op)) {
+        cvy_is_pooling(r->problem.op) || cvy_asks_for_prologue(&r->problem)) {
         add_unusual_terms(s, cvy_point_offset(&r->x, input), w_at);
         return;
     }
@@ -189,10 +196,29 @@ static void add_padding(const cvy_reference *r, const cvy_point *output, cvy_sum
         cvy_sum_raise(sum, 0);
 }
 
+static float round_operand(const void *arithmetic, cvy_role role, float value)
+{
+    const cvy_arithmetic *a = arithmetic;
+    const bool spared = role == CVY_X ? a->spares_x : a->spares_w;
+    return cvy_narrow(value, spared ? CVY_AS_F32 : a->operands, a->rounding);
+}
+
+static cvy_sum gradient_sum_at(const cvy_theory *t, cvy_point output)
+{
+    for (int d = 2; d < t->reference.y.dims; d++)
+        if (t->flipped_axes >> (d - 2) & 1)
+            output.at[d] = t->reference.y.size[d] - 1 - output.at[d];
+    return cvy_gradient_sum(&t->reference, &output, t->arithmetic.operands ? round_operand : NULL,
+                            &t->arithmetic);
+}
+
 static cvy_sum sum_at(const cvy_theory *t, const cvy_point *output)
 {
+    if (t->reference.form != CVY_LAYER_SUMS)
+        return gradient_sum_at(t, *output);
     const cvy_accumulator *a = &t->arithmetic.accumulator;
-    summing s = {.theory = t, .sum = cvy_sum_start(t->reference.problem.op)};
+    summing s = {
+        .theory = t, .image = output->at[0], .sum = cvy_sum_start(t->reference.problem.op)};
     choose_filter(&s, channel_in_place(t, CVY_ORDER_OF_FILTERS, output->at[1]));
     for (; s.end < s.filter.channels; s.first = s.end) {
         s.end = a->taps_innermost ? s.first + 1 : s.filter.channels;
@@ -209,11 +235,11 @@ static cvy_sum sum_at(const cvy_theory *t, const cvy_point *output)
     return s.sum;
 }
 
-static double activate(const cvy_theory *t, double v)
+static double activate(const cvy_theory *t, double alpha, double v)
 {
     if (t->activates_twice)
-        v = cvy_reference_activation(&t->reference.problem, v);
-    return cvy_reference_activation(&t->reference.problem, v);
+        v = cvy_reference_activate(&t->reference.problem, alpha, v);
+    return cvy_reference_activate(&t->reference.problem, alpha, v);
 }
 
 /* What a term comes to, where `absent` stands for none. */
@@ -241,7 +267,7 @@ cvy_exact cvy_theory_at(const cvy_theory *t, const cvy_point *output)
     const bool late_residual = t->residual == CVY_TERM_LATE;
     e.argument = (late_scale ? 1 : e.scale) * e.sum.value + (late_bias ? 0 : e.bias) +
                  (late_residual ? 0 : e.residual);
-    e.value = (late_scale ? e.scale : 1) * activate(t, e.argument) + (late_bias ? e.bias : 0) +
-              (late_residual ? e.residual : 0);
+    e.value = (late_scale ? e.scale : 1) * activate(t, e.alpha, e.argument) +
+              (late_bias ? e.bias : 0) + (late_residual ? e.residual : 0);
     return e;
 }

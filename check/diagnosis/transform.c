@@ -128,7 +128,7 @@ void cvy_find_transform(const cvy_evidence *e, cvy_inquiry *q)
     const bool unbiased = !is_proportional(e, &s);
     const bool everywhere = (double)s.kept >= NEARLY_ALL * (double)s.usable &&
                             s.over_usual >= BEYOND_DIRECT && s.rms < ANY_LIMIT * s.rms_norm;
-    q->tile = everywhere && unbiased ? find_tile(e, &s) : 0;
+    q->tile = everywhere && unbiased && e->stated.form == CVY_LAYER_SUMS ? find_tile(e, &s) : 0;
     const cvy_account direct = direct_error_nearby(e);
     const gains gain = gains_over(e, &s, &direct);
     const bool slight = q->account.stored != CVY_AS_F32 || s.over_most <= 1 ||

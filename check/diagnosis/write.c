@@ -31,10 +31,20 @@ static void write_evidence(const cvy_diagnosis *d, FILE *out)
                             : "; a fault in a few of the others would be missed");
 }
 
+static void write_roles(const convoy_problem *p, FILE *out)
+{
+    if (p->pass == CONVOY_PASS_DW)
+        fputs("Here y stands for dw, with n and k for its first two axes, and w for dy.\n", out);
+    else if (p->pass == CONVOY_PASS_DX)
+        fprintf(out, "Here y stands for dx, and %c for dy.\n",
+                p->op == CONVOY_OP_MAXPOOL ? 'w' : 'x');
+}
+
 void cvy_diagnosis_write(const cvy_diagnosis *d, FILE *out)
 {
     fprintf(out, "%s%s%s\n", d->faults ? "WRONG" : "ok", d->causes ? ": " : "",
             cvy_name_causes(d->causes).text);
+    write_roles(&d->problem, out);
     for (cvy_cause cause = 0; cause < CVY_CAUSE_COUNT; cause++)
         if (cvy_has_cause(d->causes, cause))
             write_cause(d, cause, out);
