@@ -180,4 +180,9 @@ typedef struct convoy_graph_run_args {
 CONVOY_API convoy_status convoy_graph_run(const convoy_graph_plan *plan,
                                           const convoy_graph_run_args *args);
 
+/* As convoy_digest(), for `count` buffers at once, such as a graph's parameters. */
+CONVOY_API convoy_status convoy_digest_all(convoy_context *context, int32_t count,
+                                           const void *const *data, const size_t *bytes,
+                                           uint64_t *digest);
+
 #endif

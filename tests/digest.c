@@ -1,6 +1,7 @@
 /* convoy_digest() notices every kind of change to weights, and nothing else. */
 #include <stdlib.h>
 
+#include "convoy_graph.h"
 #include "tests/fixture.h"
 
 enum { COUNT = 150001, BYTES = COUNT * sizeof(float) }; /* three tasks, and a part of a block */
@@ -74,11 +75,35 @@ static void threads_and_alignment_do_not_matter(void **state)
     free(w);
 }
 
+static void many_buffers_count_each_in_its_place(void **state)
+{
+    (void)state;
+    convoy_context *context;
+    assert_succeeds(convoy_context_create(NULL, &context));
+    float *w = ramp();
+    const void *data[] = {w, w + 64, w + 128};
+    const size_t bytes[] = {256, 256, BYTES - 512};
+    uint64_t before, after;
+    assert_succeeds(convoy_digest_all(context, 3, data, bytes, &before));
+    swap(w, 0, 64, 64);
+    assert_succeeds(convoy_digest_all(context, 3, data, bytes, &after));
+    assert_int_not_equal(after, before);
+    swap(w, 0, 64, 64);
+    assert_succeeds(convoy_digest_all(context, 3, data, bytes, &after));
+    assert_int_equal(after, before);
+    ((unsigned char *)w)[BYTES - 1] ^= 1;
+    assert_succeeds(convoy_digest_all(context, 3, data, bytes, &after));
+    assert_int_not_equal(after, before);
+    free(w);
+    convoy_context_destroy(context);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(single_bits_signs_order_and_length_matter),
         cmocka_unit_test(threads_and_alignment_do_not_matter),
+        cmocka_unit_test(many_buffers_count_each_in_its_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
