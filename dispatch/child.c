@@ -14,7 +14,7 @@ convoy_status cvy_rewrite_as(const convoy_problem *given, cvy_rewrite *rewrite, 
     const convoy_status status = cvy_normalise(given, &normal, why);
     if (status != CONVOY_OK)
         return status;
-    *rewrite = (cvy_rewrite){.given = normal};
+    *rewrite = (cvy_rewrite){.given = normal, .runs = 1};
     cvy_lower(&normal, &rewrite->problem);
     return CONVOY_OK;
 }
@@ -58,7 +58,7 @@ static void pass_on(cvy_offers *offers, const cvy_candidate *child)
                  rewrite->label ? rewrite->label : "", rewrite->label ? "/" : "", r->child->name,
                  child->variant) >= (int)sizeof candidate.variant)
         return;
-    candidate.seconds += rewrite->seconds;
+    candidate.seconds = child->seconds * (double)rewrite->runs + rewrite->seconds;
     candidate.workspace_bytes += cvy_workspace_round(rewrite->workspace_bytes);
     candidate.packed_bytes += cvy_workspace_round(rewrite->packed_bytes);
     candidate.weight_format =
@@ -78,6 +78,7 @@ bool cvy_list_children(const cvy_solver *parent, const cvy_request *request,
     child.variant = child.variant ? child.variant + 1 : NULL;
     child.weight_format =
         translate_format(parent, request->problem, rewrite, request->weight_format);
+    child.packing_seconds /= (double)rewrite->runs;
     if (child.workspace_cap != SIZE_MAX)
         child.workspace_cap = child.workspace_cap > own ? child.workspace_cap - own : 0;
     relay r = {{pass_on}, offers, parent, .problem = request->problem, .rewrite = rewrite};
@@ -104,7 +105,7 @@ static cvy_candidate child_of(const cvy_plan *parent, const cvy_rewrite *rewrite
         if (strncmp(child.solver->name, name, length) == 0 && child.solver->name[length] == '\0')
             break;
     snprintf(child.variant, sizeof child.variant, "%s", name + length + 1);
-    child.seconds -= rewrite->seconds;
+    child.seconds = (child.seconds - rewrite->seconds) / (double)rewrite->runs;
     child.workspace_bytes -= cvy_workspace_round(rewrite->workspace_bytes);
     child.packed_bytes -= cvy_workspace_round(rewrite->packed_bytes);
     child.weight_format =

@@ -13,9 +13,10 @@ typedef struct cvy_rewrite {
     /* The parent's own, beyond the child's. */
     size_t workspace_bytes, packed_bytes;
     double seconds;
+    int64_t runs; /* of the child, in one of the parent */
 } cvy_rewrite;
 
-/* Normalises and lowers a problem, and clears the other fields. */
+/* Normalises and lowers a problem, for one run of the child and nothing else. */
 convoy_status cvy_rewrite_as(const convoy_problem *given, cvy_rewrite *rewrite, cvy_reason *why);
 
 /* A candidate's variant is "label/" and then its child's whole name. */

@@ -1,4 +1,5 @@
 library_sources += dispatch/buffers.c dispatch/buffers.h
+library_sources += dispatch/gradient.c dispatch/gradient_fold.c
 library_sources += dispatch/child.c dispatch/child.h dispatch/row.c \
 	dispatch/api.c dispatch/api.h dispatch/enumerate.c dispatch/enumerate.h \
 	dispatch/context.c dispatch/context.h dispatch/explain.c dispatch/explain.h \

@@ -84,8 +84,8 @@ static double sum_bound(const convoy_problem *p, const cvy_tolerance *t, const c
     return bound;
 }
 
-/* What the prologue's roundings may add to the sum. Those to 16 bits fall either way, but for the
- * bias of an approximated activation. */
+/* What a prologue's or a folded border's roundings may add to the sum. Those to 16 bits fall either
+ * way, but for the bias of an approximated activation. */
 static double doubt_bound(const convoy_problem *p, const cvy_sum *sum)
 {
     if (p->dtype == CONVOY_F32 || cvy_is_pooling(p->op))

@@ -256,12 +256,36 @@ static double padded_taps(const cvy_reference *r, const cvy_point *output)
     return taps;
 }
 
+/* Where padding copies x, the gradient of each copy may be stored in 16 bits before it is added,
+ * as PyTorch's is. */
+static void allow_for_copies(const cvy_reference *r, const cvy_point *output, cvy_sum *sum)
+{
+    const convoy_problem *p = &r->problem;
+    double copies = 1;
+    for (int a = 0; a < p->rank; a++) {
+        const int64_t size = r->y.size[2 + a];
+        int64_t along = 1;
+        for (int64_t i = 0; i < p->pad[a] + p->pad_end[a]; i++)
+            along += cvy_padded_source(p->pad_mode, size,
+                                       i < p->pad[a] ? -1 - i : size + i - p->pad[a]) ==
+                     output->at[2 + a];
+        copies *= (double)along;
+    }
+    if (copies == 1 || sum->magnitude == 0 || !isfinite(sum->magnitude))
+        return;
+    const double unit = cvy_type_unit(p->dtype), least = p->dtype == CONVOY_F16 ? 0x1p-25 : 0;
+    sum->doubt = copies * (unit * sum->magnitude + least);
+    sum->doubt_norm = sqrt(copies) * (unit * (fabs(sum->value) + 2 * sum->norm) + least);
+}
+
 cvy_exact cvy_reference_finish(const cvy_reference *r, const cvy_point *output, cvy_sum sum)
 {
     const convoy_problem *p = &r->problem;
     cvy_exact e = {.sum = sum, .scale = 1, .alpha = p->alpha};
     e.sum.norm = sqrt(sum.norm);
     e.sum.doubt_norm = sqrt(sum.doubt_norm);
+    if (p->pass == CONVOY_PASS_DX && p->pad_mode != CONVOY_PAD_ZEROS && p->dtype != CONVOY_F32)
+        allow_for_copies(r, output, &e.sum);
     if (p->op == CONVOY_OP_AVGPOOL && r->form == CVY_LAYER_SUMS && e.sum.terms > 0) {
         const double divisor = p->count_pad ? padded_taps(r, output) : (double)e.sum.terms;
         e.sum.value /= divisor;

@@ -37,7 +37,7 @@ typedef struct cvy_sum {
     double magnitude; /* S1: the sum of the terms' magnitudes; 0 for a maximum */
     double norm;      /* S2: the root of the sum of their squares */
     int64_t terms;
-    double doubt, doubt_norm; /* S1 and S2 of what the prologue leaves open in the terms */
+    double doubt, doubt_norm; /* S1 and S2 of what roundings to x's type leave open */
 } cvy_sum;
 
 /* While terms are being added, `norm` is the sum of their squares. */
