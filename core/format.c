@@ -4,27 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/keys.h"
 #include "core/shape.h"
 #include "core/text.h"
-
-/* The fewest digits that read back as the same number, with a point whatever the locale. */
-static cvy_numbers_text shortest(double value, bool single)
-{
-    cvy_numbers_text real;
-    for (int digits = 6; digits <= 17; digits++) {
-        snprintf(real.text, sizeof real.text, "%.*g", digits, value);
-        if (single ? strtof(real.text, NULL) == value : strtod(real.text, NULL) == value)
-            break;
-    }
-    char *point = real.text + strspn(real.text, "-0123456789");
-    if (*point && *point != 'e') {
-        const char *fraction = point + strcspn(point, "0123456789");
-        memmove(point + 1, fraction, strlen(fraction) + 1);
-        *point = '.';
-    }
-    return real;
-}
+#include "core/words.h"
 
 static cvy_numbers_text numbers_unless_default(const cvy_key *key, const convoy_problem *p)
 {
@@ -65,12 +47,12 @@ static const char *value_text(const cvy_key *key, const convoy_problem *p, cvy_n
     case CVY_KEY_FLOAT:
         if (*(const float *)field == usual_real(key, p))
             return "";
-        *room = shortest(*(const float *)field, true);
+        *room = cvy_real_text(*(const float *)field, true);
         return room->text;
     case CVY_KEY_DOUBLE:
         if (p->seconds == 0)
             return "";
-        *room = shortest(p->seconds, false);
+        *room = cvy_real_text(p->seconds, false);
         return room->text;
     default:
         *room = numbers_unless_default(key, p);

@@ -30,6 +30,10 @@ enum { CVY_KEY_COUNT = 50 };
 /* In the order of the canonical text. */
 extern const cvy_key cvy_keys[CVY_KEY_COUNT];
 
+/* The words of those keys that graphs have too. */
+extern const char *const cvy_flag_words[], *const cvy_pad_mode_words[], *const cvy_act_words[];
+extern const char *const cvy_dtype_words[], *const cvy_w_layout_words[], *const cvy_math_words[];
+
 const char *cvy_op_name(convoy_op op);
 const char *cvy_pass_name(convoy_pass pass);
 const char *cvy_dtype_name(convoy_dtype dtype);
