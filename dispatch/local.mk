@@ -11,3 +11,4 @@ unit_tests += tests/rewriting
 tests_rewriting_SOURCES = tests/rewriting.c $(sweep_sources)
 library_sources += dispatch/digest.c
 library_sources += dispatch/cost.c dispatch/cost.h
+library_sources += dispatch/prologue.c dispatch/statistics.c

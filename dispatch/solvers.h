@@ -8,6 +8,8 @@
 extern const cvy_solver cvy_row_solver;
 extern const cvy_solver cvy_cpu_dx_solver, cvy_gpu_dx_solver;
 extern const cvy_solver cvy_cpu_fold_solver, cvy_gpu_fold_solver;
+extern const cvy_solver cvy_cpu_prologue_solver, cvy_cuda_prologue_solver;
+extern const cvy_solver cvy_cpu_statistics_solver, cvy_cuda_statistics_solver;
 
 /* The solvers inside the library, in a fixed order; NULL past the last. */
 const cvy_solver *cvy_solver_at(int index);
