@@ -53,7 +53,9 @@ include gpu/window/local.mk
 include gpu/common/local.mk
 include gpu/cudnn/local.mk
 include dispatch/local.mk
+include graph/local.mk
 include check/local.mk
+include check/graph/local.mk
 include bench/local.mk
 include formats/local.mk
 include formats/import/local.mk

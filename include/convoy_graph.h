@@ -121,7 +121,6 @@ typedef struct convoy_graph_plan_options {
     const convoy_graph_plan *like;
     size_t packed_cap;        /* bytes of packed weights; 0 means no cap */
     int64_t runs_per_packing; /* as for a layer */
-    int32_t batch_invariant;
 } convoy_graph_plan_options;
 
 typedef struct convoy_graph_details {
@@ -145,6 +144,22 @@ CONVOY_API void convoy_graph_plan_destroy(convoy_graph_plan *plan);
 /* Set details->size first. */
 CONVOY_API convoy_status convoy_graph_plan_info(const convoy_graph_plan *plan,
                                                 convoy_graph_details *details);
+
+/* One layer or other pass of a plan. The pointers are valid as long as the plan. */
+typedef struct convoy_graph_step {
+    size_t size;
+    const convoy_plan *plan;       /* NULL unless it is a layer */
+    const convoy_problem *problem; /* likewise */
+    convoy_value node;             /* the layer's, or the first of another pass */
+    int32_t node_count;
+    const convoy_value *nodes; /* all that it covers, in order */
+    double estimated_seconds;
+} convoy_graph_step;
+
+/* Steps run in the order of their indices, from 0 to below layers + other_steps. Set step->size
+ * first. */
+CONVOY_API convoy_status convoy_graph_plan_step(const convoy_graph_plan *plan, int32_t index,
+                                                convoy_graph_step *step);
 
 /* Writes, for people, each step with the nodes that it covers, as convoy_plan_explain() does. */
 CONVOY_API convoy_status convoy_graph_plan_explain(const convoy_graph_plan *plan, char *text,

@@ -1,0 +1,210 @@
+/* Data for a graph, and the comparison of its outputs. */
+#include "check/graph/trial.h"
+
+#include <stdlib.h>
+
+#include "check/graph/reference.h"
+#include "check/random.h"
+#include "core/element.h"
+#include "core/keys.h"
+#include "graph/shapes.h"
+#include "ref/reference.h"
+
+/* An output may stray this many times as far as the reference's disturbed runs do. */
+#define STRAY_FACTOR 6
+
+/* As bytes of any float type, a NaN. */
+enum { POISON = 0xff };
+
+/* How a parameter is drawn: about `size` in magnitude. */
+typedef struct {
+    double size;
+    bool positive;
+} need;
+
+/* Filters keep the tensors' size, and what is under a root or in a variance is positive. */
+static void find_needs(const convoy_graph *graph, need *needs)
+{
+    for (convoy_value v = graph->count; v > 0; v--) {
+        const cvy_node *node = &graph->nodes[v];
+        const convoy_node_kind kind = node->given.kind;
+        for (int i = 0; i < node->given.operand_count; i++)
+            needs[cvy_node_operand(node, i)].positive |=
+                (node->constant && needs[v].positive) || kind == CONVOY_NODE_SQRT ||
+                (kind == CONVOY_NODE_BATCH_NORM && i == 2) ||
+                (kind == CONVOY_NODE_DIVIDE && i == 1);
+        if (kind == CONVOY_NODE_CONV || kind == CONVOY_NODE_TRANSPOSED) {
+            const cvy_view *w = &graph->nodes[cvy_node_operand(node, 1)].shape;
+            needs[cvy_node_operand(node, 1)].size =
+                sqrt((double)node->shape.size[1] / (double)cvy_view_elements(w));
+        }
+    }
+}
+
+static void fill(void *data, convoy_dtype dtype, int64_t count, need n, cvy_random random)
+{
+    for (int64_t i = 0; i < count; i++) {
+        const double magnitude = (double)cvy_random_in(&random, 1 << 19, 5 << 18) / (1 << 20);
+        const double sign = n.positive || cvy_one_in(&random, 2) ? 1 : -1;
+        cvy_store(data, dtype, i, (float)(sign * magnitude * (n.size > 0 ? n.size : 1)));
+    }
+}
+
+static bool make_data(cvy_graph_trial *t, uint64_t seed)
+{
+    const convoy_graph *graph = t->graph;
+    need *needs = calloc((size_t)graph->count + 1, sizeof *needs);
+    bool made = needs != NULL;
+    if (made)
+        find_needs(graph, needs);
+    for (convoy_value v = 1; made && v <= graph->count; v++) {
+        const cvy_node *node = &graph->nodes[v];
+        if (node->given.kind > CONVOY_NODE_PARAMETER)
+            continue;
+        const int i = node->index + (node->constant ? graph->input_count : 0);
+        const convoy_dtype dtype = node->constant ? node->given.dtype : graph->dtype;
+        const int64_t count =
+            node->constant ? cvy_view_elements(&node->shape) : cvy_view_span(&t->shapes[v]);
+        t->bytes[i] = (size_t)(count * cvy_element_bytes(dtype));
+        if ((made = (t->host[i] = malloc(t->bytes[i] + 1)) != NULL))
+            fill(t->host[i], dtype, count, needs[v], cvy_random_stream(seed, (uint64_t)v));
+    }
+    for (int o = 0, i = t->count - graph->output_count; made && i < t->count; o++, i++) {
+        t->bytes[i] = (size_t)t->plan->ports[graph->input_count + o].footprint.span;
+        if ((made = (t->host[i] = malloc(t->bytes[i] + 1)) != NULL))
+            memset(t->host[i], POISON, t->bytes[i]);
+    }
+    free(needs);
+    return made;
+}
+
+static convoy_status allocate_poisoned(const cvy_device *d, size_t bytes, void **memory,
+                                       cvy_reason *why)
+{
+    const convoy_status status = d->ops->allocate(d, bytes, memory, why);
+    return status == CONVOY_OK && bytes ? d->ops->fill(d, *memory, POISON, bytes, NULL, why)
+                                        : status;
+}
+
+convoy_status cvy_graph_trial_open(const convoy_graph *graph, const convoy_view *inputs,
+                                   const convoy_graph_plan *plan, uint64_t seed, cvy_graph_trial *t,
+                                   cvy_reason *why)
+{
+    const int count = graph->input_count + graph->parameter_count + graph->output_count;
+    const cvy_device *d = plan->device;
+    *t = (cvy_graph_trial){graph, plan, .host = calloc((size_t)count, sizeof(void *)),
+                           .device = calloc((size_t)count, sizeof(void *)),
+                           .bytes = calloc((size_t)count, sizeof(size_t))};
+    if (!t->host || !t->device || !t->bytes)
+        return cvy_no_memory(why, "a graph's tensors");
+    if (!d)
+        return cvy_invalid(why, "a plan for a described GPU cannot run");
+    t->count = count;
+    convoy_status status = cvy_graph_shapes(graph, inputs, &t->shapes, why);
+    if (status == CONVOY_OK && !make_data(t, seed))
+        return cvy_no_memory(why, "a graph's tensors");
+    for (int i = 0; i < count && status == CONVOY_OK; i++)
+        if ((status = d->ops->allocate(d, t->bytes[i], &t->device[i], why)) == CONVOY_OK &&
+            t->bytes[i])
+            status =
+                d->ops->copy(d, t->device[i], t->host[i], t->bytes[i], CVY_TO_DEVICE, NULL, why);
+    t->pack = (convoy_graph_pack_args){sizeof t->pack,
+                                       (const void *const *)t->device + graph->input_count,
+                                       .workspace_bytes = plan->workspace_bytes};
+    if (status == CONVOY_OK)
+        status = allocate_poisoned(d, plan->packed_bytes, &t->pack.packed, why);
+    if (status == CONVOY_OK)
+        status = allocate_poisoned(d, plan->workspace_bytes, &t->pack.workspace, why);
+    t->run = (convoy_graph_run_args){.size = sizeof t->run,
+                                     .inputs = (const void *const *)t->device,
+                                     .outputs = t->device + count - graph->output_count,
+                                     .packed = t->pack.packed,
+                                     .workspace = t->pack.workspace,
+                                     .workspace_bytes = plan->workspace_bytes};
+    return status == CONVOY_OK ? cvy_graph_pack(plan, &t->pack, why) : status;
+}
+
+void cvy_graph_trial_close(cvy_graph_trial *t)
+{
+    const cvy_device *d = t->count ? t->plan->device : NULL;
+    for (int i = 0; i < t->count; i++) {
+        free(t->host[i]);
+        d->ops->release(d, t->device[i]);
+    }
+    if (d) {
+        d->ops->release(d, t->pack.packed);
+        d->ops->release(d, t->pack.workspace);
+    }
+    free(t->host);
+    free(t->device);
+    free(t->bytes);
+    free(t->shapes);
+    *t = (cvy_graph_trial){0};
+}
+
+convoy_status cvy_graph_trial_run(const cvy_graph_trial *t, uint64_t *digest, cvy_reason *why)
+{
+    const cvy_device *d = t->plan->device;
+    const int first = t->count - t->graph->output_count;
+    convoy_status status = cvy_graph_run(t->plan, &t->run, why);
+    for (int i = first; i < t->count && status == CONVOY_OK; i++)
+        if (t->bytes[i])
+            status = d->ops->copy(d, t->host[i], t->device[i], t->bytes[i], CVY_TO_HOST, NULL, why);
+    if (status == CONVOY_OK)
+        status = d->ops->synchronize(d, NULL, why);
+    *digest = 0;
+    for (int i = first; i < t->count && status == CONVOY_OK; i++)
+        for (size_t at = 0; at < t->bytes[i]; at++)
+            *digest = cvy_mix(*digest + ((const unsigned char *)t->host[i])[at]);
+    return status;
+}
+
+static double largest_stray(const cvy_graph_value *value)
+{
+    double stray = 0;
+    for (int64_t i = 0; i < cvy_view_elements(&value->view); i++)
+        for (int r = 1; r < CVY_GRAPH_RUNS; r++) {
+            const double distance = fabs(value->elements[i].of[r] - value->elements[i].of[0]);
+            stray = isfinite(distance) ? fmax(stray, distance) : stray;
+        }
+    return stray;
+}
+
+static void judge_output(const cvy_graph_trial *t, int index, const cvy_graph_value *value,
+                         cvy_graph_verdict *verdict)
+{
+    const cvy_graph_tensor *y = &t->plan->program.tensors[t->plan->program.outputs[index]];
+    const void *data = t->host[t->count - t->graph->output_count + index];
+    const double bound = STRAY_FACTOR * largest_stray(value);
+    for (int64_t i = 0; i < cvy_view_elements(&y->view); i++) {
+        const cvy_point point = cvy_point_at(&y->view, i);
+        const double exact = value->elements[cvy_point_offset(&value->view, &point)].of[0];
+        const double got = cvy_load(data, y->dtype, cvy_point_offset(&y->view, &point));
+        const double error = got == exact || (isnan(got) && isnan(exact)) ? 0 : fabs(got - exact);
+        const double share = error == 0 ? 0 : isnan(error) ? INFINITY : error / bound;
+        if (share <= verdict->error_over_bound)
+            continue;
+        verdict->error_over_bound = share;
+        cvy_explain(&verdict->finding, "output %d at %s is %.9g, but should be %.9g within %.3g",
+                    index, cvy_join(point.at, y->view.dims).text, got, exact, bound);
+    }
+}
+
+convoy_status cvy_graph_trial_judge(const cvy_graph_trial *t, cvy_graph_verdict *verdict,
+                                    cvy_reason *why)
+{
+    const convoy_graph *graph = t->graph;
+    const void *const *host = (const void *const *)t->host;
+    cvy_graph_value *values;
+    const convoy_status status =
+        cvy_evaluate_graph(graph, t->shapes, host, host + graph->input_count,
+                           &t->plan->context->cpu.pool, &values, why);
+    if (status != CONVOY_OK)
+        return status;
+    *verdict = (cvy_graph_verdict){0};
+    for (int i = 0; i < graph->output_count; i++)
+        judge_output(t, i, &values[graph->outputs[i]], verdict);
+    verdict->ok = verdict->error_over_bound <= 1;
+    cvy_release_values(graph, values);
+    return CONVOY_OK;
+}
