@@ -17,13 +17,15 @@ extern const cvy_solver *const cvy_ref_solvers[];
 
 /* Each may have those before it as children. */
 static const cvy_solver *const rewriting_solvers[] = {
-    &cvy_row_solver,      &cvy_cpu_dx_solver,   &cvy_gpu_dx_solver,
-    &cvy_cpu_fold_solver, &cvy_gpu_fold_solver, NULL,
     &cvy_row_solver,
     &cvy_cpu_prologue_solver,
     &cvy_cuda_prologue_solver,
     &cvy_cpu_statistics_solver,
     &cvy_cuda_statistics_solver,
+    &cvy_cpu_dx_solver,
+    &cvy_gpu_dx_solver,
+    &cvy_cpu_fold_solver,
+    &cvy_gpu_fold_solver,
     NULL,
 };
 
