@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/graph.h"
 #include "cli/options.h"
 #include "core/arith.h"
 #include "formats/file.h"
@@ -22,6 +23,7 @@ static void print_overview(FILE *out)
     for (int i = 0; i < CVY_COUNT(commands); i++)
         fprintf(out, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\nPROBLEMS are files, or quoted problems such as 'x=1x64x56x56 w=64x64x3x3 pad=1'.\n"
+          "bench, verify, explain, profile and import also take a file that holds a graph.\n"
           "convoy COMMAND --help lists a command's flags.\n"
           "Exit status: 0 fine, 1 a result is wrong, 2 bad usage or input, 3 the device is\n"
           "unavailable or every solver declined.\n",
@@ -63,7 +65,8 @@ static cli_exit dispatch(int argc, char **argv)
     if (status != CLI_FINE)
         return status;
     if (!wants_help)
-        return command->run(&options);
+        return cli_names_graph(&options) ? cli_run_on_graphs(command, &options)
+                                         : command->run(&options);
     cli_print_help(command);
     return CLI_FINE;
 }

@@ -1,4 +1,5 @@
 examplesdir = $(docdir)/examples
 dist_examples_DATA = examples/CMakeLists.txt examples/audit.c \
 	examples/inception3d.txt examples/layer.c \
-	examples/resnet50-decoder.txt examples/runtime.c
+	examples/resnet50-decoder.txt examples/runtime.c \
+	examples/block.graph examples/streaming.c examples/unet.c

@@ -16,9 +16,11 @@ const char *cvy_step_name(const convoy_graph_plan *plan, int step)
 
 void cvy_write_covered(FILE *out, const convoy_graph_plan *plan, int step)
 {
-    for (int i = plan->first_covered[step]; i < plan->first_covered[step + 1]; i++)
-        fprintf(out, "%s%s", i > plan->first_covered[step] ? " " : "",
-                cvy_label_of(plan->names[i], plan->covered[i]).text);
+    const int first = plan->first_covered[step], end = plan->first_covered[step + 1];
+    if (first == end)
+        fprintf(out, "for %s", cvy_plan_label(plan, plan->program.steps[step].node).text);
+    for (int i = first; i < end; i++)
+        fprintf(out, "%s%s", i > first ? " " : "", cvy_plan_label(plan, plan->covered[i]).text);
 }
 
 /* Why a pass is no part of a layer. NULL for a step that can be nothing else. */

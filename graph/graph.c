@@ -116,6 +116,8 @@ static bool check_node(const convoy_graph *graph, const convoy_node *node, cvy_r
 {
     if (graph->count == CONVOY_MAX_NODES)
         return cvy_decline(why, "the graph is at its limit of %d nodes", CONVOY_MAX_NODES);
+    if (node->kind == CONVOY_NODE_INPUT && graph->input_count == CVY_MOST_OPERANDS)
+        return cvy_decline(why, "the graph is at its limit of %d inputs", CVY_MOST_OPERANDS);
     if ((unsigned)node->kind >= CVY_NODE_KINDS)
         return cvy_decline(why, "kind is %d, which is none of its values", node->kind);
     for (int k = 0; k < CVY_NODE_KEYS; k++)

@@ -202,15 +202,14 @@ static bool list_covered(convoy_graph_plan *plan)
     for (int s = 1; s <= p->step_count; s++)
         first[s] += first[s - 1];
     plan->covered = calloc((size_t)first[p->step_count] + 1, sizeof *plan->covered);
-    plan->names = calloc((size_t)first[p->step_count] + 1, sizeof *plan->names);
+    plan->names = calloc((size_t)plan->node_count + 1, sizeof *plan->names);
     if (!plan->covered || !plan->names)
         return false;
-    for (convoy_value v = plan->node_count; v > 0; v--)
-        if (p->step_of[v]) {
-            const int place = --first[p->step_of[v]];
-            plan->covered[place] = v;
-            memcpy(plan->names[place], p->graph->nodes[v].name, CVY_NODE_NAME_SIZE);
-        }
+    for (convoy_value v = plan->node_count; v > 0; v--) {
+        memcpy(plan->names[v], p->graph->nodes[v].name, CVY_NODE_NAME_SIZE);
+        if (p->step_of[v])
+            plan->covered[--first[p->step_of[v]]] = v;
+    }
     return true;
 }
 

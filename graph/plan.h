@@ -28,7 +28,7 @@ struct convoy_graph_plan {
     /* The nodes of step s are covered[first_covered[s]] and on, up to those of the next step. */
     convoy_value *covered;
     int *first_covered;
-    char (*names)[CVY_NODE_NAME_SIZE]; /* of `covered` */
+    char (*names)[CVY_NODE_NAME_SIZE]; /* by value */
     size_t workspace_bytes, packed_bytes;
     uint64_t weight_format;
 };
@@ -57,6 +57,11 @@ bool cvy_check_graph_memory(const convoy_graph_plan *plan, const void *packed,
 static inline char *cvy_aligned_workspace(void *workspace)
 {
     return workspace ? (char *)workspace + -(uintptr_t)workspace % CVY_WORKSPACE_ALIGNMENT : NULL;
+}
+
+static inline cvy_node_label cvy_plan_label(const convoy_graph_plan *plan, convoy_value value)
+{
+    return cvy_label_of(plan->names[value], value);
 }
 
 /* A step's solver, or the name of its pass. */

@@ -200,4 +200,58 @@ CONVOY_API convoy_status convoy_digest_all(convoy_context *context, int32_t coun
                                            const void *const *data, const size_t *bytes,
                                            uint64_t *digest);
 
+/* ------------------------------------------------------------------------------- streaming */
+
+/* Runs a causal 1D graph on a signal that arrives in chunks (docs/streaming.md). It is immutable:
+ * each signal has its state in the caller's memory. */
+typedef struct convoy_streaming_plan convoy_streaming_plan;
+
+typedef struct convoy_streaming_options {
+    size_t size;
+    int64_t chunk;        /* the length that runs fastest, though any works; 0 means 256 */
+    int64_t batch;        /* 0: the graph's own */
+    convoy_layout layout; /* of the chunks, which are dense */
+} convoy_streaming_options;
+
+typedef struct convoy_streaming_details {
+    size_t size;
+    const convoy_graph_plan
+        *graph_plan; /* to pack with and to explain; valid as long as the plan */
+    int64_t block;   /* `chunk`, rounded up to suit the strides: the samples computed at once */
+    size_t state_bytes, workspace_bytes, packed_bytes;
+} convoy_streaming_details;
+
+/* Refuses a graph that looks ahead or spans all of time. options may be NULL. */
+CONVOY_API convoy_status convoy_streaming_plan_create(convoy_context *context,
+                                                      const convoy_graph *graph,
+                                                      const convoy_streaming_options *options,
+                                                      convoy_streaming_plan **plan);
+CONVOY_API void convoy_streaming_plan_destroy(convoy_streaming_plan *plan);
+
+/* Set details->size first. */
+CONVOY_API convoy_status convoy_streaming_plan_info(const convoy_streaming_plan *plan,
+                                                    convoy_streaming_details *details);
+
+/* The outputs that a chunk gives. After a stride, their lengths vary and may be 0. */
+CONVOY_API convoy_status convoy_streaming_output_shapes(const convoy_streaming_plan *plan,
+                                                        int64_t position, int64_t length,
+                                                        convoy_view *outputs);
+
+typedef struct convoy_streaming_args {
+    size_t size;
+    int64_t position; /* the samples that this state has taken so far; 0 starts a new signal */
+    int64_t length;   /* of this chunk, in every input */
+    const void *const *inputs;
+    void *const *outputs;
+    const void *packed;
+    void *state; /* state_bytes on the plan's device, aligned as the packed weights are */
+    void *workspace;
+    size_t workspace_bytes;
+    void *stream; /* a cudaStream_t */
+} convoy_streaming_args;
+
+/* Gives every output sample that the signal so far settles. Allocates nothing. */
+CONVOY_API convoy_status convoy_streaming_run(const convoy_streaming_plan *plan,
+                                              const convoy_streaming_args *args);
+
 #endif

@@ -4,7 +4,7 @@
 #include <locale.h>
 #include <stdio.h>
 
-#include "tests/fixture.h"
+#include "tests/graph_fixture.h"
 
 /* The allocation that fails, counted from 1; 0 for none. */
 static long doomed, allocations;
@@ -109,11 +109,41 @@ static convoy_status import_and_export(convoy_context *context, const convoy_pro
     return status == CONVOY_OK ? convoy_tuning_export(context, text, sizeof text, NULL) : status;
 }
 
+#define CAUSAL_GRAPH                                                                               \
+    "graph\nx = input shape=1x8x40\nw = parameter shape=8x8x3\nu = upsample x stride=2\n"          \
+    "a = conv u w pad=causal\nb = layer_norm a\nc = conv b w pad=causal\ny = concat a c "          \
+    "axis=1\noutput y"
+
+static convoy_status plan_a_graph(convoy_context *context, const convoy_problem *problem)
+{
+    const convoy_graph_plan_options capped = {sizeof capped, .packed_cap = 1};
+    convoy_graph *graph = NULL;
+    convoy_graph_plan *plan = NULL;
+    convoy_streaming_plan *streaming = NULL;
+    (void)problem;
+    convoy_status status = convoy_graph_parse(CAUSAL_GRAPH, &graph);
+    if (status == CONVOY_OK)
+        status = convoy_graph_format(graph, NULL, 0, NULL);
+    if (status == CONVOY_OK)
+        status = convoy_graph_plan_create(context, graph, &capped, &plan);
+    if (status == CONVOY_ERROR_DECLINED)
+        status = convoy_graph_plan_create(context, graph, NULL, &plan);
+    if (status == CONVOY_OK)
+        status = convoy_graph_plan_explain(plan, NULL, 0, NULL);
+    if (status == CONVOY_OK)
+        status = convoy_streaming_plan_create(context, graph, NULL, &streaming);
+    convoy_streaming_plan_destroy(streaming);
+    convoy_graph_plan_destroy(plan);
+    convoy_graph_destroy(graph);
+    return status;
+}
+
 static void contexts_plans_and_tuning_survive_every_failure(void **state)
 {
     (void)state;
     fail_each_allocation(create_context, layers[0]);
     fail_each_allocation(import_and_export, layers[0]);
+    fail_each_allocation(plan_a_graph, layers[0]);
     for (size_t i = 0; i < sizeof layers / sizeof *layers; i++)
         fail_each_allocation(plan_and_explain, layers[i]);
 }
@@ -130,6 +160,15 @@ static void running_allocates_nothing(void **state)
         assert_int_equal(allocations, 0);
         close_layer(&l);
     }
+    convoy_graph *graph = graph_of(CAUSAL_GRAPH);
+    convoy_graph_plan *plan = graph_plan_with(context, graph, (convoy_graph_plan_options){0});
+    cvy_graph_trial trial = open_graph(graph, NULL, plan);
+    allocations = 0;
+    assert_succeeds(convoy_graph_run(plan, &trial.run));
+    assert_int_equal(allocations, 0);
+    cvy_graph_trial_close(&trial);
+    convoy_graph_plan_destroy(plan);
+    convoy_graph_destroy(graph);
     convoy_context_destroy(context);
 }
 

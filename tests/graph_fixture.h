@@ -42,19 +42,25 @@ static inline cvy_graph_trial open_graph(const convoy_graph *graph, const convoy
     return trial;
 }
 
-/* Runs it, holds the outputs against the reference, and gives a digest of their bits. */
-static inline uint64_t judge_graph(const cvy_graph_trial *trial)
+static inline void judge_outputs(const cvy_graph_trial *trial)
 {
     cvy_graph_verdict verdict = {0};
     cvy_reason why;
-    uint64_t digest = 0;
-    assert_ok(cvy_graph_trial_run(trial, &digest, &why), &why);
     assert_ok(cvy_graph_trial_judge(trial, &verdict, &why), &why);
     if (!verdict.ok) {
         fputs(text_of(trial->graph), stderr);
         cvy_write_graph_explanation(stderr, trial->plan);
         fail_msg("%s", verdict.finding.text);
     }
+}
+
+/* Runs it, holds the outputs against the reference, and gives a digest of their bits. */
+static inline uint64_t judge_graph(const cvy_graph_trial *trial)
+{
+    cvy_reason why;
+    uint64_t digest = 0;
+    assert_ok(cvy_graph_trial_run(trial, &digest, &why), &why);
+    judge_outputs(trial);
     return digest;
 }
 

@@ -1,8 +1,8 @@
 /* The fusion rules: what they join, and that it stays right, on seeded random graphs too. */
-#include "check/graph/generate.h"
 #include "check/random.h"
 #include "graph/shapes.h"
 #include "tests/graph_fixture.h"
+#include "tests/random_graph.h"
 #include "tests/sweep.h"
 
 #define START                                                                                      \
@@ -155,7 +155,7 @@ static convoy_graph *random_graph(uint64_t seed, int64_t index)
 {
     convoy_graph *drawn = NULL;
     cvy_reason why;
-    assert_ok(cvy_random_graph(seed, (uint64_t)index, &drawn, &why), &why);
+    assert_ok(draw_graph(seed, (uint64_t)index, &drawn, &why), &why);
     char *text = text_of(drawn);
     convoy_graph *parsed = graph_of(text);
     char *again = text_of(parsed);

@@ -1,4 +1,9 @@
-tool_sources += check/graph/generate.c check/graph/generate.h check/graph/reference.c \
-	check/graph/reference.h check/graph/trial.c check/graph/trial.h
-cli_tests += tests/graph_fusion
-tests_graph_fusion_SOURCES = tests/graph_fusion.c tests/graph_fixture.h $(sweep_sources)
+library_sources += check/graph/reference.c check/graph/reference.h check/graph/trial.c \
+	check/graph/trial.h
+tool_sources += bench/graph.c bench/graph.h
+cli_sources += cli/graph.c cli/graph.h
+unit_tests += tests/graph_fusion tests/streaming
+cli_tests += tests/graph_api
+tests_graph_fusion_SOURCES = tests/graph_fusion.c tests/graph_fixture.h tests/random_graph.c \
+	tests/random_graph.h $(sweep_sources)
+tests_streaming_SOURCES = tests/streaming.c $(sweep_sources)

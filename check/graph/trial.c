@@ -142,11 +142,11 @@ void cvy_graph_trial_close(cvy_graph_trial *t)
     *t = (cvy_graph_trial){0};
 }
 
-convoy_status cvy_graph_trial_run(const cvy_graph_trial *t, uint64_t *digest, cvy_reason *why)
+convoy_status cvy_graph_trial_fetch(const cvy_graph_trial *t, uint64_t *digest, cvy_reason *why)
 {
     const cvy_device *d = t->plan->device;
     const int first = t->count - t->graph->output_count;
-    convoy_status status = cvy_graph_run(t->plan, &t->run, why);
+    convoy_status status = CONVOY_OK;
     for (int i = first; i < t->count && status == CONVOY_OK; i++)
         if (t->bytes[i])
             status = d->ops->copy(d, t->host[i], t->device[i], t->bytes[i], CVY_TO_HOST, NULL, why);
@@ -157,6 +157,12 @@ convoy_status cvy_graph_trial_run(const cvy_graph_trial *t, uint64_t *digest, cv
         for (size_t at = 0; at < t->bytes[i]; at++)
             *digest = cvy_mix(*digest + ((const unsigned char *)t->host[i])[at]);
     return status;
+}
+
+convoy_status cvy_graph_trial_run(const cvy_graph_trial *t, uint64_t *digest, cvy_reason *why)
+{
+    const convoy_status status = cvy_graph_run(t->plan, &t->run, why);
+    return status == CONVOY_OK ? cvy_graph_trial_fetch(t, digest, why) : status;
 }
 
 static double largest_stray(const cvy_graph_value *value)

@@ -23,7 +23,9 @@ convoy_status cvy_graph_trial_open(const convoy_graph *graph, const convoy_view 
                                    cvy_graph_trial *trial, cvy_reason *why);
 void cvy_graph_trial_close(cvy_graph_trial *trial);
 
-/* Runs, and brings the outputs to the host. The digest is of their buffers. */
+/* Brings the outputs to the host, the second after a run. The digest is of their buffers. */
+convoy_status cvy_graph_trial_fetch(const cvy_graph_trial *trial, uint64_t *digest,
+                                    cvy_reason *why);
 convoy_status cvy_graph_trial_run(const cvy_graph_trial *trial, uint64_t *digest, cvy_reason *why);
 
 typedef struct cvy_graph_verdict {

@@ -3,12 +3,13 @@
 FUZZ_CC = clang
 FUZZ_SECONDS = 5
 FUZZ_SEED = 1
-FUZZ_TARGETS = problem npy tuning cudnn onednn benchdnn pasted
+FUZZ_TARGETS = problem graph npy tuning cudnn onednn benchdnn pasted
 
 fuzz_flags = -std=c11 -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 fuzz_objects = $(patsubst %.c,fuzz/%.o,$(filter %.c,$(core_sources) dispatch/quota.c dispatch/tuning.c \
-	formats/file.c formats/lines.c formats/npy.c formats/problems.c $(import_sources)))
-fuzz_programs = fuzz/problem fuzz/npy fuzz/tuning fuzz/import
+	formats/file.c formats/lines.c formats/npy.c formats/problems.c $(import_sources) \
+	graph/format.c graph/graph.c graph/kinds.c graph/parse.c graph/shapes.c))
+fuzz_programs = fuzz/problem fuzz/graph fuzz/npy fuzz/tuning fuzz/import
 
 $(fuzz_objects) $(fuzz_programs:fuzz/%=fuzz/tests/fuzz/%.o): fuzz/%.o: %.c
 	@$(MKDIR_P) $(@D)

@@ -1,5 +1,5 @@
 /* Draws nodes at random, and keeps those that the graph accepts. */
-#include "check/graph/generate.h"
+#include "tests/random_graph.h"
 
 #include <string.h>
 
@@ -287,7 +287,7 @@ static convoy_value dense_block(drawing *d, convoy_value x)
     return add(d, (convoy_node){.kind = CONVOY_NODE_CONCAT, .axis = 1}, x, value);
 }
 
-convoy_status cvy_random_graph(uint64_t seed, uint64_t index, convoy_graph **graph, cvy_reason *why)
+convoy_status draw_graph(uint64_t seed, uint64_t index, convoy_graph **graph, cvy_reason *why)
 {
     static convoy_value (*const blocks[])(drawing *, convoy_value) = {convolution,
                                                                       convolution,
