@@ -18,7 +18,7 @@ int64_t cvy_weight_block_channels(const cvy_problem *p, int64_t pitch)
 
 /* In every layout of w the taps are evenly spaced, so they count as one axis. Each row that is
  * staged follows the inner of that axis and the input channels, or both where they join. */
-cvy_staged_weights cvy_stage_weights(const cvy_problem *p, const cvy_row_ops *rows, const void *w,
+cvy_staged_weights cvy_stage_weights(const cvy_problem *p, const cvy_io_ops *io, const void *w,
                                      const cvy_weight_block *block, float *scratch, int64_t pitch)
 {
     const int64_t taps = cvy_volume(p->kernel), bytes = cvy_element_bytes(p->dtype);
@@ -27,16 +27,16 @@ cvy_staged_weights cvy_stage_weights(const cvy_problem *p, const cvy_row_ops *ro
     const int64_t count = joined ? 1 : along_taps ? block->in_channels : taps;
     const int64_t first =
         block->group * p->w.group + block->first_out * p->w.out + block->first_in * p->w.in;
-    cvy_staging row = {.x_pitch = {p->w.out, along_taps ? tap : p->w.in},
-                       .dtype = p->dtype,
-                       .step = 1,
-                       .channels = block->out_channels,
-                       .to_pitch = {1, along_taps ? pitch : taps * pitch}};
+    cvy_load_job row = {.x_pitch = {p->w.out, along_taps ? tap : p->w.in},
+                        .dtype = p->dtype,
+                        .step = 1,
+                        .channels = block->out_channels,
+                        .to_pitch = {1, along_taps ? pitch : taps * pitch}};
     row.size = row.pixels = block->in_channels * taps / count;
     for (int64_t i = 0; i < count; i++) {
         row.x = (const char *)w + (first + i * (along_taps ? p->w.in : tap)) * bytes;
         row.to = scratch + i * (along_taps ? taps * pitch : pitch);
-        rows->stage(&row);
+        io->load(&row);
     }
     const bool flipped = p->w.axis[CVY_W] < 0;
     const int64_t step = flipped ? -pitch : pitch;

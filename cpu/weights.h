@@ -2,7 +2,7 @@
 #ifndef CVY_CPU_WEIGHTS_H
 #define CVY_CPU_WEIGHTS_H
 
-#include "cpu/rows/rows.h"
+#include "cpu/io/io.h"
 
 /* All taps from some input channels of a group to some of its output channels. */
 typedef struct cvy_weight_block {
@@ -20,7 +20,7 @@ typedef struct cvy_staged_weights {
 int64_t cvy_weight_block_channels(const cvy_problem *p, int64_t pitch);
 
 /* Copies the block to scratch, which has `pitch` floats for each of its input channels and taps. */
-cvy_staged_weights cvy_stage_weights(const cvy_problem *p, const cvy_row_ops *rows, const void *w,
+cvy_staged_weights cvy_stage_weights(const cvy_problem *p, const cvy_io_ops *io, const void *w,
                                      const cvy_weight_block *block, float *scratch, int64_t pitch);
 
 #endif

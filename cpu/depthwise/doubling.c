@@ -3,10 +3,8 @@
  *
  * Along an axis, output 2 * m + r - pad takes tap r from input m, and tap r + 2 from input m - 1.
  */
-#include <math.h>
-
 #include "cpu/depthwise/depthwise.h"
-#include "cpu/simd/activation.h"
+#include "cpu/io/activate.h"
 #include "cpu/simd/lanes.h"
 
 enum { TAPS = CVY_DOUBLING_TAPS, FILTER = TAPS * TAPS };
@@ -18,6 +16,7 @@ typedef struct {
     float *y;
     bool only_clamps; /* of the epilogue, after scale and bias */
     vec low, high;
+    cvy_activation activation;
 } image;
 
 static bool holds(cvy_span span, int64_t i)
@@ -42,10 +41,12 @@ static __attribute__((noinline)) void finish(const image *im, vec v, int64_t k, 
                                              int64_t pixel, int lanes)
 {
     const cvy_problem *p = im->p;
-    if (im->residual)
-        v += vec_load_as(im->residual, CONVOY_F32, offset_of(&p->residual, k, row, pixel), lanes);
-    vec_store_part(im->y + offset_of(&p->y, k, row, pixel),
-                   vec_activate(v, p->epilogue.act, p->epilogue.alpha), lanes);
+    const cvy_vector_targets to = {
+        .y = im->y + offset_of(&p->y, k, row, pixel),
+        .residual = cvy_terms_from(im->residual, offset_of(&p->residual, k, row, pixel)),
+        .count = 1,
+        .lanes = lanes};
+    cvy_vector_epilogue(&v, vec_splat(1), vec_splat(-0.0f), &to, &im->activation);
 }
 
 CVY_INLINE vec clamp(const image *im, vec v)
@@ -243,7 +244,7 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
     (void)scratch;
     const cvy_problem *p = &whole->problem;
     const cvy_depthwise_plan *plan = whole->state;
-    const convoy_act act = p->epilogue.act;
+    const cvy_activation activation = cvy_activation_of(&p->epilogue);
     const float *residual = args->residual;
     const image im = {.p = p,
                       .x = (const float *)args->x + tile->image * p->x.image,
@@ -252,9 +253,10 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
                       .bias = args->bias,
                       .residual = residual ? residual + tile->image * p->residual.image : NULL,
                       .y = (float *)args->y + tile->image * p->y.image,
-                      .only_clamps = !residual && cvy_act_clamps(act),
-                      .low = vec_splat(cvy_act_low(act)),
-                      .high = vec_splat(cvy_act_high(act))};
+                      .only_clamps = !residual && cvy_act_clamps(activation.act),
+                      .low = vec_splat(activation.low),
+                      .high = vec_splat(activation.high),
+                      .activation = activation};
     cvy_enter(args, CVY_MULTIPLYING);
     if (plan->layout.lanes == CVY_LANES_CHANNELS)
         double_channels(&im, tile);

@@ -1,5 +1,6 @@
 /* Chooses the tiles, runs and scratch of a depthwise or narrow grouped convolution. */
 #include "cpu/depthwise/depthwise.h"
+#include "cpu/io/io.h"
 #include "cpu/window/square.h"
 
 enum { LEAST_ROWS = 16 }; /* of a tile that is not staged */
@@ -222,14 +223,14 @@ static const cvy_depthwise_kernel *pick_kernel(const cvy_problem *p, cvy_depthwi
 
 static bool writes_in_place(const cvy_problem *p, cvy_lanes lanes)
 {
-    return cvy_suits_lanes(p, &p->y, lanes) &&
+    return cvy_suits_lanes(p, &p->y, lanes) && cvy_kernels_can_apply(p->epilogue.act) &&
            (!p->epilogue.residual || cvy_suits_lanes(p, &p->residual, lanes));
 }
 
 /* Whether finished values need only a transposition or a change of type to become y. */
 static bool only_delivers(const cvy_problem *p, cvy_lanes lanes)
 {
-    if (p->epilogue.residual)
+    if (p->epilogue.residual || !cvy_kernels_can_apply(p->epilogue.act))
         return false;
     if (p->dtype == CONVOY_F32)
         return lanes == CVY_LANES_CHANNELS && p->y.axis[CVY_W] == 1;
@@ -305,20 +306,19 @@ static bool suits_quads(const cvy_problem *p)
             stride > (taps == 3 && p->dilation[a] == 1 ? 2 : 1))
             return false;
     return (taps == 3 || taps == 4) && p->op == CONVOY_OP_CONV && is_plain_image(p) &&
-           !p->epilogue.residual && p->epilogue.act != CONVOY_ACT_LEAKY_RELU &&
-           cvy_suits_lanes(p, &p->x, CVY_LANES_CHANNELS) && writes_in_place(p, CVY_LANES_CHANNELS);
+           !p->epilogue.residual && cvy_suits_lanes(p, &p->x, CVY_LANES_CHANNELS) &&
+           writes_in_place(p, CVY_LANES_CHANNELS);
 }
 
 /* Vectors of a whole line have registers enough to slide, and never come back to a line. They need
  * quads only on Intel servers, whose caches serve lines fastest in order. They also have masks for
- * the last channels, but a smooth activation takes whole vectors. */
+ * the last channels. */
 static bool lay_out_quads(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwise_layout *layout)
 {
     const cvy_depthwise_kernel *kernel = CVY_ISA_PICK(cvy_depthwise_quad, cpu->isa);
     const bool wide = kernel->lanes == CVY_LINE_FLOATS;
-    const bool may_be_ragged = wide && cvy_act_is_piecewise(p->epilogue.act);
     if (!suits_quads(p) || (wide && !cpu->intel_server) ||
-        (p->groups % kernel->lanes != 0 && !may_be_ragged))
+        (p->groups % kernel->lanes != 0 && !wide))
         return false;
     *layout = unstaged_layout(p, CVY_DEPTHWISE_QUAD, kernel, CVY_LANES_CHANNELS);
     return true;

@@ -4,7 +4,7 @@
  * [plane][channel][row][stride phase][pixel]. Each row of a phase starts on a vector and ends in
  * zeros, which also pad the start of the next. */
 #include "cpu/depthwise/slide.h"
-#include "cpu/rows/rows.h"
+#include "cpu/io/io.h"
 #include "cpu/window/transfer.h"
 
 typedef struct {
@@ -84,13 +84,10 @@ static void gather_rows(const tile_state *t, int64_t start, int64_t plane, float
 {
     const cvy_problem *p = t->p;
     const cvy_span rows = t->in.axis[CVY_H], pixels = t->in.axis[CVY_W];
-    cvy_staging row = {.x_pitch = {p->x.channel, p->x.axis[CVY_W]},
-                       .dtype = p->dtype,
-                       .pad_mode = p->pad_mode,
-                       .size = p->in[CVY_W],
-                       .step = p->stride[CVY_W],
-                       .channels = 1,
-                       .to_pitch = {t->channel_pitch, 1}};
+    cvy_load_job row = cvy_layer_loader(p);
+    row.step = p->stride[CVY_W];
+    row.channels = 1;
+    row.to_pitch = (cvy_pitch){t->channel_pitch, 1};
     const int64_t d = cvy_pad_source(plane, p->in[CVY_D], p->pad_mode);
     for (int64_t i = 0; i < rows.count; i++) {
         const int64_t h = cvy_pad_source(rows.first + i, p->in[CVY_H], p->pad_mode);
@@ -101,7 +98,7 @@ static void gather_rows(const tile_state *t, int64_t start, int64_t plane, float
             row.first = pixels.first + phase;
             row.pixels = cvy_steps(pixels.count - phase, row.step);
             row.to = to + i * t->row_pitch + phase * t->phase_pitch;
-            cvy_stage_row(&row);
+            cvy_load_row(&row);
         }
     }
 }

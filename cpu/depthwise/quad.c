@@ -3,12 +3,9 @@
  * The channels run innermost, so every cache line is used up at once, however the pixels crowd the
  * sets of the cache. A quad loads each of its weights and inputs once.
  */
-#include <math.h>
-
 #include "cpu/depthwise/depthwise.h"
-#include "cpu/simd/activation.h"
+#include "cpu/io/activate.h"
 #include "cpu/simd/lanes.h"
-#include "cpu/smooth.h"
 
 enum { MOST_WEIGHTS = 16, SIDE = 2, BOTH = (1 << SIDE) - 1 };
 
@@ -25,7 +22,7 @@ typedef struct {
 typedef struct {
     const float *w, *scale, *bias;
     int64_t channels, x_row, x_pixel, y_row, y_pixel;
-    float low, high;
+    cvy_activation activation;
 } quads;
 
 /* A quad along one axis. Each bit says whether that input or output exists. */
@@ -96,7 +93,7 @@ CVY_INLINE void convolve_vector(form f, const quads *q, int64_t c, const float *
         vec v = f.ending == SCALES_AND_CLAMPS ? vec_fma(sums[o], load(f, q, q->scale + c), bias)
                                               : sums[o] + bias;
         if (f.ending != ADDS)
-            v = vec_at_most(vec_at_least(v, vec_splat(q->low)), vec_splat(q->high));
+            v = vec_clamp(v, q->activation.low, q->activation.high);
         if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
             vec_store_as(to, CONVOY_F32, o % SIDE * q->y_pixel, v, lanes_of(f, q));
         to += o % SIDE * q->y_row;
@@ -123,13 +120,12 @@ CVY_INLINE side side_at(form f, const cvy_problem *p, const cvy_image_box *tile,
                   at + p->dilation[a] < tile->axis[a].count ? BOTH : 1};
 }
 
-static __attribute__((noinline)) void activate_quad(const quads *q, float *y, side h, side w,
-                                                    const cvy_epilogue *e)
+static __attribute__((noinline)) void activate_quad(const quads *q, float *y, side h, side w)
 {
     for (int o = 0; o < SIDE * SIDE; o++)
         if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
-            CVY_ISA_NAME(cvy_activate_smoothly)
-    (y + o / SIDE * q->y_row + o % SIDE * q->y_pixel, q->channels / VEC_LANES, e->act, e->alpha);
+            cvy_activate(y + o / SIDE * q->y_row + o % SIDE * q->y_pixel, q->channels,
+                         &q->activation);
 }
 
 /* Steps through the first output of each pair. */
@@ -157,8 +153,8 @@ CVY_INLINE void convolve_quads(form f, const cvy_problem *p, const cvy_image_box
                 convolve_quad(f, &q, x + h.x + w.x, y + h.y + w.y, inner, inner);
             else
                 convolve_quad(f, &q, x + h.x + w.x, y + h.y + w.y, h, w);
-            if (!cvy_act_is_piecewise(p->epilogue.act))
-                activate_quad(&q, y + h.y + w.y, h, w, &p->epilogue);
+            if (!cvy_act_clamps(q.activation.act))
+                activate_quad(&q, y + h.y + w.y, h, w);
         }
     }
 }
@@ -168,7 +164,7 @@ CVY_INLINE void convolve_as(int taps, int stride, const cvy_problem *p, const cv
 {
     if (q.scale)
         convolve_quads((form){taps, stride, SCALES_AND_CLAMPS, false}, p, tile, q, x, y);
-    else if (q.low == 0)
+    else if (q.activation.low != -INFINITY || q.activation.high != INFINITY)
         convolve_quads((form){taps, stride, ADDS_AND_CLAMPS, false}, p, tile, q, x, y);
     else
         convolve_quads((form){taps, stride, ADDS, false}, p, tile, q, x, y);
@@ -180,7 +176,6 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
     (void)scratch;
     const cvy_problem *p = &plan->problem;
     const int64_t first = tile->channels.first;
-    const convoy_act act = p->epilogue.act;
     const quads q = {.w = (const float *)args->packed + first * cvy_volume(p->kernel),
                      .scale = args->scale ? args->scale + first : NULL,
                      .bias = args->bias ? args->bias + first : NULL,
@@ -189,8 +184,7 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
                      .x_pixel = p->dilation[CVY_W] * p->x.axis[CVY_W],
                      .y_row = p->dilation[CVY_H] * p->y.axis[CVY_H],
                      .y_pixel = p->dilation[CVY_W] * p->y.axis[CVY_W],
-                     .low = cvy_act_low(act),
-                     .high = cvy_act_high(act)};
+                     .activation = cvy_activation_of(&p->epilogue)};
     const float *x = (const float *)args->x + tile->image * p->x.image + first;
     float *y = (float *)args->y + tile->image * p->y.image + first;
     cvy_enter(args, CVY_MULTIPLYING);

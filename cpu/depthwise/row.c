@@ -1,6 +1,6 @@
 /* Depthwise tiles of a single row of stride 1, read where it lies, in vectors of pixels. */
 #include "cpu/depthwise/depthwise.h"
-#include "cpu/simd/activation.h"
+#include "cpu/io/activate.h"
 #include "cpu/simd/lanes.h"
 #include "cpu/window/transfer.h"
 
@@ -18,7 +18,7 @@ typedef struct {
     int64_t taps, dilation;
     int64_t chains;      /* taps this far apart are summed one after another */
     int64_t first, size; /* x is input `first` of a row of `size` */
-    float alpha;
+    const cvy_activation *activation;
     bool prefetch;
 } row_set;
 
@@ -106,7 +106,7 @@ CVY_INLINE void sum_inside(const row_set *s, const float *x, const float *w, vec
     }
 }
 
-CVY_INLINE void convolve_edge(const row_set *s, convoy_act act, int64_t begin, int64_t end)
+CVY_INLINE void convolve_edge(const row_set *s, int64_t begin, int64_t end)
 {
     for (int64_t i = begin; i < end; i += VEC_LANES) {
         const int lanes = vec_count(end - i);
@@ -120,25 +120,25 @@ CVY_INLINE void convolve_edge(const row_set *s, convoy_act act, int64_t begin, i
             CVY_UNROLL
             for (int c = 0; c < VECTORS; c++)
                 spilled[c] = sums[c];
-            for (int c = 0; c < channels; c++) {
-                const row_ending e = ending_of(s, k + c);
-                vec_store_part(e.y + i,
-                               vec_activate(scale_and_add(e, i, lanes, spilled[c]), act, s->alpha),
-                               lanes);
-            }
+            for (int c = 0; c < channels; c++)
+                spilled[c] = scale_and_add(ending_of(s, k + c), i, lanes, spilled[c]);
+            if (s->activation->act != CONVOY_ACT_NONE)
+                cvy_activate((float *)spilled, channels * VEC_LANES, s->activation);
+            for (int c = 0; c < channels; c++)
+                vec_store_part(s->y + (k + c) * s->y_channel + i, spilled[c], lanes);
         }
     }
 }
 
 /* Blocks of outputs that have all their taps. The last may overlap the one before it. */
-CVY_INLINE void convolve_inside(const row_set *s, convoy_act act, int64_t begin, int64_t end)
+CVY_INLINE void convolve_inside(const row_set *s, int64_t begin, int64_t end)
 {
     for (int64_t k = 0; k < s->channels; k++) {
         const row_ending e = ending_of(s, k);
         for (int64_t next = begin; next < end; next += VECTORS * VEC_LANES) {
             const int64_t i = cvy_min(next, end - VECTORS * VEC_LANES);
             const float *x = s->x + k * s->x_channel + i, *w = s->w + k * s->taps;
-            vec sums[VECTORS], spilled[VECTORS];
+            vec sums[VECTORS];
             for (int at = 0; s->prefetch && at < VECTORS * VEC_LANES; at += CVY_LINE_FLOATS) {
                 vec_prefetch(x + CVY_PREFETCH_FLOATS + at);
                 vec_prefetch(e.y + i + CVY_PREFETCH_FLOATS + at);
@@ -146,33 +146,25 @@ CVY_INLINE void convolve_inside(const row_set *s, convoy_act act, int64_t begin,
             sum_inside(s, x, w, sums);
             CVY_UNROLL
             for (int v = 0; v < VECTORS; v++)
-                spilled[v] = scale_and_add(e, i + v * VEC_LANES, VEC_LANES, sums[v]);
+                sums[v] = scale_and_add(e, i + v * VEC_LANES, VEC_LANES, sums[v]);
+            vec_activate_registers(sums, VECTORS, s->activation);
+            CVY_UNROLL
             for (int v = 0; v < VECTORS; v++)
-                vec_store(e.y + i + v * VEC_LANES, vec_activate(spilled[v], act, s->alpha));
+                vec_store(e.y + i + v * VEC_LANES, sums[v]);
         }
     }
 }
 
-CVY_INLINE void convolve_as(row_set s, convoy_act act, int64_t outputs)
+static void convolve_rows(row_set s, int64_t outputs)
 {
     const int64_t block = VECTORS * VEC_LANES, reach = (s.taps - 1) * s.dilation;
     const int64_t begin = cvy_min(cvy_round_up(cvy_max(-s.first, 0), VEC_LANES), outputs);
     const int64_t inside = cvy_clamp(s.size - s.first - reach, begin, outputs) - begin;
     const bool overlaps = !s.residual && inside > block && inside % block >= block / 2;
     const int64_t end = begin + (inside & -(overlaps ? VEC_LANES : block));
-    convolve_inside(&s, act, begin, end);
+    convolve_inside(&s, begin, end);
     for (int side = 0; side < 2; side++)
-        convolve_edge(&s, act, side ? end : 0, side ? outputs : begin);
-}
-
-static void convolve_rows(const row_set *s, convoy_act act, int64_t outputs)
-{
-    if (act == CONVOY_ACT_NONE)
-        convolve_as(*s, CONVOY_ACT_NONE, outputs);
-    else if (act == CONVOY_ACT_SILU)
-        convolve_as(*s, CONVOY_ACT_SILU, outputs);
-    else
-        convolve_as(*s, act, outputs);
+        convolve_edge(&s, side ? end : 0, side ? outputs : begin);
 }
 
 static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy_image_box *tile,
@@ -187,6 +179,8 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
     const int64_t outputs = tile->axis[CVY_W].count;
     const int64_t together =
         p->out_channels > 1 ? p->out_channels : cvy_round_up(CHUNK_FLOATS / outputs + 1, VECTORS);
+    const cvy_activation activation =
+        finishes ? cvy_activation_of(&p->epilogue) : cvy_no_activation();
     row_set s = {.x_channel = p->out_channels > 1 ? 0 : p->x.channel,
                  .y_channel = y.channel,
                  .residual_channel = p->residual.channel,
@@ -196,7 +190,7 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
                                                    : p->kernel[CVY_W],
                  .first = tile->axis[CVY_W].first - p->pad[CVY_W],
                  .size = p->in[CVY_W],
-                 .alpha = p->epilogue.alpha,
+                 .activation = &activation,
                  .prefetch = layout->prefetch};
     cvy_enter(args, CVY_MULTIPLYING);
     for (int64_t c = 0; c < tile->channels.count; c += together) {
@@ -211,7 +205,7 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
         if (finishes && args->residual)
             s.residual =
                 cvy_patch_within(args->residual, &p->residual, tile).data + c * s.residual_channel;
-        convolve_rows(&s, finishes ? p->epilogue.act : CONVOY_ACT_NONE, outputs);
+        convolve_rows(s, outputs);
     }
     if (!finishes)
         cvy_finish_box(p, args, tile, &y);

@@ -4,7 +4,7 @@
  * Wide pixels lie a multiple of 4 KiB apart, and so in the same sets of the first-level cache. The
  * sliding microkernel would keep more of them in use than the cache has ways. */
 #include "cpu/depthwise/depthwise.h"
-#include "cpu/simd/activation.h"
+#include "cpu/io/activate.h"
 #include "cpu/simd/lanes.h"
 
 enum { BLOCK = VEC_REGISTERS / 8, PAIR = 2 };
@@ -16,14 +16,13 @@ typedef struct {
     float *y;
     int64_t channels, x_step, y_step, residual_step, w_column;
     int taps;
-    float alpha;
+    const cvy_activation *activation;
     bool prefetch;
 } pixels;
 
 /* The constants of one instance. */
 typedef struct {
     int taps, outputs, vectors;
-    convoy_act act;
 } form;
 
 CVY_INLINE vec load(const float *p, int64_t c, int v, int lanes)
@@ -74,10 +73,11 @@ CVY_INLINE void convolve_block(form f, const pixels *s, int64_t c, int lanes)
             sums[i] +=
                 load(s->residual + i / f.vectors * s->residual_step, c, i % f.vectors, lanes);
     }
+    vec_activate_registers(sums, count, s->activation);
     CVY_UNROLL
     for (int i = 0; i < count; i++)
-        vec_store_part(s->y + i / f.vectors * s->y_step + c + i % f.vectors * VEC_LANES,
-                       vec_activate(sums[i], f.act, s->alpha), lanes);
+        vec_store_part(s->y + i / f.vectors * s->y_step + c + i % f.vectors * VEC_LANES, sums[i],
+                       lanes);
 }
 
 CVY_INLINE void prefetch_block(form f, const pixels *s, int64_t c)
@@ -96,35 +96,23 @@ CVY_INLINE void convolve_as(form f, pixels s)
     int64_t c = 0;
     if (f.outputs == PAIR) /* every weight then lies at a constant offset */
         s.w_column = f.taps * VEC_LANES;
-    for (; f.vectors > 1 && c + block <= s.channels; c += block, s.w += f.vectors * s.w_column) {
+    for (; c + block <= s.channels; c += block, s.w += f.vectors * s.w_column) {
         if (s.prefetch)
             prefetch_block(f, &s, c);
         convolve_block(f, &s, c, VEC_LANES);
     }
     for (; c < s.channels; c += VEC_LANES, s.w += s.w_column)
-        convolve_block((form){f.taps, f.outputs, 1, f.act}, &s, c, vec_count(s.channels - c));
+        convolve_block((form){f.taps, f.outputs, 1}, &s, c, vec_count(s.channels - c));
 }
 
-CVY_INLINE void convolve_with(const pixels *s, int taps, int outputs, convoy_act act)
-{
-    if (act == CONVOY_ACT_NONE)
-        convolve_as((form){taps, outputs, BLOCK, CONVOY_ACT_NONE}, *s);
-    else if (act == CONVOY_ACT_RELU)
-        convolve_as((form){taps, outputs, BLOCK, CONVOY_ACT_RELU}, *s);
-    else if (act == CONVOY_ACT_SILU)
-        convolve_as((form){taps, outputs, BLOCK, CONVOY_ACT_SILU}, *s);
-    else
-        convolve_as((form){taps, outputs, 1, act}, *s);
-}
-
-static void convolve_pixels(const pixels *s, bool pair, convoy_act act)
+static void convolve_pixels(const pixels *s, bool pair)
 {
     if (!pair)
-        convolve_with(s, s->taps, 1, act);
+        convolve_as((form){s->taps, 1, BLOCK}, *s);
     else if (s->taps == 3)
-        convolve_with(s, 3, PAIR, act);
+        convolve_as((form){3, PAIR, BLOCK}, *s);
     else
-        convolve_with(s, CVY_SHORT_TAPS, PAIR, act);
+        convolve_as((form){CVY_SHORT_TAPS, PAIR, BLOCK}, *s);
 }
 
 static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_image_box *tile,
@@ -141,6 +129,7 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
     const int64_t outputs = tile->axis[CVY_W].count, stride = p->stride[CVY_W];
     const int64_t spacing = cvy_steps(dilation, stride); /* between the outputs of a pair */
     const bool pairs = spacing * stride == dilation && p->kernel[CVY_W] >= 3;
+    const cvy_activation activation = cvy_activation_of(&p->epilogue);
     pixels s = {.scale = args->scale ? args->scale + first : NULL,
                 .bias = args->bias ? args->bias + first : NULL,
                 .channels = tile->channels.count,
@@ -148,7 +137,7 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
                 .y_step = spacing * p->y.axis[CVY_W],
                 .residual_step = spacing * p->residual.axis[CVY_W],
                 .w_column = p->kernel[CVY_W] * VEC_LANES,
-                .alpha = p->epilogue.alpha,
+                .activation = &activation,
                 .prefetch = ((const cvy_depthwise_plan *)plan->state)->layout.prefetch};
     cvy_enter(args, CVY_MULTIPLYING);
     for (int64_t i = 0; i < outputs; i++) {
@@ -162,7 +151,7 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
             s.x = x + (start + (j - i) * stride + taps.first * dilation) * p->x.axis[CVY_W];
             s.y = y + j * p->y.axis[CVY_W];
             s.residual = residual ? residual + j * p->residual.axis[CVY_W] : NULL;
-            convolve_pixels(&s, pair, p->epilogue.act);
+            convolve_pixels(&s, pair);
         }
         i += pair ? 2 * spacing - 1 : 0;
     }

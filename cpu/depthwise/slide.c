@@ -1,41 +1,7 @@
-/* Steers the sliding microkernel along its axis, and applies the epilogues that it leaves out. */
+/* Steers the sliding microkernel along its axis. */
 #include "cpu/depthwise/slide.h"
 
-#include "cpu/simd/activation.h"
-
 enum { OUTPUTS = CVY_SLIDE_OUTPUTS };
-
-CVY_INLINE void finish_as(const cvy_slide *s, const cvy_slide_column *column, const vec *sums,
-                          convoy_act act, bool whole)
-{
-    const vec scale = column->scale, bias = column->bias;
-    const float *residual = s->residual, alpha = s->alpha;
-    const int64_t y_step = s->y_step, lane_step = s->lane_step;
-    const int64_t first_residual = column->repeat * s->repeat.residual + column->lane;
-    float *y = s->y + column->repeat * s->repeat.y + column->lane;
-    int64_t left = s->lanes - column->lane;
-    for (int o = 0, outputs = s->outputs; o < outputs; o++, y += y_step, left -= lane_step) {
-        const int lanes = whole ? VEC_LANES : vec_count(left);
-        vec v = vec_fma(sums[o], scale, bias);
-        if (residual)
-            v += vec_load_as(residual, CONVOY_F32, first_residual + o * s->residual_step, lanes);
-        vec_store_part(y, vec_activate(v, act, alpha), lanes);
-    }
-}
-
-void cvy_slide_finish(const cvy_slide *s, const cvy_slide_column *column, const vec *sums)
-{
-    if (s->lanes - column->lane - (s->outputs - 1) * s->lane_step < VEC_LANES)
-        finish_as(s, column, sums, s->act, false);
-    else if (s->act == CONVOY_ACT_SILU)
-        finish_as(s, column, sums, CONVOY_ACT_SILU, true);
-    else if (s->act == CONVOY_ACT_GELU)
-        finish_as(s, column, sums, CONVOY_ACT_GELU, true);
-    else if (s->act == CONVOY_ACT_NONE)
-        finish_as(s, column, sums, CONVOY_ACT_NONE, true);
-    else
-        finish_as(s, column, sums, s->act, true);
-}
 
 /* Sets s->present for windows from `start` on, whose runs have an input every `step` positions.
  * Returns how many positions the windows could move on with every input there, or -1. */

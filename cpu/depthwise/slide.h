@@ -8,6 +8,7 @@
 #define CVY_CPU_DEPTHWISE_SLIDE_H
 
 #include "cpu/depthwise/depthwise.h"
+#include "cpu/io/activate.h"
 #include "cpu/simd/lanes.h"
 
 enum { CVY_SLIDE_OUTPUTS = VEC_REGISTERS >= 32 ? 14 : 7 };
@@ -54,8 +55,7 @@ struct cvy_slide {
     const float *scale, *bias; /* may be NULL */
     bool prefetches;
     int64_t x_ahead, y_ahead; /* from a block to the stretch that it prefetches */
-    convoy_act act;
-    float alpha;
+    cvy_activation activation;
     /* For each run, bit i says whether its input i exists. */
     uint64_t present[CVY_DEPTHWISE_MAX_TAPS];
 };
@@ -72,23 +72,13 @@ typedef struct cvy_slide_range {
     cvy_slide_repeat repeat;
 } cvy_slide_range;
 
-/* Where a column's sums go, and its part of the epilogue. */
-typedef struct cvy_slide_column {
-    int64_t repeat, lane;
-    vec scale, bias;
-} cvy_slide_column;
-
 #define cvy_slide_channels_kernel CVY_ISA_NAME(cvy_slide_channels_kernel)
 #define cvy_slide_pixels_kernel CVY_ISA_NAME(cvy_slide_pixels_kernel)
-#define cvy_slide_finish CVY_ISA_NAME(cvy_slide_finish)
 #define cvy_slide_over CVY_ISA_NAME(cvy_slide_over)
 
 /* The kernel for a slide's runs. With a run_stride of 2, pixels are taken 2 apart as well. */
 cvy_slide_kernel cvy_slide_channels_kernel(const cvy_slide *s);
 cvy_slide_kernel cvy_slide_pixels_kernel(const cvy_slide *s);
-
-/* Any epilogue, for the kernels. */
-void cvy_slide_finish(const cvy_slide *s, const cvy_slide_column *column, const vec *sums);
 
 /* Calls the kernel for a whole range, setting the fields that say where. */
 void cvy_slide_over(cvy_slide *s, const cvy_slide_range *range);
@@ -140,8 +130,7 @@ static inline void cvy_slide_begin(cvy_slide *s, const cvy_problem *p,
     s->prefetches = layout->prefetch && !layout->stage_x && !layout->stage_y;
     s->backward_lane = s->x_ahead = s->y_ahead = s->w_pass = s->w_column = s->lane_step = 0;
     s->scale = s->bias = s->residual = NULL;
-    s->act = layout->finishes ? p->epilogue.act : CONVOY_ACT_NONE;
-    s->alpha = p->epilogue.alpha;
+    s->activation = layout->finishes ? cvy_activation_of(&p->epilogue) : cvy_no_activation();
 }
 
 #endif

@@ -3,8 +3,6 @@
 #ifndef CVY_CPU_DEPTHWISE_SLIDE_KERNEL_H
 #define CVY_CPU_DEPTHWISE_SLIDE_KERNEL_H
 
-#include <math.h>
-
 #include "cpu/depthwise/slide_sums.h"
 
 /* The usual epilogues go straight from the registers. The first three are for whole blocks. */
@@ -28,12 +26,14 @@ typedef struct {
 
 CVY_INLINE slide_ending ending_of(const cvy_slide *s)
 {
-    if (s->residual || !cvy_act_clamps(s->act) ||
+    if (s->residual || !cvy_act_clamps(s->activation.act) ||
         (s->lane_step && s->lanes < s->outputs * s->lane_step))
         return ANY_EPILOGUE;
     if (s->outputs < OUTPUTS)
         return STORES_PART;
-    return s->scale ? SCALES_AND_CLAMPS : s->act != CONVOY_ACT_NONE ? ADDS_AND_CLAMPS : ADDS_BIAS;
+    return s->scale                               ? SCALES_AND_CLAMPS
+           : s->activation.act != CONVOY_ACT_NONE ? ADDS_AND_CLAMPS
+                                                  : ADDS_BIAS;
 }
 
 CVY_INLINE vec channel_values(const float *values, int64_t lane, int lanes, float absent)
@@ -76,14 +76,16 @@ CVY_INLINE void finish_column(const cvy_slide *s, bool whole, const results *to,
         store_sums(STORES_PART, s, to, lane, sums);
     } else {
         const int lanes = vec_count(s->lanes - lane);
-        const cvy_slide_column column = {to->repeat, lane,
-                                         channel_values(to->scale, lane, lanes, 1),
-                                         channel_values(to->bias, lane, lanes, 0)};
+        const float *residual = cvy_terms_from(s->residual, to->repeat * s->repeat.residual + lane);
+        const cvy_vector_targets targets = {to->y + lane,     residual,   s->y_step,
+                                            s->residual_step, s->outputs, s->lanes - lane,
+                                            s->lane_step};
         vec spilled[OUTPUTS];
         CVY_UNROLL
         for (int o = 0; o < OUTPUTS; o++)
             spilled[o] = sums[o];
-        cvy_slide_finish(s, &column, spilled);
+        cvy_vector_epilogue(spilled, channel_values(to->scale, lane, lanes, 1),
+                            channel_values(to->bias, lane, lanes, 0), &targets, &s->activation);
     }
 }
 
@@ -143,8 +145,8 @@ CVY_INLINE void slide(slide_form f, const cvy_slide *s)
                    .present = s->present[0]};
     const float *w = s->w + (f.single ? s->runs->w : 0);
     results to = {.ending = ending_of(s),
-                  .low = cvy_act_low(s->act),
-                  .high = cvy_act_high(s->act),
+                  .low = s->activation.low,
+                  .high = s->activation.high,
                   .y = s->y,
                   .scale = s->scale,
                   .bias = s->bias,

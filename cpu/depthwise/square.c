@@ -1,5 +1,6 @@
 /* Depthwise 3x3 tiles with a stride of 2, in vectors of pixels. */
 #include "cpu/depthwise/depthwise.h"
+#include "cpu/io/io.h"
 #include "cpu/window/square_kernel.h"
 #include "cpu/window/transfer.h"
 
@@ -9,7 +10,8 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
     const cvy_problem *p = &whole->problem;
     const cvy_depthwise_layout *layout = &((const cvy_depthwise_plan *)whole->state)->layout;
     const int64_t k = tile->channels.first;
-    const convoy_act act = layout->finishes ? p->epilogue.act : CONVOY_ACT_NONE;
+    const cvy_activation activation =
+        layout->finishes ? cvy_activation_of(&p->epilogue) : cvy_no_activation();
     cvy_square_tile t = {.p = p,
                          .in = cvy_window_box(p, tile),
                          .out = *tile,
@@ -22,8 +24,8 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
                          .scale = layout->finishes && args->scale ? args->scale + k : NULL,
                          .bias = layout->finishes && args->bias ? args->bias + k : NULL};
     cvy_square s;
-    s.low = cvy_act_low(act);
-    s.high = cvy_act_high(act);
+    s.low = activation.low;
+    s.high = activation.high;
     t.x = cvy_patch_within(args->x, &p->x, &t.in);
     cvy_enter(args, CVY_MULTIPLYING);
     cvy_sweep_squares(&t, &s);

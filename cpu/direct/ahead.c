@@ -14,7 +14,7 @@ void cvy_list_inputs(cvy_line_list *list, const cvy_scheme *s, const cvy_chunk_w
     cvy_box_axis axes[CVY_TENSOR_AXES] = {
         [CVY_N] = {walk->outputs[CVY_N], p->x.image * bytes},
         [BOX_CHANNEL] = {walk->chunk.channels, p->x.channel * bytes}};
-    int64_t origin = walk->source.origin;
+    int64_t origin = cvy_source_origin(p, &walk->source);
     for (int a = 0; a < CVY_AXES; a++) {
         const int64_t taps = walk->chunk.taps[a], first = cvy_max(0, walk->source.first[a]);
         const int64_t end = cvy_min(p->in[a], cvy_walk_last_input(walk, a) + 1);
@@ -39,6 +39,8 @@ void cvy_list_outputs(cvy_line_list *list, const cvy_scheme *s, const cvy_output
     for (int a = 0; a < CVY_BOX_AXES; a++)
         axes[a] = (cvy_box_axis){block->outputs[a], cvy_output_step(p, strides, a) * bytes};
     axes[CVY_W] = (cvy_box_axis){cvy_block_width(s, block), axes[CVY_W].stride / s->phases};
-    cvy_list_box(list, (const char *)tensor + cvy_block_origin(p, strides, block) * bytes, axes,
-                 bytes);
+    const int64_t origin =
+        cvy_block_pixel(p, strides, block) +
+        (block->group * p->out_channels + block->first_channel) * strides->channel;
+    cvy_list_box(list, (const char *)tensor + origin * bytes, axes, bytes);
 }

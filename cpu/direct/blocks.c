@@ -8,6 +8,7 @@ enum {
     MOST_SITES = 1024,    /* of a block */
     FIRST_CHANNELS = 128, /* of a block that keeps sums, before it grows */
     X_AHEAD_FLOATS = 2048,
+    STATISTICS_WORKERS = 16, /* in place of the real ones, which must not change its parts */
     LONG_SUM = 48,
     SMALL_K = 64,
     LONG_ROW = 256,
@@ -184,6 +185,23 @@ int64_t cvy_block_count(const cvy_scheme *s)
     return count;
 }
 
+int64_t cvy_statistics_parts(const cvy_scheme *s)
+{
+    int64_t parts = s->problem.batch;
+    for (int i = CVY_AT_D; i <= CVY_AT_PHASE_W; i++)
+        parts *= s->blocks[i];
+    return parts;
+}
+
+double cvy_staged_floats(const cvy_scheme *s)
+{
+    const double chunks = (double)(s->problem.in_channels * cvy_part_taps(&s->largest)) /
+                          (double)cvy_max(cvy_chunk_steps(&s->chunk), 1) * (double)s->phases;
+    const int64_t sharing = chunks > 1 ? 1 : s->blocks[CVY_AT_CHANNEL];
+    return chunks * (double)cvy_block_count(s) / (double)sharing *
+           (double)cvy_window_staged(&s->largest, s->outputs, &s->chunk, s->method.style).floats;
+}
+
 /* Doubles the axis that spares the most staging, for as long as one can grow. */
 static void grow_outputs(cvy_scheme *s)
 {
@@ -319,7 +337,8 @@ static void weigh_tensors(cvy_scheme *s, const cvy_cpu *cpu)
     /* Streamed in parts of lines, y after a short sum is slower than through the caches. */
     const bool keeps_up = s->tiles->lanes == CVY_LINE_FLOATS ||
                           p->in_channels * cvy_part_taps(&s->largest) >= LONG_SUM;
-    s->streams = y > cpu->l3_bytes / 2 && !p->epilogue.residual && keeps_up && fills_lines(s);
+    s->streams = y > cpu->l3_bytes / 2 && !p->epilogue.residual && !p->statistics && keeps_up &&
+                 fills_lines(s);
 }
 
 static bool has_small_k(const cvy_scheme *s)
@@ -346,7 +365,7 @@ void cvy_scheme_block(cvy_scheme *s, const cvy_cpu *cpu, int workers)
     grow_outputs(s);
     even_out(s);
     grow_channels(s);
-    share_among(s, workers);
+    share_among(s, p->statistics ? STATISTICS_WORKERS : workers);
     fits(s);
     s->small_k = has_small_k(s);
     s->x_is_far &= !s->small_k;

@@ -3,9 +3,8 @@
 #define CVY_CPU_DIRECT_EPILOGUE_H
 
 #include "cpu/direct/shapes.h"
-#include "cpu/simd/activation.h"
+#include "cpu/io/activate.h"
 #include "cpu/simd/lanes.h"
-#include "cpu/smooth.h"
 
 /* Unlike +0, this leaves every sum as it is, except when rounding down. So that zeros get the same
  * sign then too, every tile adds it, and the compiler is not told its value. */
@@ -48,41 +47,47 @@ CVY_INLINE vec channel_term(tile_shape t, const float *terms, int64_t column, in
                           : vec_load_as(terms, CONVOY_F32, column, count);
 }
 
-/* For 16-bit tensors, and partial vectors where masks are slow. sums is [unit][site]. */
-CVY_INLINE void finish_spilled(tile_shape t, const cvy_tile_job *job, tile_place at,
-                               const vec *sums, convoy_act act, convoy_dtype dtype)
+/* For 16-bit tensors, and partial vectors where masks are slow. sums is [unit][site]. An activation
+ * that is more than a clamp takes a pass of its own between two of these. */
+CVY_INLINE void pass_spilled(tile_shape t, const cvy_tile_job *job, tile_place at, vec *sums,
+                             convoy_dtype dtype, bool scales, bool stores)
 {
     void *const y = job->y;
     const void *const residual = job->residual;
+    const float low = job->activation.low, high = job->activation.high;
     for (int u = 0; u < t.units; u++) {
         const int columns = vec_count(job->columns - u * VEC_LANES);
         const vec scale = channel_term(t, job->scale, unit_column(t, at, u), columns, 1);
         const vec bias = channel_term(t, job->bias, unit_column(t, at, u), columns, no_bias());
         const int64_t y_unit = unit_offset(t, at, u, job->y_column);
         const int64_t residual_unit = unit_offset(t, at, u, job->residual_column);
-        for (const cvy_site *site = at.sites; site < at.sites + t.sites; site++) {
+        for (const cvy_site *site = at.sites; site < at.sites + t.sites; site++, sums++) {
             const int count = t.along_pixels ? site->pixels : columns;
-            vec value = vec_fma(*sums++, scale, bias);
-            if (residual)
+            vec value = scales ? vec_fma(*sums, scale, bias) : *sums;
+            if (scales && residual)
                 value += vec_load_as(residual, dtype, site->residual + residual_unit, count);
-            vec_store_as(y, dtype, site->y + y_unit, vec_activate(value, act, job->alpha), count);
+            if (stores)
+                vec_store_as(y, dtype, site->y + y_unit, vec_clamp(value, low, high), count);
+            else
+                *sums = value;
         }
     }
 }
 
-CVY_INLINE void finish_spilled_as(tile_shape t, const cvy_tile_job *job, tile_place at,
-                                  const vec *sums, convoy_dtype dtype)
+CVY_INLINE void finish_spilled_as(tile_shape t, const cvy_tile_job *job, tile_place at, vec *sums,
+                                  convoy_dtype dtype)
 {
-    if (job->act == CONVOY_ACT_NONE)
-        finish_spilled(t, job, at, sums, CONVOY_ACT_NONE, dtype);
-    else if (job->act == CONVOY_ACT_RELU)
-        finish_spilled(t, job, at, sums, CONVOY_ACT_RELU, dtype);
-    else
-        finish_spilled(t, job, at, sums, job->act, dtype);
+    if (cvy_act_clamps(job->activation.act)) {
+        pass_spilled(t, job, at, sums, dtype, true, true);
+        return;
+    }
+    pass_spilled(t, job, at, sums, dtype, true, false);
+    cvy_activate((float *)sums, t.sites * t.units * VEC_LANES, &job->activation);
+    pass_spilled(t, job, at, sums, dtype, false, true);
 }
 
 static __attribute__((noinline)) void store_slowly(tile_shape t, const cvy_tile_job *job,
-                                                   tile_place at, const vec *sums)
+                                                   tile_place at, vec *sums)
 {
     if (!job->y) {
         for (int u = 0; u < t.units; u++)
@@ -98,23 +103,28 @@ static __attribute__((noinline)) void store_slowly(tile_shape t, const cvy_tile_
     }
 }
 
-CVY_INLINE void activate_tile(tile_shape t, tile sums, convoy_act act, float alpha)
+CVY_INLINE void activate_tile(tile_shape t, tile sums, const cvy_activation *a)
 {
-    EACH (s, t.sites)
-        EACH (u, t.units)
-            sums[s][u] = vec_activate_piecewise(sums[s][u], act, alpha);
-}
-
-CVY_INLINE void activate_tile_smoothly(tile_shape t, tile sums, convoy_act act, float alpha)
-{
-    vec spilled[SUM_REGISTERS];
-    EACH (s, t.sites)
-        EACH (u, t.units)
-            spilled[s * t.units + u] = sums[s][u];
-    CVY_ISA_NAME(cvy_activate_smoothly)((float *)spilled, t.sites * t.units, act, alpha);
-    EACH (s, t.sites)
-        EACH (u, t.units)
-            sums[s][u] = spilled[s * t.units + u];
+    if (a->act == CONVOY_ACT_NONE)
+        return;
+    if (cvy_act_clamps(a->act)) {
+        EACH (s, t.sites)
+            EACH (u, t.units)
+                sums[s][u] = vec_clamp(sums[s][u], a->low, a->high);
+    } else if (a->act == CONVOY_ACT_LEAKY_RELU) {
+        EACH (s, t.sites)
+            EACH (u, t.units)
+                sums[s][u] = vec_leak(sums[s][u], vec_splat(a->alpha));
+    } else {
+        vec spilled[SUM_REGISTERS];
+        EACH (s, t.sites)
+            EACH (u, t.units)
+                spilled[s * t.units + u] = sums[s][u];
+        cvy_activate((float *)spilled, t.sites * t.units * VEC_LANES, a);
+        EACH (s, t.sites)
+            EACH (u, t.units)
+                sums[s][u] = spilled[s * t.units + u];
+    }
 }
 
 /* Along channels, only a panel's last unit can be partial. */
@@ -200,14 +210,7 @@ CVY_INLINE void finish_in_registers(tile_shape t, const cvy_tile_job *job, tile_
     scale_tile(t, job, at, sums);
     if (job->residual)
         add_residual(t, job, at, sums);
-    if (job->act == CONVOY_ACT_RELU)
-        activate_tile(t, sums, CONVOY_ACT_RELU, 0);
-    else if (job->act == CONVOY_ACT_RELU6)
-        activate_tile(t, sums, CONVOY_ACT_RELU6, 0);
-    else if (job->act == CONVOY_ACT_LEAKY_RELU)
-        activate_tile(t, sums, CONVOY_ACT_LEAKY_RELU, job->alpha);
-    else if (job->act != CONVOY_ACT_NONE)
-        activate_tile_smoothly(t, sums, job->act, job->alpha);
+    activate_tile(t, sums, &job->activation);
     if (!t.along_pixels && job->streams)
         store_tile(t, job, at, sums, true);
     else

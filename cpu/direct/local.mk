@@ -1,5 +1,4 @@
-library_sources += cpu/rows/rows.h cpu/rows/copy.h cpu/smooth.h \
-	cpu/simd/vector.h cpu/simd/avx512.h cpu/simd/avx2.h cpu/simd/generic.h cpu/simd/activation.h \
+library_sources += cpu/simd/vector.h cpu/simd/avx512.h cpu/simd/avx2.h cpu/simd/generic.h cpu/simd/activation.h \
 	cpu/simd/slots.h \
 	cpu/direct/ahead.c cpu/direct/ahead.h cpu/direct/blocks.c cpu/direct/estimate.c \
 	cpu/direct/estimate.h cpu/direct/filter.c cpu/direct/filter.h cpu/direct/epilogue.h \
@@ -7,7 +6,6 @@ library_sources += cpu/rows/rows.h cpu/rows/copy.h cpu/smooth.h \
 	cpu/direct/shapes.h cpu/direct/solvers.c cpu/direct/sum.h cpu/direct/tiles.h cpu/direct/walk.c cpu/direct/walk.h \
 	cpu/direct/window.c cpu/direct/window.h cpu/direct/worker.h cpu/direct/methods.c \
 	cpu/direct/methods.h cpu/direct/regions.c cpu/direct/regions.h cpu/direct/pack.c
-isa_sources += cpu/rows/copy.c cpu/rows/finish.c cpu/rows/stage.c \
-	cpu/smooth.c cpu/direct/tiles.c cpu/direct/dots.c cpu/direct/small_k.c
-unit_tests += tests/direct tests/rows
+isa_sources += cpu/direct/tiles.c cpu/direct/dots.c cpu/direct/small_k.c
+unit_tests += tests/direct
 tests_direct_SOURCES = tests/direct.c $(sweep_sources)

@@ -2,6 +2,7 @@
 #include "cpu/direct/methods.h"
 
 #include "cpu/direct/estimate.h"
+#include "cpu/io/fusion.h"
 
 enum {
     MOST_SCRATCH = 4 << 20,
@@ -21,6 +22,17 @@ uint64_t cvy_packing_format(const cvy_problem *p, const cvy_packing *packing)
 {
     const int64_t words[] = {packing->panel, packing->weave, packing->stacked, packing->lanes};
     return cvy_weight_format(p, "cpu.direct", words, CVY_COUNT(words));
+}
+
+cvy_fusion_cost cvy_direct_fusion_cost(const cvy_request *request, const cvy_method *method)
+{
+    const cvy_problem *p = request->problem;
+    if (!p->statistics && !cvy_has_prologue(&p->prologue))
+        return (cvy_fusion_cost){0};
+    cvy_scheme s;
+    cvy_make_scheme(&s, p, method, &request->machine->cpu, 1);
+    return (cvy_fusion_cost){cvy_fusion_seconds(p, &request->machine->cpu, cvy_staged_floats(&s)),
+                             cvy_statistics_bytes(p, cvy_statistics_parts(&s))};
 }
 
 static int64_t scratch_for(const listing *l, const cvy_method *method)
@@ -56,7 +68,7 @@ static void consider_sources(listing *l, cvy_method method)
     const int64_t lane_step = method.along_pixels    ? stride * p->x.axis[CVY_W]
                               : method.packing.lanes ? p->x.channel
                                                      : 1;
-    if (p->dtype == CONVOY_F32 && lane_step == 1) {
+    if (p->dtype == CONVOY_F32 && lane_step == 1 && !cvy_has_prologue(&p->prologue)) {
         method.in_place = true;
         consider(l, method);
     }

@@ -14,6 +14,14 @@ typedef struct cvy_method_listener {
  * proposed. The listener decides which of them that format stands for. */
 void cvy_list_methods(const cvy_request *request, cvy_method_listener *listener);
 
+/* What a prologue and statistics add to a method's time and to the shared workspace. */
+typedef struct cvy_fusion_cost {
+    double seconds;
+    size_t workspace_bytes;
+} cvy_fusion_cost;
+
+cvy_fusion_cost cvy_direct_fusion_cost(const cvy_request *request, const cvy_method *method);
+
 uint64_t cvy_packing_format(const cvy_problem *p, const cvy_packing *packing);
 
 #endif

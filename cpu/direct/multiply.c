@@ -45,17 +45,16 @@ static void multiply_panels(const cvy_direct_worker *w, cvy_tile_job *job, const
         kernels[size - 2](job, sites + (tiles - smaller) * size, smaller);
 }
 
-static void aim_at_y(cvy_tile_job *job, const cvy_finishing *block)
+static void aim_at_y(cvy_tile_job *job, const cvy_epilogue_job *block)
 {
-    job->y = block->y;
-    job->residual = block->residual;
+    job->y = (void *)block->y.data;
+    job->residual = block->residual.data;
     job->scale = block->scale;
     job->bias = block->bias;
-    job->y_column = block->y_pitch.channel;
-    job->residual_column = block->residual_pitch.channel;
-    job->dtype = block->dtype;
-    job->act = block->act;
-    job->alpha = block->alpha;
+    job->y_column = block->y.pitch.channel;
+    job->residual_column = block->residual.pitch.channel;
+    job->dtype = block->y.dtype;
+    job->activation = block->activation;
 }
 
 /* Has each tile fetch the lines that lie so far beyond its own in y and the residual. */
@@ -180,7 +179,7 @@ void cvy_direct_multiply(const cvy_direct_worker *w, const cvy_chunk_walk *walk,
         .ahead = w->ahead.lines,
         .pace = cvy_min(CVY_WHOLE_LINE, w->ahead.count * CVY_WHOLE_LINE / (most_rounds + 1))};
     if (s->fused && walk->steps_done + steps == walk->steps_in_all) {
-        const cvy_finishing epilogue = cvy_block_epilogue(w, &walk->block);
+        const cvy_epilogue_job epilogue = cvy_block_epilogue(w, &walk->block);
         aim_at_y(&job, &epilogue);
         job.streams = s->streams && (uintptr_t)job.y % CVY_LINE_BYTES == 0;
     }

@@ -12,7 +12,7 @@ enum { BLOCK_COLUMNS = 64 };
 typedef struct {
     const cvy_problem *problem;
     const cvy_packing *packing;
-    const cvy_row_ops *rows;
+    const cvy_io_ops *io;
     const void *w;
     float *packed, *scratch;
     int64_t in_channels, out_channels, pitch; /* of a block */
@@ -45,14 +45,14 @@ static void pack_channels(const source *s, const column_run *run, int64_t first,
     const int64_t lane = first % cvy_sum_floats(packing);
     const int64_t step = (first - in_weave) * taps + in_weave - lane;
     const int64_t spacing = (packing->weave == 1 ? taps : 1) * run->panel_columns;
-    cvy_staging row = {.x_pitch = {1, s->weights.in},
-                       .size = end - first,
-                       .step = 1,
-                       .channels = run->columns,
-                       .pixels = end - first,
-                       .to = run->to + step * run->panel_columns + lane,
-                       .to_pitch = packing->lanes ? (cvy_pitch){packing->lanes, 1}
-                                                  : (cvy_pitch){1, spacing}};
+    cvy_load_job row = {.x_pitch = {1, s->weights.in},
+                        .size = end - first,
+                        .step = 1,
+                        .channels = run->columns,
+                        .pixels = end - first,
+                        .to = run->to + step * run->panel_columns + lane,
+                        .to_pitch = packing->lanes ? (cvy_pitch){packing->lanes, 1}
+                                                   : (cvy_pitch){1, spacing}};
     const float *from = run->from + (first - s->block.first_in) * s->weights.in;
     for (int64_t d = 0; d < axis[CVY_D].taps; d++)
         for (int64_t h = 0; h < axis[CVY_H].taps; h++)
@@ -60,7 +60,7 @@ static void pack_channels(const source *s, const column_run *run, int64_t first,
                 row.x = from + d * axis[CVY_D].tap_step * s->weights.axis[CVY_D] +
                         h * axis[CVY_H].tap_step * s->weights.axis[CVY_H] +
                         i * axis[CVY_W].tap_step * s->weights.axis[CVY_W];
-                s->packer->rows->stage(&row);
+                s->packer->io->load(&row);
                 row.to += weave * run->panel_columns;
             }
 }
@@ -136,8 +136,8 @@ static void pack_block(void *argument, int64_t task, int worker)
                              .first_out = task / k->in_blocks % k->out_blocks * k->out_channels}};
     s.block.in_channels = cvy_min(k->in_channels, p->in_channels - s.block.first_in);
     s.block.out_channels = cvy_min(k->out_channels, p->out_channels - s.block.first_out);
-    s.weights = cvy_stage_weights(p, k->rows, k->w, &s.block,
-                                  k->scratch + worker * k->worker_floats, k->pitch);
+    s.weights = cvy_stage_weights(p, k->io, k->w, &s.block, k->scratch + worker * k->worker_floats,
+                                  k->pitch);
     for (int64_t d = 0; d < fed_phases(p, CVY_D); d++)
         for (int64_t h = 0; h < fed_phases(p, CVY_H); h++) {
             int64_t phase[CVY_AXES] = {phase_of_tap(p, CVY_D, d), phase_of_tap(p, CVY_H, h)};
@@ -149,7 +149,7 @@ convoy_status cvy_pack_filter(const cvy_plan *plan, const cvy_packing *packing, 
                               float *packed, cvy_reason *why)
 {
     const cvy_problem *p = &plan->problem;
-    packer k = {p, packing, CVY_ISA_PICK(cvy_rows, plan->machine->cpu.isa), w, .packed = packed};
+    packer k = {p, packing, CVY_ISA_PICK(cvy_io, plan->machine->cpu.isa), w, .packed = packed};
     k.out_channels =
         cvy_min(cvy_max(BLOCK_COLUMNS / packing->panel, 1) * packing->panel, p->out_channels);
     k.pitch = cvy_round_up(k.out_channels, k.out_channels > 4 ? CVY_LINE_FLOATS : 4);

@@ -55,6 +55,7 @@ static int64_t extent(const cvy_region *region, int axis)
 static cvy_problem crop_problem(const cvy_problem *whole, const cvy_region *region)
 {
     cvy_problem p = *whole;
+    p.statistics = false;
     p.batch = extent(region, CVY_N);
     p.groups = extent(region, CVY_REGION_GROUP);
     for (int a = 0; a < CVY_AXES; a++) {
@@ -85,10 +86,13 @@ static cvy_args crop_args(const cvy_problem *p, const cvy_region *region, cvy_ar
     if (args.residual)
         args.residual =
             (const char *)args.residual + output_offset(&p->residual, region, channel) * bytes;
-    if (args.scale)
-        args.scale += channel;
-    if (args.bias)
-        args.bias += channel;
+    const cvy_prologue_terms pre =
+        cvy_prologue_at(p, &args, region->first[CVY_N], group * p->in_channels);
+    args.pre_scale = pre.scale;
+    args.pre_bias = pre.bias;
+    args.scale = cvy_terms_from(args.scale, channel);
+    args.bias = cvy_terms_from(args.bias, channel);
+    args.slope = cvy_terms_from(args.slope, channel);
     return args;
 }
 

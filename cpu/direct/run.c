@@ -6,6 +6,7 @@
 
 #include "core/element.h"
 #include "cpu/direct/worker.h"
+#include "cpu/io/fusion.h"
 #include "cpu/parallel.h"
 
 enum { TASKS_PER_WORKER = 8 };
@@ -105,7 +106,7 @@ static const float *open_window(cvy_direct_worker *w, const cvy_chunk_walk *walk
     }
     if (reads_in_place(s, walk)) {
         const cvy_window layout = cvy_window_in_place(p, &walk->part);
-        int64_t origin = walk->source.origin;
+        int64_t origin = cvy_source_origin(p, &walk->source);
         for (int a = 0; a < CVY_AXES; a++)
             origin += walk->source.first[a] * p->x.axis[a];
         update_tables(w, walk, &layout);
@@ -118,48 +119,40 @@ static const float *open_window(cvy_direct_worker *w, const cvy_chunk_walk *walk
         if (s->method.along_pixels && w->staged.channels < walk->source.channels)
             cvy_window_clear_gaps(&layout, walk->source.channels, w->window);
         w->staged = walk->source;
-        cvy_window_stage(p, &walk->part, &layout, w->args->x, &w->staged, s->rows, w->window);
+        cvy_window_stage(p, &walk->part, &layout, w->args, &w->staged, s->io, w->window);
     }
     return w->window;
 }
 
-cvy_finishing cvy_block_epilogue(const cvy_direct_worker *w, const cvy_output_block *block)
+cvy_epilogue_job cvy_block_epilogue(const cvy_direct_worker *w, const cvy_output_block *block)
 {
     const cvy_scheme *s = w->s;
     const cvy_problem *p = &s->problem;
-    const cvy_args *args = w->args;
-    const int64_t bytes = cvy_element_bytes(p->dtype);
-    const int64_t channel = block->group * p->out_channels + block->first_channel;
     const int64_t spacing = s->phases > 1 ? 1 : cvy_y_step(p, CVY_W);
-    const int64_t residual = cvy_block_origin(p, &p->residual, block);
-    return (cvy_finishing){
-        .sums = w->sums,
-        .scale = args->scale ? args->scale + channel : NULL,
-        .bias = args->bias ? args->bias + channel : NULL,
-        .residual = args->residual ? (const char *)args->residual + residual * bytes : NULL,
-        .y = (char *)args->y + cvy_block_origin(p, &p->y, block) * bytes,
-        .sums_pitch = {s->sums.channel, s->sums.axis[CVY_W] / s->phases},
-        .residual_pitch = {p->residual.channel, p->residual.axis[CVY_W] * spacing},
-        .y_pitch = {p->y.channel, p->y.axis[CVY_W] * spacing},
-        .channels = block->out_channels,
-        .dtype = p->dtype,
-        .act = p->epilogue.act,
-        .alpha = p->epilogue.alpha,
-    };
+    cvy_epilogue_job job =
+        cvy_layer_epilogue(p, w->args, block->group * p->out_channels + block->first_channel);
+    job.sums =
+        (cvy_matrix){w->sums, CONVOY_F32, {s->sums.channel, s->sums.axis[CVY_W] / s->phases}};
+    job.residual = cvy_matrix_at(job.residual, cvy_block_pixel(p, &p->residual, block));
+    job.y = cvy_matrix_at(job.y, cvy_block_pixel(p, &p->y, block));
+    job.residual.pitch.pixel *= spacing;
+    job.y.pitch.pixel *= spacing;
+    job.channels = block->out_channels;
+    return job;
 }
 
 static void finish_block(const cvy_direct_worker *w, const cvy_output_block *block)
 {
-    const cvy_finishing first = cvy_block_epilogue(w, block);
-    const int64_t bytes = cvy_element_bytes(first.dtype), width = cvy_block_width(w->s, block);
+    const cvy_epilogue_job first = cvy_block_epilogue(w, block);
+    const int64_t width = cvy_block_width(w->s, block);
     cvy_site step[CVY_BOX_AXES];
     for (int a = 0; a < CVY_BOX_AXES; a++)
         step[a] = site_step(w, a);
-    const bool rows_join = step[CVY_H].sums == width * first.sums_pitch.pixel &&
-                           step[CVY_H].y == width * first.y_pitch.pixel &&
-                           step[CVY_H].residual == width * first.residual_pitch.pixel;
+    const bool rows_join = step[CVY_H].sums == width * first.sums.pitch.pixel &&
+                           step[CVY_H].y == width * first.y.pitch.pixel &&
+                           step[CVY_H].residual == width * first.residual.pitch.pixel;
     const int64_t joined = rows_join ? block->outputs[CVY_H] : 1;
-    cvy_finishing row = first;
+    cvy_epilogue_job row = first;
     if (w->s->method.packing.lanes)
         w->s->dots->add_lanes(w->sums, w->s->sums.count);
     row.pixels = width * joined;
@@ -168,13 +161,32 @@ static void finish_block(const cvy_direct_worker *w, const cvy_output_block *blo
             const cvy_site plane = advance(advance((cvy_site){0}, step[CVY_N], n), step[CVY_D], d);
             for (int64_t h = 0; h < block->outputs[CVY_H]; h += joined) {
                 const cvy_site at = advance(plane, step[CVY_H], h);
-                row.sums = first.sums + at.sums;
-                row.y = (char *)first.y + at.y * bytes;
-                if (first.residual)
-                    row.residual = (const char *)first.residual + at.residual * bytes;
-                w->s->rows->finish(&row);
+                row.sums = cvy_matrix_at(first.sums, at.sums);
+                row.residual = cvy_matrix_at(first.residual, at.residual);
+                row.y = cvy_matrix_at(first.y, at.y);
+                w->s->io->epilogue(&row);
             }
         }
+}
+
+static void measure_block(const cvy_direct_worker *w, const cvy_chunk_walk *walk)
+{
+    const cvy_scheme *s = w->s;
+    const cvy_problem *p = &s->problem;
+    const cvy_output_block *block = &walk->block;
+    cvy_output_box box = {.channel = block->group * p->out_channels + block->first_channel,
+                          .channels = block->out_channels};
+    for (int a = 0; a < CVY_AXES; a++) {
+        box.step[a] = a == CVY_W && s->phases > 1 ? 1 : cvy_y_step(p, a);
+        box.first[a] = block->first[a] * cvy_y_step(p, a) + block->phase[a];
+        box.count[a] = a == CVY_W ? cvy_block_width(s, block) : block->outputs[a];
+    }
+    for (int64_t n = 0; n < block->outputs[CVY_N]; n++) {
+        int64_t part = box.image = block->first[CVY_N] + n;
+        for (int i = CVY_AT_D; i <= CVY_AT_PHASE_W; i++)
+            part = part * s->blocks[i] + walk->at[i];
+        cvy_measure_box(p, w->args, s->io, &box, part, 0);
+    }
 }
 
 static bool ends_block(const cvy_chunk_walk *next)
@@ -223,9 +235,12 @@ static void compute_chunk(cvy_direct_worker *w, const cvy_chunk_walk *walk,
         cvy_enter(w->args, CVY_MULTIPLYING);
         cvy_direct_multiply(w, walk, next, x);
     }
-    if (!s->fused && ends_block(next)) {
+    if ((!s->fused || s->problem.statistics) && ends_block(next)) {
         cvy_enter(w->args, CVY_FINISHING);
-        finish_block(w, &walk->block);
+        if (!s->fused)
+            finish_block(w, &walk->block);
+        if (s->problem.statistics)
+            measure_block(w, walk);
     }
 }
 
@@ -268,5 +283,8 @@ void cvy_direct_run(const cvy_plan *plan, const cvy_scheme *s, const cvy_args *a
     run_state r = {plan, s, args, cvy_block_count(s), 1};
     if (plan->workers > 1)
         r.tasks = cvy_min(r.blocks, plan->workers * TASKS_PER_WORKER);
+    const int64_t parts = s->problem.statistics ? cvy_statistics_parts(s) : 0;
+    cvy_begin_statistics(&s->problem, args, parts);
     cvy_parallel_for(&plan->device->pool, plan->workers, r.tasks, run_task, &r);
+    cvy_end_statistics(&s->problem, args, parts);
 }

@@ -16,7 +16,7 @@ void cvy_scheme_begin(cvy_scheme *s, const cvy_problem *p, const cvy_cpu *cpu)
     s->tiles = CVY_ISA_PICK(cvy_tiles, cpu->isa);
     s->small_k_tiles = CVY_ISA_PICK(cvy_small_k_tiles, cpu->isa);
     s->dots = CVY_ISA_PICK(cvy_dots, cpu->isa);
-    s->rows = CVY_ISA_PICK(cvy_rows, cpu->isa);
+    s->io = CVY_ISA_PICK(cvy_io, cpu->isa);
 }
 
 bool cvy_rows_can_join(const cvy_scheme *s)
@@ -39,6 +39,7 @@ static bool fuses(const cvy_scheme *s, const cvy_method *method)
 {
     const cvy_problem *p = &s->problem;
     return !method->packing.stacked && !method->packing.lanes && !method->clipped &&
+           cvy_kernels_can_apply(p->epilogue.act) &&
            is_contiguous(p, &p->y, method->along_pixels) &&
            (!p->epilogue.residual || is_contiguous(p, &p->residual, method->along_pixels));
 }

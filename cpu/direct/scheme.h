@@ -53,7 +53,7 @@ typedef struct cvy_scheme {
     const cvy_tile_set *tiles;
     const cvy_small_k_set *small_k_tiles;
     const cvy_dot_set *dots;
-    const cvy_row_ops *rows;
+    const cvy_io_ops *io;
     cvy_method method;
     int64_t tile_sites;
     int64_t band; /* sites that all panels pass over before the next such; 0: a panel takes all */
@@ -125,5 +125,20 @@ void cvy_scheme_block(cvy_scheme *s, const cvy_cpu *cpu, int workers);
 cvy_chunk cvy_chunk_of_steps(const cvy_scheme *s, int64_t steps);
 
 int64_t cvy_block_count(const cvy_scheme *s);
+
+/* One for each image and each block of its pixels. See cpu/io/fusion.h. */
+int64_t cvy_statistics_parts(const cvy_scheme *s);
+
+/* About how many the loader writes in a run, where nothing is read in place. */
+double cvy_staged_floats(const cvy_scheme *s);
+
+/* cvy_scheme_begin(), cvy_scheme_adopt() and cvy_scheme_block(). */
+static inline void cvy_make_scheme(cvy_scheme *s, const cvy_problem *p, const cvy_method *method,
+                                   const cvy_cpu *cpu, int workers)
+{
+    cvy_scheme_begin(s, p, cpu);
+    cvy_scheme_adopt(s, method, cpu);
+    cvy_scheme_block(s, cpu, workers);
+}
 
 #endif

@@ -2,8 +2,6 @@
  * The epilogue is chosen once for all tiles. Compiled once for each instruction set. */
 #include "cpu/direct/sum.h"
 
-#include <math.h>
-
 typedef enum { ADDS, ADDS_AND_RECTIFIES, ADDS_AND_CLAMPS, SCALES_AND_CLAMPS } ending;
 
 /* A copy of the job, which no store to y can change. */
@@ -11,7 +9,6 @@ typedef struct {
     cvy_tile_job job;
     int64_t bias_mask; /* of a column, so that one panel of absent biases serves for all */
     int64_t y_ahead;
-    float low, high;
 } small_k_job;
 
 CVY_INLINE vec finish_sum(tile_shape t, ending e, const small_k_job *b, int64_t column, int unit,
@@ -23,9 +20,8 @@ CVY_INLINE vec finish_sum(tile_shape t, ending e, const small_k_job *b, int64_t 
                       : sum + bias;
     if (e == ADDS)
         return v;
-    return e == ADDS_AND_RECTIFIES
-               ? vec_at_least(v, vec_zero())
-               : vec_at_most(vec_at_least(v, vec_splat(b->low)), vec_splat(b->high));
+    return e == ADDS_AND_RECTIFIES ? vec_at_least(v, vec_zero())
+                                   : vec_clamp(v, b->job.activation.low, b->job.activation.high);
 }
 
 CVY_INLINE void multiply_tile(tile_shape t, ending e, const small_k_job *b, tile_place at)
@@ -70,8 +66,7 @@ CVY_INLINE void multiply_tiles(tile_shape t, const cvy_tile_job *job, const cvy_
                                int64_t tiles)
 {
     float absent[CVY_TILE_UNITS * VEC_LANES];
-    small_k_job b = {*job, -1, t.sites * (sites[1].y - sites[0].y), cvy_act_low(job->act),
-                     cvy_act_high(job->act)};
+    small_k_job b = {*job, -1, t.sites * (sites[1].y - sites[0].y)};
     if (!job->bias) {
         for (int i = 0; i < full_columns(t); i++)
             absent[i] = no_bias();
@@ -81,9 +76,9 @@ CVY_INLINE void multiply_tiles(tile_shape t, const cvy_tile_job *job, const cvy_
     const cvy_site *const end = sites + tiles * t.sites;
     if (job->scale)
         multiply_tiles_as(t, SCALES_AND_CLAMPS, &b, sites, end);
-    else if (job->act == CONVOY_ACT_NONE)
+    else if (job->activation.act == CONVOY_ACT_NONE)
         multiply_tiles_as(t, ADDS, &b, sites, end);
-    else if (job->act == CONVOY_ACT_RELU)
+    else if (job->activation.act == CONVOY_ACT_RELU)
         multiply_tiles_as(t, ADDS_AND_RECTIFIES, &b, sites, end);
     else
         multiply_tiles_as(t, ADDS_AND_CLAMPS, &b, sites, end);

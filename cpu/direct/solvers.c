@@ -6,6 +6,7 @@
 
 #include "cpu/direct/methods.h"
 #include "cpu/direct/run.h"
+#include "cpu/io/fusion.h"
 
 _Static_assert(sizeof(cvy_method) <= sizeof(int64_t[CVY_CHOICE_WORDS]), "a choice holds a method");
 
@@ -28,7 +29,9 @@ static void offer(const listing *l, const cvy_method *method, double seconds, bo
 {
     const cvy_problem *p = l->request->problem;
     const cvy_packing *packing = &method->packing;
-    cvy_candidate candidate = {.seconds = seconds,
+    const cvy_fusion_cost fusion = cvy_direct_fusion_cost(l->request, method);
+    cvy_candidate candidate = {.seconds = seconds + fusion.seconds,
+                               .workspace_bytes = fusion.workspace_bytes,
                                .worker_bytes = (size_t)method->scratch_bytes,
                                .packed_bytes = cvy_packed_bytes(p),
                                .weight_format = cvy_packing_format(p, packing)};
@@ -69,6 +72,8 @@ static void take(cvy_method_listener *listener, const cvy_method *method, double
 
 static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
+    if (!cvy_accepts_fusion(request, why))
+        return false;
     listing l = {{admits, take}, .request = request, .offers = offers};
     cvy_list_methods(request, &l.listener);
     if (request->breadth != CVY_LIKELY)
@@ -86,9 +91,7 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
         return cvy_no_memory(why, "a plan");
     cvy_method method;
     memcpy(&method, plan->candidate.choice, sizeof method);
-    cvy_scheme_begin(s, &plan->problem, &plan->machine->cpu);
-    cvy_scheme_adopt(s, &method, &plan->machine->cpu);
-    cvy_scheme_block(s, &plan->machine->cpu, plan->workers);
+    cvy_make_scheme(s, &plan->problem, &method, &plan->machine->cpu, plan->workers);
     plan->state = s;
     return CONVOY_OK;
 }
@@ -122,7 +125,8 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 static const cvy_solver direct = {.name = "cpu.direct",
                                   .device = CONVOY_DEVICE_CPU,
                                   .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS, CVY_FLOAT_TYPES,
-                                                   CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS, 0},
+                                                   CVY_MAPPED_PADDINGS, CVY_ALL_ACTS,
+                                                   CVY_PROLOGUE | CVY_STATISTICS},
                                   .list = list,
                                   .prepare = prepare,
                                   .pack = pack,

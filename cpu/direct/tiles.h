@@ -13,8 +13,7 @@
 #ifndef CVY_CPU_DIRECT_TILES_H
 #define CVY_CPU_DIRECT_TILES_H
 
-#include "core/problem.h"
-#include "cpu/isa.h"
+#include "cpu/io/io.h"
 
 /* Each site takes an address register, of which x86 has few. */
 enum { CVY_TILE_SITES = 8, CVY_TILE_UNITS = 8 };
@@ -46,8 +45,7 @@ typedef struct cvy_tile_job {
     int64_t weights_column, sums_column, y_column,
         residual_column; /* from one column to the next */
     convoy_dtype dtype;
-    convoy_act act;
-    float alpha;
+    cvy_activation activation;
     bool streams; /* along channels, in aligned whole lines: y is stored past the caches */
     bool fetches; /* false where the rest asks for nothing */
     /* Unless NULL, a tile fetches its lines from these, which stand for y and the residual: a run

@@ -3,10 +3,10 @@
 
 #include "core/arith.h"
 
-int64_t cvy_block_origin(const cvy_problem *p, const cvy_strides *tensor,
-                         const cvy_output_block *block)
+int64_t cvy_block_pixel(const cvy_problem *p, const cvy_strides *tensor,
+                        const cvy_output_block *block)
 {
-    int64_t origin = (block->group * p->out_channels + block->first_channel) * tensor->channel;
+    int64_t origin = 0;
     for (int a = 0; a < CVY_BOX_AXES; a++)
         origin += block->first[a] * cvy_output_step(p, tensor, a);
     for (int a = 0; a < CVY_AXES; a++)
@@ -39,8 +39,8 @@ static void enter_chunk(cvy_chunk_walk *walk, const cvy_scheme *s)
     walk->chunk.channels = cvy_min(s->chunk.channels, p->in_channels - start->channels);
     walk->outputs[CVY_N] = block->outputs[CVY_N];
     walk->source.channels = walk->chunk.channels;
-    walk->source.origin = block->first[CVY_N] * p->x.image +
-                          (block->group * p->in_channels + start->channels) * p->x.channel;
+    walk->source.image = block->first[CVY_N];
+    walk->source.channel = block->group * p->in_channels + start->channels;
     for (int a = 0; a < CVY_AXES; a++) {
         const cvy_phase *axis = &walk->part.axis[a];
         walk->chunk.taps[a] = cvy_min(s->chunk.taps[a], axis->taps - start->taps[a]);

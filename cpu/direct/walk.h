@@ -44,9 +44,9 @@ static inline int64_t cvy_output_step(const cvy_problem *p, const cvy_strides *t
     return axis == CVY_N ? tensor->image : tensor->axis[axis] * cvy_y_step(p, axis);
 }
 
-/* The element of y or the residual where a block starts. */
-int64_t cvy_block_origin(const cvy_problem *p, const cvy_strides *tensor,
-                         const cvy_output_block *block);
+/* The element of y or the residual at a block's first pixel, in channel 0. */
+int64_t cvy_block_pixel(const cvy_problem *p, const cvy_strides *tensor,
+                        const cvy_output_block *block);
 
 /* The outputs in a row of a block, over all its phases. */
 int64_t cvy_block_width(const cvy_scheme *s, const cvy_output_block *block);

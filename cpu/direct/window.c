@@ -121,8 +121,8 @@ typedef struct {
     const cvy_part *part;
     const cvy_window *window;
     const int64_t *first;
-    const cvy_row_ops *rows;
-    cvy_staging row;
+    const cvy_io_ops *io;
+    cvy_load_job row;
 } stager;
 
 static void stage_row(stager *s, const char *x, float *to)
@@ -132,7 +132,7 @@ static void stage_row(stager *s, const char *x, float *to)
     for (int64_t strand = 0; strand < axis->strands; strand++) {
         s->row.first = s->first[CVY_W] + strand * s->part->axis[CVY_W].dilation;
         s->row.to = to + strand * axis->strand;
-        s->rows->stage(&s->row);
+        s->io->load(&s->row);
     }
 }
 
@@ -164,21 +164,19 @@ static void stage_image(stager *s, const char *x, float *to)
 }
 
 void cvy_window_stage(const cvy_problem *p, const cvy_part *part, const cvy_window *window,
-                      const void *x, const cvy_window_source *source, const cvy_row_ops *rows,
+                      const cvy_args *args, const cvy_window_source *source, const cvy_io_ops *io,
                       float *to)
 {
     const cvy_window_axis *w = &window->axis[CVY_W], *images = &window->axis[CVY_N];
-    const cvy_staging row = {.x_pitch = {p->x.channel, p->x.axis[CVY_W]},
-                             .dtype = p->dtype,
-                             .pad_mode = p->pad_mode,
-                             .size = p->in[CVY_W],
-                             .step = w->spacing,
-                             .channels = source->channels,
-                             .pixels = w->length,
-                             .to_pitch = {window->channel, w->element}};
-    stager s = {p, part, window, source->first, rows, row};
-    for (int64_t n = 0; n < images->length; n++)
-        stage_image(
-            &s, (const char *)x + (source->origin + n * p->x.image) * cvy_element_bytes(p->dtype),
-            to + n * images->element);
+    stager s = {p, part, window, source->first, io, cvy_layer_loader(p)};
+    s.row.step = w->spacing;
+    s.row.channels = source->channels;
+    s.row.pixels = w->length;
+    s.row.to_pitch = (cvy_pitch){window->channel, w->element};
+    for (int64_t n = 0; n < images->length; n++) {
+        const int64_t origin = cvy_source_origin(p, source) + n * p->x.image;
+        s.row.prologue = cvy_prologue_at(p, args, source->image + n, source->channel);
+        stage_image(&s, (const char *)args->x + origin * cvy_element_bytes(p->dtype),
+                    to + n * images->element);
+    }
 }

@@ -4,7 +4,7 @@
 #define CVY_CPU_DIRECT_WINDOW_H
 
 #include "cpu/direct/filter.h"
-#include "cpu/rows/rows.h"
+#include "cpu/io/io.h"
 
 /* A box of outputs. Images come after the three spatial axes. */
 enum { CVY_N = CVY_AXES, CVY_BOX_AXES };
@@ -45,13 +45,18 @@ void cvy_window_offsets(const cvy_window *window, const cvy_chunk *chunk, int64_
                         int32_t *offsets);
 
 typedef struct cvy_window_source {
-    int64_t origin;          /* the element of x at the first image and channel */
+    int64_t image, channel;  /* the first of each */
     int64_t first[CVY_AXES]; /* the input under the first output's first tap */
     int64_t channels;
 } cvy_window_source;
 
+static inline int64_t cvy_source_origin(const cvy_problem *p, const cvy_window_source *source)
+{
+    return source->image * p->x.image + source->channel * p->x.channel;
+}
+
 void cvy_window_stage(const cvy_problem *p, const cvy_part *part, const cvy_window *window,
-                      const void *x, const cvy_window_source *source, const cvy_row_ops *rows,
+                      const cvy_args *args, const cvy_window_source *source, const cvy_io_ops *io,
                       float *to);
 
 #endif

@@ -20,7 +20,7 @@ typedef struct cvy_direct_worker {
 } cvy_direct_worker;
 
 /* The epilogue of a block's first row, but for its count of pixels. */
-cvy_finishing cvy_block_epilogue(const cvy_direct_worker *w, const cvy_output_block *block);
+cvy_epilogue_job cvy_block_epilogue(const cvy_direct_worker *w, const cvy_output_block *block);
 
 /* Adds a walk's chunk to its sums, from the window x and the worker's tables. A fused scheme's last
  * chunk finishes them too. `next` may be NULL. */

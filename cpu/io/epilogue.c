@@ -6,8 +6,8 @@
 #endif
 
 #include "core/arith.h"
-#include "cpu/io/io.h"
-#include "cpu/rows/copy.h"
+#include "cpu/io/copy.h"
+#include "cpu/io/paths.h"
 #include "cpu/simd/activation.h"
 
 enum { CHAINS = 4, PATCH_LINES = 16, PATCH_LENGTH = 64 };
@@ -26,6 +26,7 @@ typedef struct {
     int64_t lines, length;
     bool along_channels; /* else a line is one channel */
     const cvy_activation *activation;
+    int64_t sums_ahead;
 } line_set;
 
 /* What an inlined copy may assume. Plain operands are f32 with a step of 1, and lack a factor. */
@@ -77,9 +78,20 @@ static __attribute__((noinline)) vec activate_one(vec v, const cvy_activation *a
     return v;
 }
 
+CVY_INLINE void prefetch_group(const operand *o, group g, int64_t ahead)
+{
+    if (g.stacked && g.i % CVY_LINE_FLOATS != 0)
+        return;
+    CVY_UNROLL
+    for (int k = 0; k < g.count; k += g.stacked ? 1 : CVY_LINE_FLOATS / VEC_LANES)
+        vec_prefetch_l2((const float *)o->data + index_of(o, g, k) + ahead);
+}
+
 CVY_INLINE void run_group(form f, const line_set *s, const cvy_activation *a, group g)
 {
     vec v[CHAINS], other[CHAINS];
+    if (f.plain && s->sums_ahead)
+        prefetch_group(&s->sums, g, s->sums_ahead);
     load_group(f, &s->sums, g, v);
     CVY_UNROLL
     for (int k = 0; k < g.count; k++) /* unlike +0, -0 leaves every sum as it is */
@@ -211,7 +223,8 @@ static void run_patch(const line_set *all, int64_t line, int64_t i)
                   cvy_min(PATCH_LINES, all->lines - line),
                   cvy_min(PATCH_LENGTH, all->length - i),
                   all->along_channels,
-                  all->activation};
+                  all->activation,
+                  0};
     gather(&s.sums, &s, patches[0]);
     gather(&s.factor, &s, patches[1]);
     gather(&s.residual, &s, patches[2]);
@@ -251,6 +264,8 @@ static bool only_copies(const cvy_epilogue_job *job)
 
 void cvy_run_epilogue(const cvy_epilogue_job *job)
 {
+    if (cvy_try_blocked_epilogue(job))
+        return;
     const bool along = runs_along_channels(job);
     const line_set s = {operand_of(&job->sums, along),
                         operand_of(&job->factor, along),
@@ -262,7 +277,8 @@ void cvy_run_epilogue(const cvy_epilogue_job *job)
                         along ? job->pixels : job->channels,
                         along ? job->channels : job->pixels,
                         along,
-                        &job->activation};
+                        &job->activation,
+                        job->sums_ahead};
     if (s.y.step == 1 && s.sums.step <= 1 && s.factor.step <= 1 && s.residual.step <= 1)
         run_lines(&s);
     else if (is_plain(&s.y) && only_copies(job))
@@ -275,4 +291,5 @@ void cvy_run_epilogue(const cvy_epilogue_job *job)
                 run_patch(&s, line, i);
 }
 
-const cvy_io_ops CVY_ISA_NAME(cvy_io) = {cvy_run_epilogue, cvy_add_moments};
+const cvy_io_ops CVY_ISA_NAME(cvy_io) = {cvy_load_row, cvy_load_blocked_row, cvy_run_epilogue,
+                                         cvy_add_moments};

@@ -1,7 +1,7 @@
 /* Means and variances of a matrix's channels. Compiled once for each instruction set. */
 #include "cpu/io/moments.h"
 
-#include "cpu/rows/copy.h"
+#include "cpu/io/copy.h"
 #include "cpu/simd/lanes.h"
 
 enum { STACK = 16 };

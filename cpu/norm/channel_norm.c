@@ -98,7 +98,7 @@ static void normalise_block(const cvy_epilogue_job *job, pixel_terms t, bool pla
                                  .y = patch,
                                  .channels = channels,
                                  .pixels = job->pixels,
-                                 .activation = cvy_activation_of(&(cvy_epilogue){0})};
+                                 .activation = cvy_no_activation()};
         if (!is_plain(&step.sums, planar)) {
             cvy_run_epilogue(&step);
             step.sums = patch;

@@ -143,11 +143,7 @@ static convoy_status moments(const cvy_device *d, const cvy_moments *op, void *s
             for (int64_t c = 0; c < e->channels; c++)
                 cvy_merge_moment(&total[c], i * part, total[i * e->channels + c],
                                  cvy_min(part, pixels - i * part));
-        for (int64_t c = 0; c < e->channels; c++) {
-            op->statistics[2 * (n * e->channels + c)] = (float)total[c].mean;
-            op->statistics[2 * (n * e->channels + c) + 1] =
-                (float)(total[c].squares * (1 / (double)pixels));
-        }
+        cvy_store_statistics(op->statistics + 2 * n * e->channels, total, e->channels, pixels);
     }
     return CONVOY_OK;
 }

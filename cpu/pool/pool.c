@@ -298,11 +298,11 @@ static void describe(const cvy_plan *plan, cvy_description *description)
     cvy_describe_tiling(&state->tiling, state->lanes, description);
 }
 
-const cvy_solver cvy_cpu_pool = {.name = "cpu.pool",
-                                 .device = CONVOY_DEVICE_CPU,
-                                 .capabilities = {CVY_FORWARD, CVY_POOLINGS, CVY_FLOAT_TYPES,
-                                                  CVY_ZERO_PADDING, CVY_KERNEL_ACTS, 0},
-                                 .list = list,
-                                 .prepare = prepare,
-                                 .run = run,
-                                 .describe = describe};
+const cvy_solver cvy_cpu_pool = {
+    .name = "cpu.pool",
+    .device = CONVOY_DEVICE_CPU,
+    .capabilities = {CVY_FORWARD, CVY_POOLINGS, CVY_FLOAT_TYPES, CVY_ZERO_PADDING, CVY_ALL_ACTS, 0},
+    .list = list,
+    .prepare = prepare,
+    .run = run,
+    .describe = describe};

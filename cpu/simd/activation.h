@@ -15,7 +15,8 @@ CVY_INLINE vec shifted_to_power_of_two(vec shifted)
     return (vec)((uvec)shifted << 23);
 }
 
-/* Coefficients run from the highest power down. Those below are minimax fits. */
+/* Coefficients run from the highest power down. Those below are minimax fits: see
+ * fit_activations.py. */
 CVY_INLINE vec vec_polynomial(vec x, const float *coefficients, int count)
 {
     vec sum = vec_splat(coefficients[0]);
@@ -38,22 +39,35 @@ CVY_INLINE vec split_exp(vec x, vec *power)
     return vec_fma(vec_polynomial(r, series, CVY_COUNT(series)), r * r, r);
 }
 
-CVY_INLINE vec one_plus_exp(vec x)
+/* 2^(x * factor) = *power * result, for products in [-126, 128.49]. The rounding of the factor
+ * leaves a relative error of up to 2^-24 times that product. */
+CVY_INLINE vec split_exp2(vec x, float factor, vec *power)
+{
+    static const float exp2[] = {0.00132647425f, 0.009671518f, 0.0555073376f,
+                                 0.24022242f,    0.693146978f, 1};
+    const vec shifted = vec_fma(x, vec_splat(factor), vec_splat(ROUNDING_SHIFT));
+    *power = shifted_to_power_of_two(shifted);
+    return vec_polynomial(vec_fma(x, vec_splat(factor), ROUNDING_SHIFT - shifted), exp2,
+                          CVY_COUNT(exp2));
+}
+
+/* 1 + e^-x, for x >= -89, where it is infinite. */
+CVY_INLINE vec sigmoid_divisor(vec x)
 {
     vec power;
-    const vec rest = split_exp(vec_at_most(vec_at_least(x, vec_splat(-32)), vec_splat(89)), &power);
-    return vec_fma(rest + 1, power, vec_splat(1));
+    const vec fraction = split_exp2(vec_at_most(x, vec_splat(32)), -1.44269504f, &power);
+    return vec_fma(fraction, power, vec_splat(1));
 }
 
 CVY_INLINE vec vec_sigmoid(vec x)
 {
-    return 1 / one_plus_exp(-x);
+    return 1 / sigmoid_divisor(vec_at_least(x, vec_splat(-89)));
 }
 
 CVY_INLINE vec vec_silu(vec x)
 {
     x = vec_at_least(x, vec_splat(-89));
-    return x / one_plus_exp(-x);
+    return x / sigmoid_divisor(x);
 }
 
 CVY_INLINE vec vec_tanh(vec x)
@@ -70,29 +84,21 @@ CVY_INLINE vec vec_tanh(vec x)
 CVY_INLINE vec vec_gelu(vec x)
 {
     static const float log_tail[] = {
-        4.85521041e-08f, -1.69531285e-06f, 2.13121911e-05f, -9.60400156e-05f, -0.000349751257f,
-        0.00732206185f,  -0.0526547201f,   -0.459164689f,   -1.15110901f,     -1};
-    static const float exp2[] = {0.000153533811f,
-                                 0.00133988813f,
-                                 0.00961843735f,
-                                 0.0555033245f,
-                                 0.240226479f,
-                                 0.693147203f,
-                                 1};
-    const vec magnitude = vec_abs(x), last = vec_splat(12);
+        5.33849403e-06f, -2.86531873e-05f, -0.000496785458f, 0.00749357932f,
+        -0.0527577277f,  -0.45913663f,     -1.15111148f,     -1};
+    const vec magnitude = vec_abs(x), last = vec_splat(6);
     const vec a = vec_select(vec_less(last, magnitude), vec_zero(), magnitude);
-    const vec exponent = vec_polynomial(a, log_tail, CVY_COUNT(log_tail));
-    const vec shifted = exponent + ROUNDING_SHIFT;
-    const vec fraction =
-        vec_polynomial(exponent - (shifted - ROUNDING_SHIFT), exp2, CVY_COUNT(exp2));
-    return vec_fma(-a * fraction, shifted_to_power_of_two(shifted), vec_at_least(x, vec_zero()));
+    vec power;
+    const vec fraction = split_exp2(vec_polynomial(a, log_tail, CVY_COUNT(log_tail)), 1, &power);
+    return vec_fma(-a * fraction, power, vec_at_least(x, vec_zero()));
 }
 
 /* (1 + tanh(z)) / 2 is the sigmoid of 2 z. */
 CVY_INLINE vec vec_gelu_tanh(vec x)
 {
     x = vec_at_least(x, vec_splat(-11));
-    return x / one_plus_exp(x * vec_fma(x * x, vec_splat(-0.0713548163f), vec_splat(-1.59576912f)));
+    const vec twice_z = x * vec_fma(x * x, vec_splat(0.0713548163f), vec_splat(1.59576912f));
+    return x / sigmoid_divisor(vec_at_least(twice_z, vec_splat(-89)));
 }
 
 CVY_INLINE vec vec_hardsigmoid(vec x)
@@ -164,43 +170,6 @@ CVY_INLINE void vec_activate_all(vec *v, int count, const cvy_activation *a)
     }
     /* clang-format on */
 #undef APPLY
-}
-
-/* Other activations leave x as it is. */
-CVY_INLINE vec vec_activate_piecewise(vec x, convoy_act act, float alpha)
-{
-    if (act == CONVOY_ACT_RELU)
-        return vec_at_least(x, vec_zero());
-    if (act == CONVOY_ACT_RELU6)
-        return vec_at_most(vec_at_least(x, vec_zero()), vec_splat(6));
-    if (act == CONVOY_ACT_LEAKY_RELU)
-        return vec_select(vec_less(x, vec_zero()), x * alpha, x);
-    return x;
-}
-
-/* The rarer of the long ones, which would only swell the loops that choose at run time. */
-static __attribute__((noinline, unused)) vec vec_activate_apart(vec x, convoy_act act, float alpha)
-{
-    if (act == CONVOY_ACT_GELU_TANH)
-        return vec_gelu_tanh(x);
-    return act == CONVOY_ACT_ELU ? vec_elu(x, alpha) : vec_mish(x);
-}
-
-CVY_INLINE vec vec_activate(vec x, convoy_act act, float alpha)
-{
-    if (cvy_act_is_piecewise(act))
-        return vec_activate_piecewise(x, act, alpha);
-    if (act == CONVOY_ACT_GELU)
-        return vec_gelu(x);
-    if (act == CONVOY_ACT_SILU)
-        return vec_silu(x);
-    if (act == CONVOY_ACT_HARDSWISH)
-        return vec_hardswish(x);
-    if (act == CONVOY_ACT_HARDSIGMOID)
-        return vec_hardsigmoid(x);
-    if (act == CONVOY_ACT_SIGMOID)
-        return vec_sigmoid(x);
-    return act == CONVOY_ACT_TANH ? vec_tanh(x) : vec_activate_apart(x, act, alpha);
 }
 
 #endif

@@ -1,8 +1,8 @@
-/* Cuts boxes into the longest rows that cpu/rows/rows.h can move. */
+/* Cuts boxes into the longest rows that cpu/io/io.h can move. */
 #include "cpu/window/transfer.h"
 
 #include "core/element.h"
-#include "cpu/rows/rows.h"
+#include "cpu/io/io.h"
 #include "cpu/simd/vector.h"
 
 static bool continues(const cvy_image_box *box, const int64_t stride[CVY_AXES], int axis,
@@ -85,7 +85,7 @@ CVY_INLINE bool convert_box(convoy_dtype dtype, const void *tensor, const cvy_st
 }
 
 static void stage_padded(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
-                         const cvy_patch *to, cvy_staging *row)
+                         const cvy_patch *to, cvy_load_job *row)
 {
     const int64_t start = box->image * p->x.image + box->channels.first * p->x.channel;
     row->size = p->in[CVY_W];
@@ -101,7 +101,7 @@ static void stage_padded(const cvy_problem *p, const cvy_args *args, const cvy_i
                          ? NULL
                          : (const char *)args->x + offset * cvy_element_bytes(p->dtype);
             row->to = to->data + d * to->axis[CVY_D] + h * to->axis[CVY_H];
-            cvy_stage_row(row);
+            cvy_load_row(row);
         }
     }
 }
@@ -109,12 +109,9 @@ static void stage_padded(const cvy_problem *p, const cvy_args *args, const cvy_i
 void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                    const cvy_patch *to)
 {
-    cvy_staging row = {.x_pitch = {p->x.channel, p->x.axis[CVY_W]},
-                       .dtype = p->dtype,
-                       .pad_mode = p->pad_mode,
-                       .step = 1,
-                       .channels = box->channels.count,
-                       .to_pitch = {to->channel, to->axis[CVY_W]}};
+    cvy_load_job row = cvy_layer_loader(p);
+    row.channels = box->channels.count;
+    row.to_pitch = (cvy_pitch){to->channel, to->axis[CVY_W]};
     cvy_enter(args, CVY_STAGING);
     bool inside = true;
     for (int a = 0; a < CVY_AXES; a++) {
@@ -136,71 +133,46 @@ void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_image_b
             const int64_t offset = start + d * p->x.axis[CVY_D] + h * p->x.axis[CVY_H];
             row.x = (const char *)args->x + offset * cvy_element_bytes(p->dtype);
             row.to = to->data + d * to->axis[CVY_D] + h * to->axis[CVY_H];
-            cvy_stage_row(&row);
+            cvy_load_row(&row);
         }
     }
-}
-
-static int64_t row_bytes(const cvy_problem *p, const cvy_image_box *box, const cvy_strides *s,
-                         int64_t d, int64_t h)
-{
-    return (cvy_box_offset(box, s) + d * s->axis[CVY_D] + h * s->axis[CVY_H]) *
-           cvy_element_bytes(p->dtype);
 }
 
 void cvy_finish_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                     const cvy_patch *sums)
 {
-    cvy_enter(args, CVY_FINISHING);
-    const bool plain =
-        !args->scale && !args->bias && !args->residual && p->epilogue.act == CONVOY_ACT_NONE;
-    if (plain && convert_box(p->dtype, args->y, &p->y, box, sums, true))
-        return;
-    const cvy_tile_size rows = merge_rows(box, sums, &p->y, args->residual ? &p->residual : &p->y);
-    cvy_finishing row = {.scale = args->scale ? args->scale + box->channels.first : NULL,
-                         .bias = args->bias ? args->bias + box->channels.first : NULL,
-                         .sums_pitch = {sums->channel, sums->axis[CVY_W]},
-                         .residual_pitch = {p->residual.channel, p->residual.axis[CVY_W]},
-                         .y_pitch = {p->y.channel, p->y.axis[CVY_W]},
-                         .channels = rows.channels,
-                         .pixels = rows.axis[CVY_W],
-                         .dtype = p->dtype,
-                         .act = p->epilogue.act,
-                         .alpha = p->epilogue.alpha};
-    for (int64_t d = 0; d < rows.axis[CVY_D]; d++) {
-        for (int64_t h = 0; h < rows.axis[CVY_H]; h++) {
-            row.sums = sums->data + d * sums->axis[CVY_D] + h * sums->axis[CVY_H];
-            row.y = (char *)args->y + row_bytes(p, box, &p->y, d, h);
-            if (args->residual)
-                row.residual = (const char *)args->residual + row_bytes(p, box, &p->residual, d, h);
-            cvy_finish_row(&row);
-        }
-    }
+    cvy_deliver_box(p, args, box, sums,
+                    !args->scale && !args->bias && !args->residual &&
+                        p->epilogue.act == CONVOY_ACT_NONE);
+}
+
+static cvy_matrix row_of(cvy_matrix m, const cvy_strides *s, const cvy_image_box *box, int64_t d,
+                         int64_t h)
+{
+    return cvy_matrix_at(m, cvy_box_offset(box, s) - box->channels.first * s->channel +
+                                d * s->axis[CVY_D] + h * s->axis[CVY_H]);
 }
 
 void cvy_deliver_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                      const cvy_patch *from, bool finished)
 {
-    if (!finished) {
-        cvy_finish_box(p, args, box, from);
-        return;
-    }
     cvy_enter(args, CVY_FINISHING);
-    if (convert_box(p->dtype, args->y, &p->y, box, from, true))
+    if (finished && convert_box(p->dtype, args->y, &p->y, box, from, true))
         return;
-    const cvy_tile_size rows = merge_rows(box, from, &p->y, &p->y);
-    cvy_staging row = {.x_pitch = {from->channel, from->axis[CVY_W]},
-                       .dtype = CONVOY_F32,
-                       .size = rows.axis[CVY_W],
-                       .step = 1,
-                       .channels = rows.channels,
-                       .pixels = rows.axis[CVY_W],
-                       .to_pitch = {p->y.channel, 1}};
+    const cvy_tile_size rows = merge_rows(box, from, &p->y, args->residual ? &p->residual : &p->y);
+    cvy_epilogue_job row = cvy_layer_epilogue(p, args, box->channels.first);
+    if (finished)
+        row = (cvy_epilogue_job){.y = row.y, .activation = cvy_no_activation()};
+    const cvy_matrix y = row.y, residual = row.residual;
+    row.sums = (cvy_matrix){NULL, CONVOY_F32, {from->channel, from->axis[CVY_W]}};
+    row.channels = rows.channels;
+    row.pixels = rows.axis[CVY_W];
     for (int64_t d = 0; d < rows.axis[CVY_D]; d++) {
         for (int64_t h = 0; h < rows.axis[CVY_H]; h++) {
-            row.x = from->data + d * from->axis[CVY_D] + h * from->axis[CVY_H];
-            row.to = (float *)((char *)args->y + row_bytes(p, box, &p->y, d, h));
-            cvy_stage_row(&row);
+            row.sums.data = from->data + d * from->axis[CVY_D] + h * from->axis[CVY_H];
+            row.y = row_of(y, &p->y, box, d, h);
+            row.residual = row_of(residual, &p->residual, box, d, h);
+            cvy_run_epilogue(&row);
         }
     }
 }

@@ -35,8 +35,7 @@ void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_image_b
 void cvy_finish_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                     const cvy_patch *sums);
 
-/* As cvy_finish_box(), except that finished values are only moved: into the contiguous rows of an
- * f32 y, and otherwise along the contiguous axis of both. */
+/* As cvy_finish_box(), except that values that have had their epilogue are only moved. */
 void cvy_deliver_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                      const cvy_patch *from, bool finished);
 

@@ -23,7 +23,7 @@ static source find_source(const strip *s)
     return from;
 }
 
-static void stage_row(const strip *s, const source *from, cvy_staging *row, float *to)
+static void stage_row(const strip *s, const source *from, cvy_load_job *row, float *to)
 {
     const cvy_problem *p = s->block->problem;
     const cvy_winograd_tiling *t = &s->block->winograd->tiling;
@@ -39,7 +39,7 @@ static void stage_row(const strip *s, const source *from, cvy_staging *row, floa
             memset(to + row->pixels * CVY_LINE, 0,
                    (from->run_pixels - row->pixels) * CVY_LINE_BYTES);
         }
-        s->block->winograd->edges->stage(row, from->ahead);
+        s->block->winograd->io->load_blocked(row);
     }
 }
 
@@ -51,7 +51,8 @@ static void stage_strip(const strip *s, const source *from, const int64_t first[
     const cvy_axis_tiling *axis = block->winograd->tiling.axis;
     const grid g = {
         line * CVY_LINE, {first[CVY_D], first[CVY_H]}, {axis[CVY_D].in_step, axis[CVY_H].in_step}};
-    cvy_staging row = staging_of(p, cvy_min(CVY_LINE, p->in_channels - g.channel));
+    cvy_load_job row = strip_loader(s, g.channel, cvy_min(CVY_LINE, p->in_channels - g.channel));
+    row.ahead = from->ahead;
     for (int i = 0; i < axis[CVY_D].points; i++)
         for (int j = 0; j < axis[CVY_H].points; j++) {
             row.x = find_row(s, &g, i, j);
@@ -78,7 +79,8 @@ static int64_t stage_residue(const strip *s, const source *from, const int64_t f
         g.first[a] = unfold_position(s, a, first[a], &u);
         g.step[a] = axis[a].in_step * axis[a].folded;
     }
-    cvy_staging row = staging_of(p, cvy_min(p->in_channels - u.channel, CVY_LINE - c % CVY_LINE));
+    cvy_load_job row =
+        strip_loader(s, u.channel, cvy_min(p->in_channels - u.channel, CVY_LINE - c % CVY_LINE));
     row.first = unfold_position(s, CVY_W, from->origin[CVY_W] + from->lowest_offset, &u);
     row.step = axis[CVY_W].folded;
     row.pixels = cvy_clamp(cvy_ceil_div(p->in[CVY_W] + p->pad_end[CVY_W] - row.first, row.step), 0,
@@ -88,7 +90,7 @@ static int64_t stage_residue(const strip *s, const source *from, const int64_t f
             row.x = find_row(s, &g, i, j);
             row.to = staged_row(s->block, winograd->scratch.in_row_stride, i, j) + c % CVY_LINE;
             if (row.x && row.pixels > 0)
-                winograd->rows->stage(&row);
+                winograd->io->load(&row);
         }
     return row.channels;
 }
@@ -156,7 +158,7 @@ static in_place find_in_place(const strip *s, const source *from, const int64_t 
     const int64_t left = from->origin[CVY_W] + from->lowest_offset;
     in_place in = {NULL, cvy_max(-left, 0), cvy_min(p->in[CVY_W] - left, from->run_pixels)};
     if (p->dtype != CONVOY_F32 || p->x.channel != 1 || (line + 1) * CVY_LINE > p->in_channels ||
-        from->runs > 1 || in.begin >= in.end ||
+        cvy_has_prologue(&p->prologue) || from->runs > 1 || in.begin >= in.end ||
         (p->pad_mode != CONVOY_PAD_ZEROS && in.end - in.begin < from->run_pixels))
         return in;
     for (int a = CVY_D; a <= CVY_H; a++)

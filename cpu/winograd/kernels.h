@@ -6,8 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "cpu/io/io.h"
 #include "cpu/isa.h"
-#include "cpu/rows/rows.h"
 #include "cpu/winograd/transform.h"
 
 enum { CVY_LINE = CVY_LINE_FLOATS };
@@ -35,16 +35,6 @@ typedef struct cvy_sweep_kernels {
 
 CVY_ISA_DECLARE(cvy_sweep_kernels, cvy_winograd_sweeps);
 
-/* As cpu/rows/rows.h, for one line of each pixel. Both prefetch the elements `ahead` of those that
- * they touch in the tensors. stage() zeroes the channels that a line lacks; finish() spoils the
- * sums. */
-typedef struct cvy_edge_kernels {
-    void (*stage)(const cvy_staging *row, int64_t ahead);
-    void (*finish)(const cvy_finishing *row, int64_t ahead);
-} cvy_edge_kernels;
-
-CVY_ISA_DECLARE(cvy_edge_kernels, cvy_winograd_edges);
-
 /* A pixel's peak is the largest of its channels' |x| * CVY_PEAK_SCALE * norm, held as the bits of
  * that float. As integers, peaks keep their order, and a NaN is the largest. The scale keeps every
  * product from underflowing, and makes an |x| or a product of 2^40 overflow. */
@@ -60,9 +50,8 @@ typedef struct cvy_peak_pool {
 } cvy_peak_pool;
 
 typedef struct cvy_peak_kernels {
-    /* Writes the peaks of the row's pixels to row->to, and up to a line more. The step is 1. It
-     * prefetches the elements `ahead` of those that it reads. */
-    void (*measure)(const cvy_staging *row, const float *norms, int64_t ahead);
+    /* Writes the peaks of the row's pixels to row->to, and up to a line more. The step is 1. */
+    void (*measure)(const cvy_load_job *row, const float *norms);
     void (*pool)(const cvy_peak_pool *pool);
 } cvy_peak_kernels;
 

@@ -46,19 +46,13 @@ static void finish_strip(const strip *s, const target *to, int64_t line, int64_t
 {
     const cvy_cell_block *block = s->block;
     const cvy_problem *p = block->problem;
-    const cvy_args *args = block->args;
     const cvy_axis_tiling *axis = block->winograd->tiling.axis;
-    const int64_t channel = block->group * p->out_channels + line * CVY_LINE;
-    const int64_t bytes = cvy_element_bytes(p->dtype);
-    cvy_finishing row = {.scale = args->scale ? args->scale + channel : NULL,
-                         .bias = args->bias ? args->bias + channel : NULL,
-                         .sums_pitch = {1, CVY_LINE},
-                         .residual_pitch = {p->residual.channel, p->residual.axis[CVY_W]},
-                         .y_pitch = {p->y.channel, p->y.axis[CVY_W]},
-                         .channels = cvy_min(CVY_LINE, p->out_channels - line * CVY_LINE),
-                         .dtype = p->dtype,
-                         .act = p->epilogue.act,
-                         .alpha = p->epilogue.alpha};
+    cvy_epilogue_job row =
+        cvy_layer_epilogue(p, block->args, block->group * p->out_channels + line * CVY_LINE);
+    const cvy_matrix y = row.y, residual = row.residual;
+    row.sums = (cvy_matrix){NULL, CONVOY_F32, {1, CVY_LINE}};
+    row.channels = cvy_min(CVY_LINE, p->out_channels - line * CVY_LINE);
+    row.y_ahead = ahead;
     for (int i = 0; i < axis[CVY_D].outputs; i++)
         for (int j = 0; j < axis[CVY_H].outputs; j++)
             for (int run = 0; run < to->runs; run++) {
@@ -70,13 +64,12 @@ static void finish_strip(const strip *s, const target *to, int64_t line, int64_t
                 if (row.pixels <= 0 || at[CVY_D] < 0 || at[CVY_D] >= p->out[CVY_D] ||
                     at[CVY_H] < 0 || at[CVY_H] >= p->out[CVY_H])
                     continue;
-                row.sums = staged_row(block, block->winograd->scratch.out_row_stride, i, j) +
-                           (run * to->run_pixels + at[CVY_W] - first) * CVY_LINE;
-                row.y = (char *)args->y + element_index(&p->y, s->image, channel, at) * bytes;
-                if (args->residual)
-                    row.residual = (const char *)args->residual +
-                                   element_index(&p->residual, s->image, channel, at) * bytes;
-                block->winograd->edges->finish(&row, ahead);
+                row.sums.data = staged_row(block, block->winograd->scratch.out_row_stride, i, j) +
+                                (run * to->run_pixels + at[CVY_W] - first) * CVY_LINE;
+                row.y = cvy_matrix_at(y, element_index(&p->y, s->image, 0, at));
+                row.residual =
+                    cvy_matrix_at(residual, element_index(&p->residual, s->image, 0, at));
+                block->winograd->io->epilogue(&row);
             }
 }
 

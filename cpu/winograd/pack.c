@@ -198,7 +198,7 @@ static void pack_block(void *argument, int64_t task, int worker)
         if (block->out_channels < at.pitch)
             memset(staged, 0,
                    (size_t)(block->in_channels * cvy_volume(p->kernel) * at.pitch) * sizeof(float));
-        at.weights = cvy_stage_weights(p, k->winograd->rows, k->w, block, staged, at.pitch);
+        at.weights = cvy_stage_weights(p, k->winograd->io, k->w, block, staged, at.pitch);
         for (int phase = 0; phase < phases; phase++) {
             enter_phase(&at, phase);
             pack_phase(&at);

@@ -15,7 +15,7 @@ CVY_INLINE void store_peaks(int32_t *to, ivec peaks)
     memcpy(to, &peaks, sizeof peaks);
 }
 
-static int32_t *peak_row(const cvy_staging *row)
+static int32_t *peak_row(const cvy_load_job *row)
 {
     return (int32_t *)row->to;
 }
@@ -120,7 +120,9 @@ CVY_INLINE void measure_interleaved(const span *s, convoy_dtype dtype)
     for (int64_t first = 0; first < s->pixels; first += VEC_LANES) {
         for (int i = 0; i < vec_count(s->pixels - first); i += MOST_VECTORS)
             measure_pixels(s, dtype, first + i, peaks + i);
-        store_peaks(s->to + first, (ivec)largest_lanes(peaks));
+        const ivec largest = (ivec)largest_lanes(peaks);
+        store_peaks(s->to + first,
+                    s->raises ? vec_max_int(largest, vec_load_index(s->to + first)) : largest);
     }
 }
 
@@ -136,29 +138,35 @@ static void measure_span(const span *s, convoy_dtype dtype)
         measure_interleaved(s, dtype);
 }
 
-/* Pixels [begin, end) of the row, with any strides and padding. */
-static void measure_staged(const cvy_staging *row, const float *norms, int64_t begin, int64_t end)
+/* Pixels [begin, end) of the row, with any strides, padding and prologue. */
+static void measure_staged(const cvy_load_job *row, const float *norms, int64_t begin, int64_t end)
 {
-    enum { PIXELS = MOST_VECTORS * CVY_LINE };
-    _Alignas(vec) float planes[CVY_LINE * PIXELS];
-    cvy_staging part = *row;
-    part.to = planes;
-    part.to_pitch = (cvy_pitch){PIXELS, 1};
-    for (int64_t i = begin; i < end; i += PIXELS)
-        for (int64_t c = 0; c < row->channels; c += CVY_LINE) {
+    enum { FLOATS = 4096 };
+    _Alignas(vec) float staged[FLOATS];
+    const bool interleaved = row->x_pitch.channel == 1 && row->channels >= VEC_LANES;
+    const int64_t channels =
+        interleaved ? cvy_min(cvy_round_up(row->channels, CVY_LINE), FLOATS / CVY_LINE) : CVY_LINE;
+    const int64_t pixels = FLOATS / channels & -CVY_LINE;
+    cvy_load_job part = *row;
+    part.to = staged;
+    part.to_pitch = interleaved ? (cvy_pitch){1, channels} : (cvy_pitch){pixels, 1};
+    for (int64_t i = begin; i < end; i += pixels)
+        for (int64_t c = 0; c < row->channels; c += channels) {
             part.x =
                 (const char *)row->x + c * row->x_pitch.channel * cvy_element_bytes(row->dtype);
             part.first = row->first + i;
-            part.pixels = cvy_min(PIXELS, end - i);
-            part.channels = cvy_min(CVY_LINE, row->channels - c);
-            cvy_stage_row(&part);
-            measure_span(&(span){planes, part.to_pitch, part.channels, part.pixels, 0, norms + c,
+            part.pixels = cvy_min(pixels, end - i);
+            part.channels = cvy_min(channels, row->channels - c);
+            part.prologue.scale = cvy_terms_from(row->prologue.scale, c);
+            part.prologue.bias = cvy_terms_from(row->prologue.bias, c);
+            cvy_load_row(&part);
+            measure_span(&(span){staged, part.to_pitch, part.channels, part.pixels, 0, norms + c,
                                  peak_row(row) + i, c > 0},
                          CONVOY_F32);
         }
 }
 
-static void measure_padding(const cvy_staging *row, const float *norms, int64_t begin, int64_t end)
+static void measure_padding(const cvy_load_job *row, const float *norms, int64_t begin, int64_t end)
 {
     if (row->x && row->pad_mode != CONVOY_PAD_ZEROS)
         measure_staged(row, norms, begin, end);
@@ -168,18 +176,19 @@ static void measure_padding(const cvy_staging *row, const float *norms, int64_t 
 }
 
 /* Each part overwrites what the one before it wrote past its end. */
-static void measure(const cvy_staging *row, const float *norms, int64_t ahead)
+static void measure(const cvy_load_job *row, const float *norms)
 {
     const cvy_pitch pitch = row->x_pitch;
     const int64_t begin = row->x ? cvy_clamp(-row->first, 0, row->pixels) : row->pixels;
     const int64_t end = cvy_clamp(row->size - row->first, begin, row->pixels);
     measure_padding(row, norms, 0, begin);
-    if (pitch.pixel != 1 && pitch.channel != 1) {
+    if (begin < end &&
+        ((pitch.pixel != 1 && pitch.channel != 1) || cvy_has_terms(&row->prologue))) {
         measure_staged(row, norms, begin, end);
     } else if (begin < end) {
         const int64_t skipped = (row->first + begin) * pitch.pixel * cvy_element_bytes(row->dtype);
         measure_span(&(span){(const char *)row->x + skipped, pitch, row->channels, end - begin,
-                             ahead, norms, peak_row(row) + begin, false},
+                             row->ahead, norms, peak_row(row) + begin, false},
                      row->dtype);
     }
     measure_padding(row, norms, end, row->pixels);

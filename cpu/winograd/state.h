@@ -15,8 +15,7 @@ typedef struct cvy_winograd {
     /* A task is one block of cells of one group, and one share of its output channels. */
     int64_t blocks, shares;
     int64_t grain; /* blocks are multiples of so many cells */
-    const cvy_row_ops *rows;
-    const cvy_edge_kernels *edges;
+    const cvy_io_ops *io;
     const cvy_sweep_kernels *sweeps;
     const cvy_product_kernel *product;
     const cvy_peak_kernels *peaks;
@@ -30,7 +29,7 @@ typedef struct cvy_cell_block {
     const cvy_problem *problem;
     const cvy_winograd *winograd;
     const cvy_args *args;
-    int64_t group, first_cell, cells;
+    int64_t group, index, first_cell, cells;
     /* A cell is uneven where its inputs differ so much in magnitude that a transform would spoil
      * some output. The scratch holds only the even cells. */
     bool *uneven;
@@ -70,6 +69,16 @@ void cvy_winograd_output(const cvy_cell_block *block, const cvy_columns *columns
 /* The lines of y and the residual that those columns touch, as far as the blocking fetches them.
  * The list lies in the scratch, and a burst of harmless lines follows it. */
 cvy_line_list cvy_winograd_list_outputs(const cvy_cell_block *block, const cvy_columns *columns);
+
+/* A layer with statistics has this many blocks, whatever the workers. */
+int64_t cvy_winograd_fixed_blocks(const cvy_problem *p, const cvy_winograd_tiling *t,
+                                  const cvy_blocking *b);
+size_t cvy_winograd_statistics_bytes(const cvy_problem *p, int64_t blocks);
+/* For each group and block, whether it is measured only after all direct sums. */
+bool *cvy_winograd_postponed(const cvy_problem *p, const cvy_winograd *w, const cvy_args *args);
+/* Adds those lines of a block's y to the statistics. Not for a transposed layer, or lattices that
+ * lie apart. */
+void cvy_winograd_measure(const cvy_cell_block *block, int64_t first_line, int64_t lines);
 
 /* Sets blocks, shares and grain for the plan's workers, and shrinks the blocking to match. */
 void cvy_winograd_divide(const cvy_plan *plan, cvy_winograd *w);

@@ -80,15 +80,17 @@ static inline const void *find_row(const strip *s, const grid *g, int64_t i, int
            element_index(&p->x, s->image, channel, at) * cvy_element_bytes(p->dtype);
 }
 
-static inline cvy_staging staging_of(const cvy_problem *p, int64_t channels)
+/* For some channels of the strip's group. */
+static inline cvy_load_job strip_loader(const strip *s, int64_t channel, int64_t channels)
 {
-    return (cvy_staging){.x_pitch = {p->x.channel, p->x.axis[CVY_W]},
-                         .dtype = p->dtype,
-                         .pad_mode = p->pad_mode,
-                         .size = p->in[CVY_W],
-                         .step = 1,
-                         .channels = channels,
-                         .to_pitch = {1, CVY_LINE}};
+    const cvy_cell_block *block = s->block;
+    const cvy_problem *p = block->problem;
+    cvy_load_job job = cvy_layer_loader(p);
+    job.channels = channels;
+    job.to_pitch = (cvy_pitch){1, CVY_LINE};
+    job.prologue =
+        cvy_prologue_at(p, block->args, s->image, block->group * p->in_channels + channel);
+    return job;
 }
 
 static inline float *staged_row(const cvy_cell_block *block, int64_t row_stride, int d, int h)

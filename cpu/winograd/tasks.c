@@ -1,5 +1,6 @@
 /* Divides the work into tasks, and runs them. */
 #include "cpu/direct/run.h"
+#include "cpu/io/fusion.h"
 #include "cpu/parallel.h"
 #include "cpu/winograd/state.h"
 
@@ -18,13 +19,17 @@ static void count_tasks(const cvy_plan *plan, cvy_winograd *w)
     const double per_input = 24, per_weight = 8;
     const cvy_winograd_tiling *t = &w->tiling;
     const int64_t cells = plan->problem.batch * cvy_image_cells(t), panels = count_panels(t);
-    const int64_t fewest = cvy_ceil_div(cells, w->blocking.cells), groups = plan->problem.groups;
+    const bool fixed = plan->problem.statistics;
+    const int64_t fewest = fixed ? cvy_winograd_fixed_blocks(&plan->problem, t, &w->blocking)
+                                 : cvy_ceil_div(cells, w->blocking.cells);
+    const int64_t groups = plan->problem.groups;
     const double inputs = per_input * (double)(t->positions * t->pieces);
     const double weights = (double)(t->products * t->out_lines * CVY_LINE) / (double)panels;
     double best = 0;
     for (int64_t shares = 1; shares <= cvy_min(panels, plan->workers); shares++) {
         const int64_t rounds = cvy_ceil_div(groups * fewest * shares, plan->workers);
-        const int64_t blocks = cvy_min(rounds * plan->workers / (groups * shares), cells);
+        const int64_t blocks =
+            fixed ? fewest : cvy_min(rounds * plan->workers / (groups * shares), cells);
         const double tiles = (double)(cvy_ceil_div(cells, blocks) * t->cell_tiles);
         const double share = weights * (double)cvy_ceil_div(panels, shares);
         const double cost = (double)rounds * (tiles * inputs + (tiles + per_weight) * share);
@@ -45,8 +50,8 @@ static void size_blocks(const cvy_plan *plan, cvy_winograd *w)
     for (int i = 0; i < CVY_COUNT(choices); i++) {
         const int64_t grains = cvy_ceil_div(cells, choices[i]);
         const int64_t most = cvy_min(cvy_ceil_div(grains, w->blocks) * choices[i], cells);
-        const bool even =
-            plan->workers == 1 || grains % w->blocks == 0 || w->blocks >= 8 * plan->workers;
+        const bool even = plan->workers == 1 || plan->problem.statistics ||
+                          grains % w->blocks == 0 || w->blocks >= 8 * plan->workers;
         if (choices[i] == 1 || (even && grains >= w->blocks && most <= w->blocking.cells)) {
             w->grain = choices[i];
             w->blocking.cells = most;
@@ -84,6 +89,8 @@ static void run_share(const cvy_cell_block *block, int64_t share)
         cvy_winograd_multiply(block, &columns);
         cvy_enter(block->args, CVY_FINISHING);
         cvy_winograd_output(block, &columns);
+        if (block->problem->statistics && block->even_cells == block->cells)
+            cvy_winograd_measure(block, columns.first_line, columns.lines);
         panel += cvy_ceil_div(columns.lines, t->panel);
     }
 }
@@ -100,26 +107,38 @@ typedef struct worker_state {
     cvy_region_queue queue;
 } worker_state;
 
-static void run_task(const job *j, int64_t task, worker_state *worker)
+/* Blocks are numbered through the groups. It has no scratch yet. */
+static cvy_cell_block find_block(const job *j, int64_t number)
 {
     const cvy_problem *p = &j->plan->problem;
     const cvy_winograd *w = j->plan->state;
     const int64_t cells = p->batch * cvy_image_cells(&w->tiling);
-    const int64_t grains = cvy_ceil_div(cells, w->grain);
-    const int64_t index = task / w->shares % w->blocks, share = task % w->shares;
-    cvy_cell_block block = {.problem = p,
+    const int64_t grains = cvy_ceil_div(cells, w->grain), index = number % w->blocks;
+    const int64_t first = part_start(grains, w->blocks, index) * w->grain;
+    const int64_t end = cvy_min(part_start(grains, w->blocks, index + 1) * w->grain, cells);
+    return (cvy_cell_block){.problem = p,
                             .winograd = w,
                             .args = j->args,
-                            .group = task / w->shares / w->blocks,
-                            .first_cell = part_start(grains, w->blocks, index) * w->grain,
-                            .uneven = (bool *)(worker->rows.peaks + w->scratch.peaks),
-                            .inputs = (float *)worker->queue.scratch};
-    block.cells =
-        cvy_min(part_start(grains, w->blocks, index + 1) * w->grain, cells) - block.first_cell;
+                            .group = number / w->blocks,
+                            .index = index,
+                            .first_cell = first,
+                            .cells = end - first};
+}
+
+static void run_task(const job *j, int64_t task, worker_state *worker)
+{
+    const cvy_problem *p = &j->plan->problem;
+    const cvy_winograd *w = j->plan->state;
+    const int64_t share = task % w->shares;
+    cvy_cell_block block = find_block(j, task / w->shares);
+    block.uneven = (bool *)(worker->rows.peaks + w->scratch.peaks);
+    block.inputs = (float *)worker->queue.scratch;
     block.sums = block.inputs + w->scratch.inputs;
     block.staged = block.sums + w->scratch.sums;
     cvy_enter(j->args, CVY_STAGING);
     cvy_winograd_find_uneven(&block, &worker->rows);
+    if (p->statistics && share == 0)
+        cvy_winograd_postponed(p, w, j->args)[task / w->shares] = block.even_cells < block.cells;
     if (block.even_cells > 0) {
         cvy_winograd_input(&block);
         run_share(&block, share);
@@ -154,6 +173,26 @@ static void run_tasks(void *argument, int64_t run, int worker_index)
     cvy_flush_regions(&worker.queue);
 }
 
+static void measure_postponed(void *argument, int64_t number, int worker)
+{
+    (void)worker;
+    const job *j = argument;
+    const cvy_cell_block block = find_block(j, number);
+    if (cvy_winograd_postponed(block.problem, block.winograd, j->args)[number])
+        cvy_winograd_measure(&block, 0, block.winograd->tiling.out_lines);
+}
+
+static void end_statistics(job *j)
+{
+    const cvy_plan *plan = j->plan;
+    const cvy_problem *p = &plan->problem;
+    const cvy_winograd *w = plan->state;
+    const int64_t blocks = p->groups * w->blocks;
+    if (memchr(cvy_winograd_postponed(p, w, j->args), true, (size_t)blocks))
+        cvy_parallel_for(&plan->device->pool, plan->workers, blocks, measure_postponed, j);
+    cvy_end_statistics(p, j->args, w->blocks + p->batch);
+}
+
 convoy_status cvy_winograd_run(const cvy_plan *plan, const cvy_args *args, cvy_reason *why)
 {
     (void)why;
@@ -166,6 +205,10 @@ convoy_status cvy_winograd_run(const cvy_plan *plan, const cvy_args *args, cvy_r
     const int64_t tasks = plan->problem.groups * w->blocks * w->shares;
     job j = {plan, args, tasks,
              plan->workers > 1 ? cvy_min(tasks, plan->workers * RUNS_PER_WORKER) : 1};
+    if (plan->problem.statistics)
+        cvy_begin_statistics(&plan->problem, args, w->blocks + plan->problem.batch);
     cvy_parallel_for(&plan->device->pool, plan->workers, j.runs, run_tasks, &j);
+    if (plan->problem.statistics)
+        end_statistics(&j);
     return CONVOY_OK;
 }

@@ -80,9 +80,9 @@ static void measure_rows(const survey *v, cvy_peak_rows *held)
                     .step = {axis[CVY_D].dilation, axis[CVY_H].dilation}};
     const float *norms =
         (const float *)s->block->args->packed + w->packed.norms + now.group * p->in_channels;
-    const int64_t ahead = p->in[CVY_H] > 1 ? axis[CVY_H].dilation * p->x.axis[CVY_H]
-                                           : 4 * CVY_LINE * p->x.axis[CVY_W];
-    cvy_staging row = staging_of(p, p->in_channels);
+    cvy_load_job row = strip_loader(s, 0, p->in_channels);
+    row.ahead = p->in[CVY_H] > 1 ? axis[CVY_H].dilation * p->x.axis[CVY_H]
+                                 : 4 * CVY_LINE * p->x.axis[CVY_W];
     row.pixels = v->run_pixels;
     for (int64_t d = 0; d < w->tiling.span[CVY_D].inputs; d++)
         for (int64_t h = kept; h < w->tiling.span[CVY_H].inputs; h++) {
@@ -90,7 +90,7 @@ static void measure_rows(const survey *v, cvy_peak_rows *held)
             for (int64_t run = 0; run < v->runs; run++) {
                 row.first = now.origin[CVY_W] + run * axis[CVY_W].dilation;
                 row.to = (float *)(input_row(v, d, h) + run * v->run_pixels);
-                w->peaks->measure(&row, norms, ahead);
+                w->peaks->measure(&row, norms);
             }
         }
 }

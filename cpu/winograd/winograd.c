@@ -6,6 +6,7 @@
 
 #include "core/arith.h"
 #include "cpu/direct/methods.h"
+#include "cpu/io/fusion.h"
 #include "cpu/winograd/choose.h"
 #include "cpu/winograd/state.h"
 
@@ -27,6 +28,8 @@ static bool accepts(const cvy_problem *p, cvy_reason *why)
         return cvy_decline(
             why, "a group has %" PRId64 " input and %" PRId64 " output channels, needs %d of each",
             p->in_channels, p->out_channels, FEWEST_CHANNELS);
+    if (p->statistics && p->op == CONVOY_OP_TRANSPOSED)
+        return cvy_decline(why, "op=transposed with statistics, needs op=conv");
     bool overlap = false;
     for (int a = 0; a < CVY_AXES; a++) {
         const int64_t stride = p->stride[a], dilation = p->kernel[a] > 1 ? p->dilation[a] : 1;
@@ -148,6 +151,18 @@ static cvy_candidate candidate_of(const cvy_request *request, const cvy_winograd
     return candidate;
 }
 
+/* The loader reads each input for its peak, and for each row of tiles that it lies in. */
+static double loaded_inputs(const cvy_problem *p, const cvy_winograd_tiling *t)
+{
+    double tiles = 1, peaks = 1;
+    for (int a = CVY_D; a <= CVY_H; a++) {
+        const cvy_axis_tiling *axis = &t->axis[a];
+        tiles *= (double)(axis->tiles * axis->points * axis->pieces * axis->folded);
+        peaks *= (double)(a == CVY_D ? axis->tiles * t->span[a].inputs : p->in[a]);
+    }
+    return (double)(p->batch * p->groups * p->in_channels * p->in[CVY_W]) * (tiles + peaks);
+}
+
 static bool offer_transform(const cvy_request *request, const cvy_winograd_tiling *t, choice c,
                             cvy_offers *offers)
 {
@@ -161,9 +176,14 @@ static bool offer_transform(const cvy_request *request, const cvy_winograd_tilin
     c.direct.scratch_bytes = cvy_clamp(room, CVY_DIRECT_LEAST_SCRATCH, c.direct.scratch_bytes);
     cvy_candidate candidate = candidate_of(request, t, &c);
     candidate.worker_bytes = cvy_scratch_bytes(&scratch, c.direct.scratch_bytes);
-    if (candidate.worker_bytes > CVY_MAX_SCRATCH_BYTES)
+    if (candidate.worker_bytes > CVY_MAX_SCRATCH_BYTES || (p->statistics && t->apart))
         return false;
     candidate.seconds = cvy_winograd_seconds(p, t, &c.blocking, cpu);
+    candidate.seconds += cvy_fusion_seconds(p, cpu, loaded_inputs(p, t));
+    if (p->statistics) /* enough for the transform, and for a filter that must be summed directly */
+        candidate.workspace_bytes = (size_t)cvy_max(
+            (int64_t)cvy_winograd_statistics_bytes(p, cvy_winograd_fixed_blocks(p, t, &c.blocking)),
+            (int64_t)cvy_direct_fusion_cost(request, &c.direct).workspace_bytes);
     candidate.accuracy = cvy_tiling_accuracy(t);
     name_shape(&shape, request->given->rank, candidate.variant);
     cvy_offer(offers, &candidate);
@@ -178,7 +198,9 @@ static void offer_direct_only(const cvy_request *request, const cvy_winograd_til
     c.direct_only = true;
     cvy_candidate candidate = candidate_of(request, t, &c);
     candidate.worker_bytes = (size_t)c.direct.scratch_bytes;
-    candidate.seconds = seconds;
+    const cvy_fusion_cost fusion = cvy_direct_fusion_cost(request, &c.direct);
+    candidate.seconds = seconds + fusion.seconds;
+    candidate.workspace_bytes = fusion.workspace_bytes;
     strcpy(candidate.variant, "direct");
     cvy_offer(offers, &candidate);
 }
@@ -203,7 +225,7 @@ static bool list_for_format(const cvy_request *request, cvy_offers *offers, cvy_
 static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
     const cvy_problem *p = request->problem;
-    if (!accepts(p, why))
+    if (!accepts(p, why) || !cvy_accepts_fusion(request, why))
         return false;
     if (request->weight_format)
         return list_for_format(request, offers, why);
@@ -244,14 +266,11 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
     }
     for (int a = 0; a < CVY_AXES; a++)
         cvy_transform_init(&w->transform[a], shape.outputs[a], shape.taps[a]);
-    w->rows = CVY_ISA_PICK(cvy_rows, cpu->isa);
-    w->edges = CVY_ISA_PICK(cvy_winograd_edges, cpu->isa);
+    w->io = CVY_ISA_PICK(cvy_io, cpu->isa);
     w->sweeps = CVY_ISA_PICK(cvy_winograd_sweeps, cpu->isa);
     w->product = CVY_ISA_PICK(cvy_winograd_product, cpu->isa);
     w->peaks = CVY_ISA_PICK(cvy_winograd_peaks, cpu->isa);
-    cvy_scheme_begin(&w->direct, &plan->problem, cpu);
-    cvy_scheme_adopt(&w->direct, &c.direct, cpu);
-    cvy_scheme_block(&w->direct, cpu, plan->workers);
+    cvy_make_scheme(&w->direct, &plan->problem, &c.direct, cpu, plan->workers);
     w->segment_share = cvy_break_even_share(&plan->problem, &w->tiling, &w->direct);
     plan->state = w;
     return CONVOY_OK;
@@ -279,7 +298,7 @@ const cvy_solver cvy_cpu_winograd = {.name = "cpu.winograd",
                                      .device = CONVOY_DEVICE_CPU,
                                      .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS,
                                                       CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
-                                                      CVY_KERNEL_ACTS, 0},
+                                                      CVY_ALL_ACTS, CVY_PROLOGUE | CVY_STATISTICS},
                                      .list = list,
                                      .prepare = prepare,
                                      .pack = cvy_winograd_pack,

@@ -1,5 +1,5 @@
-/* The stager and the row epilogue against plain loops, on small integers that every type holds. */
-#include "cpu/rows/rows.h"
+/* The loader and the epilogue against plain loops, on small integers that every type holds. */
+#include "cpu/io/io.h"
 #include "check/random.h"
 #include "core/arith.h"
 #include "core/element.h"
@@ -7,14 +7,14 @@
 
 enum { CASES = 3000, MOST = 40, ELEMENTS = 3 * (MOST + 2) * (MOST + 2), UNTOUCHED = 99 };
 
-static const cvy_row_ops *rows_or_skip(void **state)
+static const cvy_io_ops *io_or_skip(void **state)
 {
     const convoy_isa isa = isa_of(state);
     if (isa > cvy_best_isa()) {
         print_message("this processor lacks the instruction set\n");
         skip();
     }
-    return CVY_ISA_PICK(cvy_rows, isa);
+    return CVY_ISA_PICK(cvy_io, isa);
 }
 
 /* Either axis innermost, perhaps with gaps. */
@@ -44,13 +44,13 @@ static int64_t at(cvy_pitch pitch, int64_t channel, int64_t pixel)
     return channel * pitch.channel + pixel * pitch.pixel;
 }
 
-static void staging_copies_pads_and_writes_nothing_else(void **state)
+static void loading_copies_pads_and_writes_nothing_else(void **state)
 {
-    const cvy_row_ops *rows = rows_or_skip(state);
+    const cvy_io_ops *io = io_or_skip(state);
     static float x[ELEMENTS], staged[ELEMENTS], expected[ELEMENTS];
     cvy_random r = {1};
     for (int n = 0; n < CASES; n++) {
-        cvy_staging s = {n % 20 ? x : NULL, .dtype = (convoy_dtype)(n % 5 % 3), .to = staged};
+        cvy_load_job s = {n % 20 ? x : NULL, .dtype = (convoy_dtype)(n % 5 % 3), .to = staged};
         s.pad_mode = (convoy_pad_mode)(n % 7 % 4);
         s.size = cvy_random_in(&r, 1, MOST);
         s.first = cvy_random_in(&r, -12, 6);
@@ -67,46 +67,56 @@ static void staging_copies_pads_and_writes_nothing_else(void **state)
                 expected[at(s.to_pitch, c, i)] =
                     s.x && source >= 0 ? cvy_load(x, s.dtype, at(s.x_pitch, c, source)) : 0;
             }
-        rows->stage(&s);
+        io->load(&s);
         assert_memory_equal(staged, expected, sizeof staged);
     }
 }
 
-static float finished(const cvy_finishing *f, int64_t c, int64_t i)
+static float element(const cvy_matrix *m, int64_t c, int64_t i)
 {
-    float value = f->sums[at(f->sums_pitch, c, i)] * (f->scale ? f->scale[c] : 1);
-    value += f->bias ? f->bias[c] : 0;
-    value += f->residual ? cvy_load(f->residual, f->dtype, at(f->residual_pitch, c, i)) : 0;
-    return f->act == CONVOY_ACT_RELU && value < 0 ? 0 : value;
+    return m->data ? cvy_load(m->data, m->dtype, at(m->pitch, c, i)) : 0;
 }
 
-static void finishing_applies_the_epilogue_and_writes_nothing_else(void **state)
+static float result(const cvy_epilogue_job *f, int64_t c, int64_t i)
 {
-    const cvy_row_ops *rows = rows_or_skip(state);
+    const float value = element(&f->sums, c, i) * (f->scale ? f->scale[c] : 1) +
+                        (f->bias ? f->bias[c] : 0) + element(&f->residual, c, i);
+    if (f->activation.act == CONVOY_ACT_PRELU)
+        return value < 0 ? value * f->slope[c] : value;
+    return fminf(fmaxf(value, f->activation.low), f->activation.high);
+}
+
+static void the_epilogue_writes_y_and_nothing_else(void **state)
+{
+    static const convoy_act acts[] = {CONVOY_ACT_NONE, CONVOY_ACT_RELU, CONVOY_ACT_CLIP,
+                                      CONVOY_ACT_PRELU};
+    const cvy_io_ops *io = io_or_skip(state);
     static float sums[ELEMENTS], residual[ELEMENTS], y[ELEMENTS], expected[ELEMENTS];
-    static float terms[MOST + 1];
+    static float terms[MOST + 2];
     cvy_random r = {2};
     for (int n = 0; n < CASES; n++) {
-        cvy_finishing f = {sums,
-                           n & 1 ? terms : NULL,
-                           n & 2 ? terms + 1 : NULL,
-                           n & 4 ? residual : NULL,
-                           y,
-                           .dtype = (convoy_dtype)(n % 5 % 3)};
-        f.act = n & 8 ? CONVOY_ACT_RELU : CONVOY_ACT_NONE;
-        f.channels = cvy_random_in(&r, 1, MOST);
+        const convoy_dtype dtype = (convoy_dtype)(n % 5 % 3);
+        const cvy_epilogue e = {.act = CVY_RANDOM_OF(&r, acts), .clip_min = -3, .clip_max = 9};
+        cvy_epilogue_job f = {.scale = n & 1 ? terms : NULL,
+                              .bias = n & 2 ? terms + 1 : NULL,
+                              .slope = terms + 2,
+                              .activation = cvy_activation_of(&e)};
+        f.channels = n & 8 ? 16 * cvy_random_in(&r, 1, 2) : cvy_random_in(&r, 1, MOST);
         f.pixels = cvy_random_in(&r, 1, MOST);
-        f.sums_pitch = draw_pitch(&r, f.channels, f.pixels, 1);
-        f.residual_pitch = draw_pitch(&r, f.channels, f.pixels, 1 + n % 3);
-        f.y_pitch = draw_pitch(&r, f.channels, f.pixels, 1 + n % 3);
+        f.sums = (cvy_matrix){sums, CONVOY_F32, draw_pitch(&r, f.channels, f.pixels, 1)};
+        f.residual = (cvy_matrix){n & 4 ? residual : NULL, dtype,
+                                  draw_pitch(&r, f.channels, f.pixels, 1 + n % 3)};
+        f.y = (cvy_matrix){y, dtype, draw_pitch(&r, f.channels, f.pixels, 1 + n % 3)};
         fill(&r, sums, CONVOY_F32, ELEMENTS);
         fill(&r, terms, CONVOY_F32, CVY_COUNT(terms));
-        fill(&r, residual, f.dtype, ELEMENTS);
-        fill_both(y, expected, f.dtype);
+        fill(&r, residual, dtype, ELEMENTS);
+        fill_both(y, expected, dtype);
+        io->epilogue(&f);
         for (int64_t c = 0; c < f.channels; c++)
-            for (int64_t i = 0; i < f.pixels; i++)
-                cvy_store(expected, f.dtype, at(f.y_pitch, c, i), finished(&f, c, i));
-        rows->finish(&f);
+            for (int64_t i = 0; i < f.pixels; i++) { /* a zero may have either sign */
+                const float value = result(&f, c, i), got = element(&f.y, c, i);
+                cvy_store(expected, dtype, at(f.y.pitch, c, i), value == got ? got : value);
+            }
         assert_memory_equal(y, expected, sizeof y);
     }
 }
@@ -114,8 +124,8 @@ static void finishing_applies_the_epilogue_and_writes_nothing_else(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        AT_EACH_ISA(staging_copies_pads_and_writes_nothing_else),
-        AT_EACH_ISA(finishing_applies_the_epilogue_and_writes_nothing_else),
+        AT_EACH_ISA(loading_copies_pads_and_writes_nothing_else),
+        AT_EACH_ISA(the_epilogue_writes_y_and_nothing_else),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,6 @@
 /* Copies a matrix of any type and strides into lines of f32. For microkernel files only. */
-#ifndef CVY_CPU_ROWS_COPY_H
-#define CVY_CPU_ROWS_COPY_H
+#ifndef CVY_CPU_IO_COPY_H
+#define CVY_CPU_IO_COPY_H
 
 #include "cpu/simd/vector.h"
 

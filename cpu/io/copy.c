@@ -1,5 +1,5 @@
 /* Picks the fastest way to copy a matrix. Compiled once for each instruction set. */
-#include "cpu/rows/copy.h"
+#include "cpu/io/copy.h"
 
 #include "core/arith.h"
 

@@ -1,14 +1,52 @@
-/* The stager: one row of x into scratch, with its padding. Compiled once for each instruction set.
- */
+/* The loader: one row of x into scratch, with its prologue and its padding. Compiled once for each
+ * instruction set. */
 #include "core/arith.h"
-#include "cpu/rows/copy.h"
-#include "cpu/rows/rows.h"
+#include "cpu/io/copy.h"
+#include "cpu/io/paths.h"
 
-/* Pixels [at, at + count) of the staged row, from pixel `source` of x onwards. */
-static void stage_pixels(const cvy_staging *s, int64_t at, int64_t count, int64_t source)
+static void round_to_type(const cvy_load_job *s, float *to, int64_t count)
+{
+    const bool planar = s->to_pitch.pixel == 1;
+    const int64_t lines = planar ? s->channels : count, length = planar ? count : s->channels;
+    for (int64_t line = 0; line < lines; line++) {
+        for (int64_t i = 0; i < length; i += VEC_LANES) {
+            const int lanes = vec_count(length - i);
+            const vec v = vec_load_as(to, CONVOY_F32, i, lanes);
+            const vec rounded = s->dtype == CONVOY_F16 ? vec_from_f16(vec_to_f16(v))
+                                                       : vec_from_bf16(vec_to_bf16(v));
+            vec_store_as(to, CONVOY_F32, i, rounded, lanes);
+        }
+        to += planar ? s->to_pitch.channel : s->to_pitch.pixel;
+    }
+}
+
+void cvy_apply_prologue(const cvy_load_job *s, cvy_matrix from, int64_t at, int64_t count)
+{
+    const cvy_prologue_terms *pre = &s->prologue;
+    const cvy_matrix to = {s->to + at * s->to_pitch.pixel, CONVOY_F32, s->to_pitch};
+    cvy_run_epilogue(&(cvy_epilogue_job){
+        .sums = from.data ? from : to,
+        .y = to,
+        .scale = pre->scale,
+        .bias = pre->bias,
+        .channels = s->channels,
+        .pixels = count,
+        .activation = cvy_activation_of(&(cvy_epilogue){.act = pre->act, .alpha = pre->alpha}),
+        .sums_ahead = from.data ? s->ahead : 0});
+    if (s->dtype != CONVOY_F32)
+        round_to_type(s, (float *)to.data, count);
+}
+
+/* Pixels [at, at + count) of the loaded row, from pixel `source` of x onwards. */
+static void load_pixels(const cvy_load_job *s, int64_t at, int64_t count, int64_t source)
 {
     const int64_t step = s->x_pitch.pixel * s->step;
     const void *from = (const char *)s->x + source * s->x_pitch.pixel * cvy_element_bytes(s->dtype);
+    const bool has_prologue = cvy_has_terms(&s->prologue);
+    if (has_prologue && (s->to_pitch.pixel == 1 ? step : s->x_pitch.channel) == 1) {
+        cvy_apply_prologue(s, (cvy_matrix){from, s->dtype, {s->x_pitch.channel, step}}, at, count);
+        return;
+    }
     float *to = s->to + at * s->to_pitch.pixel;
     const bool no_gaps =
         s->x_pitch.pixel == 1 && s->x_pitch.channel != 2 && s->x_pitch.channel != 4;
@@ -18,9 +56,11 @@ static void stage_pixels(const cvy_staging *s, int64_t at, int64_t count, int64_
         m = (cvy_matrix_copy){from,        step,   s->x_pitch.channel, to, s->to_pitch.pixel, count,
                               s->channels, no_gaps};
     cvy_copy_matrix(&m, s->dtype);
+    if (has_prologue)
+        cvy_apply_prologue(s, (cvy_matrix){0}, at, count);
 }
 
-static void stage_zeros(const cvy_staging *s, int64_t at, int64_t count)
+static void load_zeros(const cvy_load_job *s, int64_t at, int64_t count)
 {
     const bool planar = s->to_pitch.pixel == 1;
     const int64_t lines = planar ? s->channels : count, length = planar ? count : s->channels;
@@ -31,23 +71,23 @@ static void stage_zeros(const cvy_staging *s, int64_t at, int64_t count)
             vec_store_part(to + line * pitch + i, vec_zero(), vec_count(length - i));
 }
 
-static void stage_padding(const cvy_staging *s, int64_t begin, int64_t end)
+static void load_padding(const cvy_load_job *s, int64_t begin, int64_t end)
 {
     if (s->pad_mode == CONVOY_PAD_ZEROS) {
-        stage_zeros(s, begin, end - begin);
+        load_zeros(s, begin, end - begin);
         return;
     }
     for (int64_t i = begin; i < end; i++) {
         const int64_t source = cvy_pad_source(s->first + i * s->step, s->size, s->pad_mode);
         if (source < 0)
-            stage_zeros(s, i, 1);
+            load_zeros(s, i, 1);
         else
-            stage_pixels(s, i, 1, source);
+            load_pixels(s, i, 1, source);
     }
 }
 
 /* How many of the row's pixels come from before `position`. */
-static int64_t pixels_before(const cvy_staging *s, int64_t position)
+static int64_t pixels_before(const cvy_load_job *s, int64_t position)
 {
     const int64_t distance = position - s->first;
     if (distance <= 0)
@@ -61,7 +101,7 @@ static int64_t pixels_before(const cvy_staging *s, int64_t position)
 
 /* Planes of f32 with zeros round them, in whole vectors that may overlap. Pixels [begin, end) come
  * from x, and fill at least one vector. */
-CVY_INLINE void stage_planes(const cvy_staging *s, int64_t begin, int64_t end, int spacing)
+CVY_INLINE void load_planes(const cvy_load_job *s, int64_t begin, int64_t end, int spacing)
 {
     const int64_t pixels = s->pixels, last = end - begin - VEC_LANES;
     const float *from = (const float *)s->x + s->first + begin * spacing;
@@ -81,31 +121,32 @@ CVY_INLINE void stage_planes(const cvy_staging *s, int64_t begin, int64_t end, i
     }
 }
 
-static bool stages_as_planes(const cvy_staging *s, int64_t begin, int64_t end)
+static bool loads_as_planes(const cvy_load_job *s, int64_t begin, int64_t end)
 {
-    return s->dtype == CONVOY_F32 && s->to_pitch.pixel == 1 && s->x_pitch.pixel == 1 &&
-           s->x_pitch.channel != 2 && s->step <= 2 && end - begin >= VEC_LANES &&
+    return s->dtype == CONVOY_F32 && !cvy_has_terms(&s->prologue) && s->to_pitch.pixel == 1 &&
+           s->x_pitch.pixel == 1 && s->x_pitch.channel != 2 && s->step <= 2 &&
+           end - begin >= VEC_LANES &&
            (s->pad_mode == CONVOY_PAD_ZEROS || end - begin == s->pixels);
 }
 
-void cvy_stage_row(const cvy_staging *s)
+void cvy_load_row(const cvy_load_job *s)
 {
     if (!s->x) {
-        stage_zeros(s, 0, s->pixels);
+        load_zeros(s, 0, s->pixels);
         return;
     }
     const int64_t begin = pixels_before(s, 0), end = pixels_before(s, s->size);
-    if (stages_as_planes(s, begin, end)) {
+    if (loads_as_planes(s, begin, end)) {
         if (s->step == 1)
-            stage_planes(s, begin, end, 1);
+            load_planes(s, begin, end, 1);
         else
-            stage_planes(s, begin, end, 2);
+            load_planes(s, begin, end, 2);
         return;
     }
     if (begin > 0)
-        stage_padding(s, 0, begin);
+        load_padding(s, 0, begin);
     if (end > begin)
-        stage_pixels(s, begin, end - begin, s->first + begin * s->step);
+        load_pixels(s, begin, end - begin, s->first + begin * s->step);
     if (end < s->pixels)
-        stage_padding(s, end, s->pixels);
+        load_padding(s, end, s->pixels);
 }
