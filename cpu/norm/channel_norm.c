@@ -44,6 +44,8 @@ CVY_INLINE void normalise_vector(const cvy_epilogue_job *job, pixel_terms t, boo
     const cvy_pitch from = job->sums.pitch, to = job->y.pitch;
     const vec x = vec_load_as(job->sums.data, CONVOY_F32,
                               planar ? c * from.channel + i : i * from.pixel + c, lanes);
+    vec_prefetch_l2((const float *)job->sums.data + job->sums_ahead +
+                    (planar ? c * from.channel + i : i * from.pixel + c));
     const vec pivot = planar ? vec_load(t.pivot + i) : vec_splat(t.pivot[i]);
     const vec gain = planar ? vec_load(t.gain + i) : vec_splat(t.gain[i]);
     const vec offset = planar ? vec_load(t.offset + i) : vec_splat(t.offset[i]);
@@ -123,6 +125,7 @@ static void normalise(const cvy_epilogue_job *job, bool centred, float epsilon)
                                             CVY_DEVIATION_CHANNELS);
     cvy_deviations d;
     cvy_epilogue_job block = *job;
+    block.sums_ahead = most * job->sums.pitch.pixel;
     for (int64_t i = 0; i < job->pixels; i += most) {
         block.pixels = cvy_min(most, job->pixels - i);
         block.sums = cvy_matrix_from(job->sums, 0, i);

@@ -19,6 +19,35 @@ typedef struct {
     const cvy_io_ops *io;
 } elementwise_run;
 
+/* Dense pixels whose channels do not fill whole vectors are taken several as one, with their terms
+ * repeated. Returns how many pixels that took. */
+static int64_t run_widened(const cvy_io_ops *io, cvy_epilogue_job job)
+{
+    enum { GROUP = 4 * CVY_LINE_FLOATS, MOST = 1024, LEAST_REPEATS = 8 };
+    const int64_t channels = job.channels, together = GROUP / cvy_gcd(channels, GROUP);
+    if (channels % CVY_LINE_FLOATS == 0 || channels == 1 || channels * together > MOST ||
+        job.pixels < LEAST_REPEATS * together)
+        return 0;
+    cvy_matrix *const matrices[] = {&job.sums, &job.factor, &job.residual, &job.y};
+    for (int i = 0; i < CVY_COUNT(matrices); i++) {
+        cvy_pitch *pitch = &matrices[i]->pitch;
+        if (matrices[i]->data && (pitch->channel != 1 || pitch->pixel != channels))
+            return 0;
+        pitch->pixel *= together;
+    }
+    const float **const terms[] = {&job.scale, &job.bias, &job.slope};
+    _Alignas(CVY_LINE_BYTES) float repeated[CVY_COUNT(terms)][MOST];
+    for (int i = 0; i < CVY_COUNT(terms); i++) {
+        for (int64_t pixel = 0; *terms[i] && pixel < together; pixel++)
+            memcpy(repeated[i] + pixel * channels, *terms[i], (size_t)channels * sizeof(float));
+        *terms[i] = *terms[i] ? repeated[i] : NULL;
+    }
+    job.channels *= together;
+    job.pixels /= together;
+    io->epilogue(&job);
+    return job.pixels * together;
+}
+
 static void elementwise_block(const void *argument, const cvy_block *b)
 {
     const elementwise_run *run = argument;
@@ -32,8 +61,28 @@ static void elementwise_block(const void *argument, const cvy_block *b)
     cvy_matrix *const matrices[] = {&job.sums, &job.factor, &job.residual, &job.y};
     for (int64_t pixel = b->pixel; pixel < b->end; pixel += job.pixels) {
         job.pixels = cvy_grid_row(&run->grid, b->channel, pixel, b->end, matrices);
-        run->io->epilogue(&job);
+        const int64_t done = run_widened(run->io, job);
+        if (done > 0)
+            job.pixels = done;
+        else
+            run->io->epilogue(&job);
     }
+}
+
+/* A factor with one f32 for each image and channel is a scale, which the epilogue applies faster.
+ */
+static void take_gate_as_scale(cvy_elementwise *op)
+{
+    const cvy_strides *s = &op->factor.strides;
+    if (!op->factor.data || op->scale || op->bias || op->factor.dtype != CONVOY_F32 ||
+        s->channel != 1 || op->factor.data == op->y.data)
+        return;
+    for (int a = 0; a < CVY_AXES; a++)
+        if (s->axis[a] != 0 && op->extent.size[a] > 1)
+            return;
+    op->scale = op->factor.data;
+    op->image_stride = s->image;
+    op->factor.data = NULL;
 }
 
 /* Where no term tells the channels apart and they lie side by side, they only lengthen the rows. */
@@ -62,6 +111,7 @@ static convoy_status elementwise(const cvy_device *d, const cvy_elementwise *giv
     op->bias = op->epilogue.bias ? op->bias : NULL;
     op->slope = op->epilogue.act == CONVOY_ACT_PRELU ? op->slope : NULL;
     op->residual.data = op->epilogue.residual ? op->residual.data : NULL;
+    take_gate_as_scale(op);
     merge_channels(op);
     run.grid = (cvy_pixel_grid){.tensors = {&op->x, &op->factor, &op->residual, &op->y},
                                 .tensor_count = 4};
