@@ -61,6 +61,7 @@ include formats/local.mk
 include formats/import/local.mk
 include cli/local.mk
 include tests/local.mk
+include bench/cost/local.mk
 include tests/fuzz/local.mk
 include examples/local.mk
 include python/local.mk

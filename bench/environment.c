@@ -52,6 +52,7 @@ static void add_processor(const convoy_context *context, cvy_environment *e)
                 t->caches_reported ? "" : " (assumed: the machine reports none)");
     cvy_explain(add(e, "isa"), "%s (the processor has %s)", cvy_isa_name(cpu->isa),
                 cvy_isa_name(cvy_best_isa()));
+    cvy_explain(add(e, "prices"), "%s", t->prices);
     cvy_reason *threads = add(e, "threads");
     cvy_explain(threads, "%d (cores in the affinity mask %d, fast ones %d, ", cpu->threads,
                 t->usable_cores, t->fast_cores);

@@ -2,3 +2,5 @@ library_sources += cpu/device.c cpu/device.h cpu/isa.h cpu/lines.c cpu/lines.h c
 	cpu/parallel.h cpu/peak.h cpu/weights.c cpu/weights.h
 isa_sources += cpu/peak.c
 library_sources += cpu/features.c cpu/features.h
+library_sources += cpu/microarchitecture.c cpu/microarchitecture.h cpu/prices.h \
+	cpu/prices/emerald_rapids.c cpu/prices/generic.c cpu/prices/ice_lake.c

@@ -16,12 +16,6 @@
 
 enum { MAX_THREADS = 4096 };
 
-/* The core that the CPU solvers' estimates were fitted to. */
-#define NOMINAL_HERTZ 2e9
-#define NOMINAL_MEMORY_BYTES_PER_SECOND 10e9
-static const double nominal_flops[] = {
-    [CONVOY_ISA_GENERIC] = 16e9, [CONVOY_ISA_AVX2] = 64e9, [CONVOY_ISA_AVX512] = 110e9};
-
 /* Copies of pageable memory over PCIe 4, from the GPU's own socket and from another. */
 #define LOCAL_TRANSFER_BYTES_PER_SECOND 12e9
 #define REMOTE_TRANSFER_BYTES_PER_SECOND 7e9
@@ -63,15 +57,12 @@ static convoy_status open_cpu(const convoy_context_options *options, convoy_cont
                               cvy_reason *why)
 {
     cvy_cpu *cpu = &context->machine.cpu;
+    cpu->isa = options->isa ? (convoy_isa)cvy_min(options->isa, cvy_best_isa()) : cvy_best_isa();
     const convoy_status status = cvy_topology_read(&context->topology, cpu, why);
     if (status != CONVOY_OK)
         return status;
-    cpu->isa = options->isa ? (convoy_isa)cvy_min(options->isa, cvy_best_isa()) : cvy_best_isa();
     cpu->features = cvy_cpu_features(cpu->isa);
     cpu->threads = choose_threads(options, context);
-    cpu->hertz = NOMINAL_HERTZ;
-    cpu->flops = nominal_flops[cpu->isa];
-    cpu->memory_bytes_per_second = NOMINAL_MEMORY_BYTES_PER_SECOND;
     context->cpu = (cvy_device){.kind = CONVOY_DEVICE_CPU,
                                 .ops = &cvy_cpu_ops,
                                 .pool = {options->parallel_for, options->pool, cpu->threads},

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "dispatch/cost.h"
 #include "dispatch/modules.h"
 #include "dispatch/resources.h"
 #include "dispatch/solvers.h"
@@ -16,6 +17,7 @@ typedef struct {
     cvy_request request;
     const char *prefix;
     bool names_variant;
+    double packing_share;     /* that each run pays */
     const cvy_solver *solver; /* that is being asked */
     int taken;                /* of its candidates */
 } enumeration;
@@ -61,8 +63,8 @@ static void take(cvy_offers *offers, const cvy_candidate *offered)
     cvy_candidate candidate = *offered;
     candidate.solver = c->solver;
     candidate.accuracy.foreign = c->solver->vendor;
-    if (c->solver->device == CONVOY_DEVICE_CPU)
-        candidate.seconds += c->request.packing_seconds * (double)candidate.packed_bytes;
+    if (c->packing_share > 0)
+        candidate.seconds += c->packing_share * cvy_packing_seconds(c->request.machine, &candidate);
     c->taken++;
 
     cvy_reason barred;
@@ -141,6 +143,8 @@ convoy_status cvy_enumerate(const cvy_query *query, cvy_listener *listener, cvy_
     enumeration c = {.offers = {take}, .query = query, .listener = listener};
     c.prefix = options->solver ? options->solver : "";
     c.names_variant = strchr(c.prefix, ':') != NULL;
+    if (options->runs_per_packing > 0 && !options->weight_format)
+        c.packing_share = 1 / (double)options->runs_per_packing;
     c.request = (cvy_request){
         .problem = &problem,
         .given = query->problem,
@@ -152,7 +156,8 @@ convoy_status cvy_enumerate(const cvy_query *query, cvy_listener *listener, cvy_
         .workspace_cap = cvy_solver_cap(options->workspace_cap),
         .batch_invariant = options->batch_invariant,
         .variant = c.names_variant ? strchr(c.prefix, ':') + 1 : NULL,
-        .packing_seconds = cvy_packing_seconds(&query->context->machine.cpu, options),
+        .packing_seconds =
+            c.packing_share * cvy_transformed_byte_seconds(&query->context->machine.cpu),
     };
 
     int wanted = 0;

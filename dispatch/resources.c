@@ -24,15 +24,6 @@ size_t cvy_solver_cap(size_t callers_cap)
     return callers_cap == 0 ? SIZE_MAX : callers_cap > slack ? callers_cap - slack : 0;
 }
 
-/* Packing reads w and writes the packed bytes, and transposes at about the speed of either. */
-double cvy_packing_seconds(const cvy_cpu *cpu, const convoy_plan_options *options)
-{
-    const double passes = 3;
-    if (options->runs_per_packing == 0 || options->weight_format)
-        return 0;
-    return passes / cpu->memory_bytes_per_second / (double)options->runs_per_packing;
-}
-
 size_t cvy_workspace_total(const cvy_candidate *candidate, int workers)
 {
     const size_t bytes = cvy_workspace_round(candidate->workspace_bytes) +

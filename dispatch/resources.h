@@ -18,7 +18,4 @@ int cvy_workers_for(const cvy_cpu *cpu, const cvy_candidate *candidate, size_t c
 double cvy_expected_seconds(const convoy_context *context, const cvy_problem *problem,
                             const cvy_candidate *candidate, int workers);
 
-/* What each run pays for a packed byte on a CPU, on one thread. */
-double cvy_packing_seconds(const cvy_cpu *cpu, const convoy_plan_options *options);
-
 #endif

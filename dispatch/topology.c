@@ -10,6 +10,7 @@
 #endif
 
 #include "core/arith.h"
+#include "cpu/microarchitecture.h"
 #include "dispatch/quota.h"
 
 /* For machines that report no caches: small enough to fit almost any core. */
@@ -83,13 +84,23 @@ static void read_caches(hwloc_topology_t loaded, hwloc_obj_t thread, cvy_topolog
     }
 }
 
-/* The Xeons with a mesh have a large L2. A virtual machine reports the whole socket's last level,
- * which it shares with cores that it does not show. */
-static void note_intel_server(const char *model, cvy_cpu *cpu)
+static const char *package_info(hwloc_topology_t loaded, const char *name, const char *otherwise)
 {
-    const int64_t least_l2 = 1 << 20, l3_per_core = 5 << 20, lone_core_l3 = 48 << 20;
-    cpu->intel_server =
-        (strstr(model, "Xeon") || strstr(model, "XEON")) && cpu->l2_bytes >= least_l2;
+    hwloc_obj_t package = hwloc_get_obj_by_type(loaded, HWLOC_OBJ_PACKAGE, 0);
+    const char *value = package ? hwloc_obj_get_info_by_name(package, name) : NULL;
+    return value ? value : otherwise;
+}
+
+/* A virtual machine on a Xeon reports the whole socket's last level, which it shares with cores
+ * that it does not show. */
+static void recognise(hwloc_topology_t loaded, cvy_topology *topology, cvy_cpu *cpu)
+{
+    const int64_t l3_per_core = 5 << 20, lone_core_l3 = 48 << 20;
+    const long family = strtol(package_info(loaded, "CPUFamilyNumber", "0"), NULL, 10);
+    const long model = strtol(package_info(loaded, "CPUModelNumber", "0"), NULL, 10);
+    const cvy_microarchitecture *design =
+        cvy_microarchitecture_of(package_info(loaded, "CPUVendor", ""), (int)family, (int)model);
+    topology->prices = cvy_cpu_rate(cpu, design)->name;
     if (cpu->intel_server)
         cpu->l3_bytes = cvy_min(cpu->l3_bytes, cvy_max(lone_core_l3, cpu->l3_cores * l3_per_core));
 }
@@ -110,9 +121,8 @@ static void derive(hwloc_topology_t loaded, hwloc_cpuset_t usable, hwloc_cpuset_
                    cvy_topology *topology, cvy_cpu *cpu)
 {
     hwloc_const_cpuset_t all = hwloc_topology_get_topology_cpuset(loaded);
-    hwloc_obj_t package = hwloc_get_obj_by_type(loaded, HWLOC_OBJ_PACKAGE, 0);
-    const char *model = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
-    snprintf(topology->model, sizeof topology->model, "%s", model ? model : "unknown");
+    snprintf(topology->model, sizeof topology->model, "%s",
+             package_info(loaded, "CPUModel", "unknown"));
     topology->simulated = !hwloc_topology_is_thissystem(loaded);
     topology->packages = hwloc_get_nbobjs_by_type(loaded, HWLOC_OBJ_PACKAGE);
     topology->nodes = hwloc_get_nbobjs_by_type(loaded, HWLOC_OBJ_NUMANODE);
@@ -130,7 +140,7 @@ static void derive(hwloc_topology_t loaded, hwloc_cpuset_t usable, hwloc_cpuset_
     read_caches(loaded, hwloc_get_pu_obj_by_os_index(loaded, hwloc_bitmap_first(usable)), topology,
                 cpu);
     topology->last_level_bytes = cpu->l3_bytes;
-    note_intel_server(topology->model, cpu);
+    recognise(loaded, topology, cpu);
     cpu->node_cores = most_cores_in_a_node(loaded, usable, scratch);
     /* A thread beyond the quota would only get the others throttled. */
     const int64_t allowed = topology->quota > 0 ? (int64_t)topology->quota : INT32_MAX;

@@ -7,6 +7,7 @@
 
 typedef struct cvy_topology {
     char model[96];
+    const char *prices;       /* the name of their table */
     bool simulated;           /* described by HWLOC_SYNTHETIC or HWLOC_XMLFILE */
     int64_t last_level_bytes; /* as reported; plans may count on less */
     bool caches_reported;
@@ -17,7 +18,7 @@ typedef struct cvy_topology {
     char cpus[256];   /* the usable hardware threads, as a list such as 0-3,8-11 */
 } cvy_topology;
 
-/* Fills in the topology, and the caches and default threads of `cpu`. */
+/* Fills in the topology, and the caches, default threads and prices of `cpu`, whose isa is set. */
 convoy_status cvy_topology_read(cvy_topology *topology, cvy_cpu *cpu, cvy_reason *why);
 
 /* The same from a loaded hwloc topology, an affinity mask as a list, and a quota. */

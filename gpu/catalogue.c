@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/arith.h"
+#include "gpu/prices.h"
 
 /* Multiply-adds of one multiprocessor in a clock, with fp32 sums. A row holds up to the next.
  * Where a capability has consumer and professional cards, these are the consumer's. */
@@ -26,6 +27,7 @@ void cvy_gpu_rate(cvy_gpu *gpu)
     gpu->fp32_flops = rates[row].fp32 * per_lane;
     gpu->tf32_flops = rates[row].tf32 * per_lane;
     gpu->f16_flops = rates[row].f16 * per_lane;
+    gpu->prices = gpu->capability == 90 ? &cvy_h100_prices : &cvy_generic_gpu_prices;
 }
 
 typedef struct card {

@@ -5,6 +5,7 @@
 
 #include "check/generate.h"
 #include "cpu/direct/scheme.h"
+#include "cpu/microarchitecture.h"
 #include "tests/fixture.h"
 #include "tests/sweep.h"
 
@@ -252,10 +253,8 @@ static void the_estimate_suits_the_method_to_the_layer(void **state)
                                      .l2_bytes = 1 << 20,
                                      .l3_bytes = 32 << 20,
                                      .l3_cores = 8,
-                                     .node_cores = 8,
-                                     .hertz = 2e9,
-                                     .flops = isa_of(state) == CONVOY_ISA_AVX2 ? 64e9 : 110e9,
-                                     .memory_bytes_per_second = 10e9};
+                                     .node_cores = 8};
+    cvy_cpu_rate(&context->machine.cpu, cvy_microarchitecture_named("generic"));
     for (int i = 0; i < CVY_COUNT(expected); i++) {
         const convoy_problem p = problem_of(expected[i][0]);
         convoy_plan *plan = plan_with(context, &p, (convoy_plan_options){.solver = SOLVER});

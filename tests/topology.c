@@ -66,31 +66,43 @@ static void a_server_spreads_only_large_layers_over_both_sockets(void **state)
     convoy_context_destroy(context);
 }
 
-static void xeons_with_a_mesh_get_the_server_profile(void **state)
+static void processors_are_known_by_vendor_family_and_model(void **state)
 {
     static const struct {
-        const char *model;
-        int cores, l2_kib;
+        const char *vendor, *family, *model, *prices;
         bool server;
+        int cores;
         int64_t l3_mib; /* of the 300 that each reports */
-    } machines[] = {{"Intel(R) Xeon(R) Processor", 2, 2048, true, 48},
-                    {"INTEL(R) XEON(R) PLATINUM 8580", 60, 2048, true, 300},
-                    {"Intel(R) Xeon(R) CPU E5-2680 v4", 2, 256, false, 300},
-                    {"12th Gen Intel(R) Core(TM) i7-12700H", 2, 1280, false, 300},
-                    {"AMD EPYC 9654 96-Core Processor", 2, 1024, false, 300}};
+    } machines[] = {{"GenuineIntel", "6", "207", "emerald_rapids", true, 2, 48},
+                    {"GenuineIntel", "6", "143", "emerald_rapids", true, 60, 300},
+                    {"GenuineIntel", "6", "106", "ice_lake", true, 2, 48},
+                    {"GenuineIntel", "6", "79", "generic", false, 2, 300},  /* Broadwell */
+                    {"GenuineIntel", "6", "154", "generic", false, 2, 300}, /* Alder Lake */
+                    {"AuthenticAMD", "25", "17", "generic", false, 2, 300},
+                    {"CentaurHauls", "6", "106", "generic", false, 2, 300},
+                    {"", "many", "", "generic", false, 2, 300}};
     (void)state;
     for (int i = 0; i < CVY_COUNT(machines); i++) {
         char description[96];
         snprintf(description, sizeof description, "pack:1 l3:1(size=%d) l2:%d(size=%d) core:1 pu:1",
-                 300 << 20, machines[i].cores, machines[i].l2_kib << 10);
+                 300 << 20, machines[i].cores, 2 << 20);
         hwloc_topology_t loaded = load(description);
-        hwloc_obj_add_info(hwloc_get_obj_by_type(loaded, HWLOC_OBJ_PACKAGE, 0), "CPUModel",
-                           machines[i].model);
-        convoy_context *context = pretend(loaded, "0-", 0);
-        assert_int_equal(context->machine.cpu.intel_server, machines[i].server);
-        assert_int_equal(context->machine.cpu.l3_bytes, machines[i].l3_mib << 20);
-        assert_int_equal(context->topology.last_level_bytes, 300 << 20);
-        convoy_context_destroy(context);
+        hwloc_obj_t package = hwloc_get_obj_by_type(loaded, HWLOC_OBJ_PACKAGE, 0);
+        hwloc_obj_add_info(package, "CPUVendor", machines[i].vendor);
+        hwloc_obj_add_info(package, "CPUFamilyNumber", machines[i].family);
+        hwloc_obj_add_info(package, "CPUModelNumber", machines[i].model);
+        cvy_topology topology;
+        cvy_cpu cpu = {.isa = CONVOY_ISA_AVX512};
+        cvy_reason why;
+        assert_ok(cvy_topology_derive(loaded, "0-", 0, &topology, &cpu, &why), &why);
+        assert_string_equal(topology.prices, machines[i].prices);
+        assert_int_equal(cpu.intel_server, machines[i].server);
+        assert_int_equal(cpu.l3_bytes, machines[i].l3_mib << 20);
+        assert_int_equal(topology.last_level_bytes, 300 << 20);
+        cpu.isa = CONVOY_ISA_AVX2;
+        assert_ok(cvy_topology_derive(loaded, "0-", 0, &topology, &cpu, &why), &why);
+        assert_string_equal(topology.prices, machines[i].server ? "emerald_rapids" : "generic");
+        hwloc_topology_destroy(loaded);
     }
 }
 
@@ -226,7 +238,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_server_spreads_only_large_layers_over_both_sockets),
-        cmocka_unit_test(xeons_with_a_mesh_get_the_server_profile),
+        cmocka_unit_test(processors_are_known_by_vendor_family_and_model),
         cmocka_unit_test(affinity_and_quota_limit_the_threads),
         cmocka_unit_test(a_hybrid_laptop_uses_efficiency_cores_only_alone),
         cmocka_unit_test(a_machine_without_caches_gets_other_blocks_and_right_results),

@@ -1,19 +1,18 @@
-/* The time that a method takes on one core. It must be cheap, so it chooses no blocks. Costs are in
- * cycles, fitted to `convoy bench --all`. */
+/* Counts the events of a method on one core, in cycles. It must be cheap, so it chooses no
+ * blocks. */
 #include "cpu/direct/estimate.h"
 
 #include <math.h>
 
 #include "core/arith.h"
 #include "core/element.h"
+#include "cpu/prices.h"
 
-#define CALL_CYCLES 1000.0
-#define CHUNK_CYCLES 300.0
-#define TILE_CYCLES 24.0
-#define FMA_LATENCY 4.0
-#define LOAD_CYCLES 0.5
-#define ROW_CYCLES 45.0 /* a call of the stager or the epilogue */
-#define LINE_CYCLES 7.0 /* each of its contiguous lines */
+/* Of two methods that run the same code, the one that always stages wins. */
+#define TIE_BREAK 1.001
+
+/* The usual size of a block. */
+enum { BLOCK_PIXELS = 512, BLOCK_COLUMNS = 512, STAGED_PIXELS = 1024, STAGED_COLUMNS = 192 };
 
 typedef struct {
     const cvy_scheme *s;
@@ -28,6 +27,9 @@ typedef struct {
     double steps;        /* of an average part, after clipping */
     double chunks;
     cvy_chunk chunk;
+    const cvy_direct_prices *price;
+    int direction;
+    bool in_place; /* mostly */
 } model;
 
 /* The share of an axis's products that are not with padding. */
@@ -55,6 +57,21 @@ double cvy_unpadded_share(const cvy_problem *p)
     return unpadded_share(p, CVY_D) * unpadded_share(p, CVY_H) * unpadded_share(p, CVY_W);
 }
 
+static bool mostly_in_place(const model *m)
+{
+    const cvy_problem *p = m->p;
+    if (!m->method->in_place ||
+        (m->method->along_pixels && m->width < 512 && fmod(m->width, m->lanes) != 0))
+        return false;
+    for (int a = 0; a < CVY_AXES; a++) {
+        const bool padded = p->op == CONVOY_OP_TRANSPOSED ? p->kernel[a] > p->stride[a]
+                                                          : p->pad[a] + p->pad_end[a] > 0;
+        if (padded && p->out[a] < 1024 && !(m->method->clipped && m->chunk.taps[a] == 1))
+            return false;
+    }
+    return true;
+}
+
 static model model_of(const cvy_scheme *s, const cvy_cpu *cpu)
 {
     const cvy_problem *p = &s->problem;
@@ -73,6 +90,11 @@ static model model_of(const cvy_scheme *s, const cvy_cpu *cpu)
         if (s->method.clipped && m.chunk.taps[a] < axis[a].taps)
             m.steps *= unpadded_share(p, a);
     m.chunks = fmax(1, m.steps / (double)cvy_chunk_steps(&m.chunk));
+    m.price = &cpu->prices->direct;
+    m.direction = s->method.packing.lanes  ? CVY_ALONG_K
+                  : s->method.along_pixels ? CVY_ALONG_PIXELS
+                                           : CVY_ALONG_CHANNELS;
+    m.in_place = mostly_in_place(&m);
     return m;
 }
 
@@ -84,147 +106,172 @@ static double site_count(const model *m)
     return m->rows / joined * ceil(m->width * joined / m->lanes);
 }
 
+static bool has_small_k(const model *m)
+{
+    const cvy_problem *p = m->p;
+    return m->s->fused && m->chunks == 1 && m->steps <= 64 && p->dtype == CONVOY_F32 &&
+           !p->epilogue.residual && cvy_act_clamps(p->epilogue.act);
+}
+
+/* Starting and storing a tile with so many vectors of sums. */
+static double tile_cycles(const model *m, int64_t columns, double sums)
+{
+    const cvy_direct_prices *price = m->price;
+    const int d = m->direction;
+    if (d == CVY_ALONG_CHANNELS && columns % m->s->tiles->lanes != 0 && !m->s->tiles->fast_masks)
+        return price->tile[d] + sums * price->ragged_sum;
+    if (has_small_k(m))
+        return price->small_k_tile[d] + sums * price->small_k_sum[d];
+    return price->tile[d] + sums * (m->chunks > 1 ? price->resumed_sum[d] : price->sum[d]);
+}
+
 /* One panel over all the sites of a part. */
 static double panel_cycles(const model *m, int64_t columns)
 {
-    const bool along_pixels = m->method->along_pixels;
-    const int64_t units = cvy_units(m->s, columns);
-    const double all = site_count(m), tiles = ceil(all / m->s->tiles->most_sites[units]);
-    const double sites = all / tiles, sums = sites * (double)units;
+    const cvy_direct_prices *price = m->price;
+    const int d = m->direction;
+    const int64_t count = cvy_units(m->s, columns);
+    const double all = site_count(m), tiles = ceil(all / m->s->tiles->most_sites[count]);
+    const double sites = all / tiles, units = (double)count, sums = sites * units;
     const double fma = 2 * m->lanes * m->cpu->hertz / m->cpu->flops;
     /* A vector that starts anywhere often straddles two cache lines. */
-    const double site_loads = along_pixels ? 1 + m->lanes / CVY_LINE_FLOATS : 1;
-    const double loads = (sites * site_loads + (double)units + 1) * LOAD_CYCLES;
-    /* Vectors often come from the second cache, and those of x the more slowly. */
-    const double vector_loads = along_pixels ? 1.5 * sites : 0.5 * (double)units;
-    const double step =
-        fmax(fmax(sums * fma, FMA_LATENCY), loads) + 0.03 * (sites + (double)units + vector_loads);
-    if (m->method->packing.lanes) {
-        const double dot_step = fmax(1.1 * step, 1.3 * (sites + (double)units) * fma);
-        return tiles * (m->steps / m->lanes * dot_step + m->chunks * (TILE_CYCLES + sums * 2));
-    }
-    const bool ragged =
-        !along_pixels && columns % m->s->tiles->lanes != 0 && !m->s->tiles->fast_masks;
-    const double storing = ragged ? 5 : m->chunks > 1 ? 1.5 : 0.6;
-    return tiles * (m->steps * step + m->chunks * (TILE_CYCLES + sums * storing));
+    const double site_loads = d == CVY_ALONG_PIXELS ? 1 + m->lanes / CVY_LINE_FLOATS : 1;
+    const double loads = (sites * site_loads + units + 1) * price->load;
+    double step = cvy_larger(cvy_larger(sums * fma * price->fma[d], price->fma_latency), loads) +
+                  sites * price->site[d] + units * price->unit[d];
+    if (d == CVY_ALONG_K)
+        step =
+            cvy_larger(price->dot_step * step, price->dot_load * (sites + units) * fma) / m->lanes;
+    return tiles * (m->steps * step + m->chunks * tile_cycles(m, columns, sums));
 }
 
-static bool mostly_in_place(const model *m)
+/* Vectors of a 1x1 layer use whole lines, which the second cache serves unless it is crowded.
+ * Narrow ones also wait for a distant third. */
+static double streamed_factor(const model *m, bool near)
 {
     const cvy_problem *p = m->p;
-    if (!m->method->in_place ||
-        (m->method->along_pixels && m->width < 512 && fmod(m->width, m->lanes) != 0))
-        return false;
-    for (int a = 0; a < CVY_AXES; a++) {
-        const bool padded = p->op == CONVOY_OP_TRANSPOSED ? p->kernel[a] > p->stride[a]
-                                                          : p->pad[a] + p->pad_end[a] > 0;
-        if (padded && p->out[a] < 1024 && !(m->method->clipped && m->chunk.taps[a] == 1))
-            return false;
-    }
-    return true;
+    if (m->lanes == CVY_LINE_FLOATS)
+        return m->price->streamed_planes[!near && p->x.channel % 2048 == 0];
+    const bool waits =
+        m->cpu->intel_server && cvy_dense_bytes(p, p->in_channels, p->in) > m->cpu->l2_bytes;
+    return m->price->narrow_planes[!near && (waits || p->x.channel % 1024 == 0)];
 }
 
 /* How much slower tiles run for the way that their inputs lie. */
 static double input_factor(const model *m)
 {
+    const cvy_direct_prices *price = m->price;
     const cvy_problem *p = m->p;
+    const bool along_pixels = m->method->along_pixels;
     const bool planar = m->method->in_place ? p->x.channel != 1 : m->method->style.planar;
     /* A large kernel rereads one line of each pixel, and those of wide pixels crowd the caches. */
     if (m->method->in_place && !planar && cvy_wants_large_blocks(m->s, m->method))
-        return p->x.axis[CVY_W] > 4 * CVY_LINE_FLOATS ? 1.6 : 1;
-    if (!planar || m->chunk.channels <= 8)
+        return p->x.axis[CVY_W] > 4 * CVY_LINE_FLOATS ? price->pixels_in_place[2] : 1;
+    if (!planar)
+        return m->in_place ? price->pixels_in_place[p->x.axis[CVY_W] % 512 == 0] : 1;
+    if (m->chunk.channels <= 8)
         return 1;
-    const double factor = m->method->along_pixels || cvy_volume(m->chunk.taps) == 1 ? 1.05 : 1.02;
-    if (!mostly_in_place(m))
-        return factor * (m->method->in_place ? 1.001 : 1);
+    const bool points = cvy_volume(m->chunk.taps) == 1;
+    const double factor = (points ? price->planar_points : price->planar_taps)[along_pixels];
+    if (!m->in_place)
+        return factor * (m->method->in_place ? TIE_BREAK : 1);
     const bool near = p->in_channels * p->x.channel * (int64_t)sizeof(float) <= m->cpu->l1_bytes;
-    /* Vectors of a 1x1 layer use whole lines, which the second cache serves unless it is crowded.
-     * Narrow ones also wait for a distant third. */
-    const bool waits =
-        m->cpu->intel_server && cvy_dense_bytes(p, p->in_channels, p->in) > m->cpu->l2_bytes;
-    if (m->method->along_pixels && cvy_volume(m->chunk.taps) == 1)
-        return m->lanes < CVY_LINE_FLOATS
-                   ? (!near && (waits || p->x.channel % 1024 == 0) ? 1.35 : 1.08)
-                   : (!near && p->x.channel % 2048 == 0 ? 1.22 : 1.04);
+    if (along_pixels && points)
+        return streamed_factor(m, near);
     /* Planes that lie a multiple of 512 bytes apart crowd into a few sets of the first cache. */
     const bool long_chunk = m->chunk.channels * 2 * CVY_LINE_BYTES > m->cpu->l1_bytes / 2;
-    return factor * (near ? 1 : p->x.channel % 128 == 0 ? 1.25 : long_chunk ? 1.12 : 1.02);
+    return factor * (near ? 1 : price->far_planes[p->x.channel % 128 == 0 ? 2 : long_chunk]);
 }
 
 static double multiplying_cycles(const model *m)
 {
+    const cvy_direct_prices *price = m->price;
     const int64_t panel = m->method->packing.panel, whole = m->columns / panel;
     double cycles = whole > 0 ? (double)whole * panel_cycles(m, panel) : 0;
     if (m->columns > whole * panel)
         cycles += panel_cycles(m, m->columns - whole * panel);
-    const double blocks = ceil(m->pixels / 512) * ceil((double)m->columns / 512);
-    if ((int64_t)cvy_packed_bytes(m->p) > m->cpu->l2_bytes) /* a cycle for each line of weights */
-        cycles += m->steps * (double)m->columns / CVY_LINE_FLOATS;
-    return m->parts * (cycles * input_factor(m) + blocks * m->chunks * CHUNK_CYCLES);
+    const bool far = (int64_t)cvy_packed_bytes(m->p) > m->cpu->l2_bytes;
+    cycles += m->steps * (double)m->columns / CVY_LINE_FLOATS *
+              (far ? price->far_weight_line : price->weight_line)[m->direction];
+    const double blocks = ceil(m->pixels / BLOCK_PIXELS) * ceil((double)m->columns / BLOCK_COLUMNS);
+    const double listing = m->method->clipped
+                               ? m->parts * m->chunks * m->pixels * price->clipped_site
+                               : fmin(site_count(m), STAGED_PIXELS) * price->listed_site;
+    return m->parts * (cycles * input_factor(m) + blocks * m->chunks * price->chunk) + listing;
 }
 
 static double staged_vector_cycles(const model *m, double spacing)
 {
+    const cvy_direct_prices *price = m->price;
     const cvy_problem *p = m->p;
+    const bool planar = m->method->style.planar;
     const double pixel = (double)p->x.axis[CVY_W] * spacing;
-    if (m->method->style.planar ? pixel == 1 : p->x.channel == 1)
-        return 2.5;
-    if (m->method->style.planar && pixel == 2 && p->x.axis[CVY_W] == 1)
-        return 3;
-    const bool turns = p->x.channel == 1 || (p->x.axis[CVY_W] == 1 && spacing <= 2);
+    if (planar ? pixel == 1 : p->x.channel == 1)
+        return price->copied_vector[planar];
+    if (planar && pixel == 2 && p->x.axis[CVY_W] == 1)
+        return price->halved_vector;
+    const bool transposes = p->x.channel == 1 || (p->x.axis[CVY_W] == 1 && spacing <= 2);
     /* One element at a time, and perhaps one cache line for each. */
-    if (!turns || m->chunk.channels < 5)
-        return (pixel < CVY_LINE_FLOATS ? 1.2 : p->in_channels > 8 ? 8 : 3) * m->lanes;
-    return 0.7 * m->lanes * fmax(1, m->lanes / (double)m->chunk.channels);
+    if (!transposes || m->chunk.channels < 5)
+        return price->gathered_element[pixel < CVY_LINE_FLOATS ? 0 : 1 + (p->in_channels > 8)] *
+               m->lanes;
+    return price->transposed_element * m->lanes * fmax(1, m->lanes / (double)m->chunk.channels);
 }
 
 static double staging_cycles(const model *m)
 {
-    if (mostly_in_place(m))
+    if (m->in_place)
         return 0;
+    const cvy_direct_prices *price = m->price;
     const cvy_scheme *s = m->s;
     const cvy_phase *axis = s->largest.axis;
+    const bool planar = m->method->style.planar;
     const int64_t width = cvy_min(axis[CVY_W].outputs, 256);
-    const int64_t height = cvy_clamp(1024 / width, 1, axis[CVY_H].outputs);
+    const int64_t height = cvy_clamp(STAGED_PIXELS / width, 1, axis[CVY_H].outputs);
     const int64_t outputs[CVY_BOX_AXES] = {
-        cvy_clamp(1024 / (width * height), 1, axis[CVY_D].outputs), height, width, 1};
+        cvy_clamp(STAGED_PIXELS / (width * height), 1, axis[CVY_D].outputs), height, width, 1};
     const cvy_window window = cvy_window_staged(&s->largest, outputs, &m->chunk, m->method->style);
     double rows = (double)window.axis[CVY_W].strands;
     for (int a = CVY_D; a <= CVY_H; a++)
         rows *= (double)(window.axis[a].strands * window.axis[a].length);
     const double length = (double)window.axis[CVY_W].length, channels = (double)m->chunk.channels;
-    const double lines = m->method->style.planar ? channels : channels < 64 ? 1 : length;
-    const double row =
-        ROW_CYCLES + lines * LINE_CYCLES * (m->method->style.planar ? 2 : 1) +
-        length * channels / m->lanes * staged_vector_cycles(m, (double)window.axis[CVY_W].spacing);
-    const double repeats = m->chunks > 1 ? ceil((double)m->columns / 192) : 1;
+    const double runs = planar ? channels : channels < 64 ? 1 : length;
+    const double vector = staged_vector_cycles(m, (double)window.axis[CVY_W].spacing) +
+                          (m->p->dtype == CONVOY_F32 ? 0 : price->converted_vector);
+    const double row = price->staged_row + runs * price->staged_run[planar] +
+                       length * channels / m->lanes * vector;
+    const double repeats = m->chunks > 1 ? ceil((double)m->columns / STAGED_COLUMNS) : 1;
     return m->parts * m->pixels / (double)cvy_volume(outputs) * m->chunks * repeats * rows * row;
 }
 
-static double activation_cycles(convoy_act act)
+static double epilogue_cycles(const model *m)
 {
-    return act == CONVOY_ACT_GELU ? 17 : cvy_act_is_piecewise(act) ? 0 : 14;
-}
-
-static double finishing_cycles(const model *m)
-{
+    const cvy_direct_prices *price = m->price;
     const cvy_problem *p = m->p;
+    const convoy_act act = p->epilogue.act;
     const double outputs = m->parts * m->pixels * (double)m->columns;
     const double vectors = outputs / m->lanes;
-    const double cycles = vectors * (activation_cycles(p->epilogue.act) + p->epilogue.residual +
-                                     (p->dtype == CONVOY_F32 ? 0 : 3));
+    const double activation = act == CONVOY_ACT_GELU      ? price->gelu_vector
+                              : cvy_act_is_piecewise(act) ? 0
+                                                          : price->smooth_vector;
+    const double cycles =
+        vectors * (activation + p->epilogue.residual * price->residual_vector[m->s->fused] +
+                   (p->dtype == CONVOY_F32 ? 0 : price->narrowed_vector));
     if (m->s->fused)
         return cycles;
     const bool along_pixels = m->method->along_pixels;
     const bool y_planar = p->y.axis[CVY_W] == 1 && (p->y.channel != 1 || p->out_channels == 1);
-    const double rows = m->parts * m->rows * ROW_CYCLES;
+    const bool rows_join = !along_pixels && p->op == CONVOY_OP_CONV;
+    const double rows = m->parts * m->rows * price->epilogue_row[rows_join];
     if (m->method->packing.lanes)
-        return cycles + rows + 5 * outputs;
+        return cycles + rows + price->dot_output * outputs;
     if (along_pixels && p->y.channel != 1)
-        return cycles + rows + 3 * outputs; /* one element at a time */
-    if (along_pixels ? p->out_channels > 1 : y_planar && p->out_channels > 1)
-        return cycles + rows + outputs * (1.8 + 3 / (double)p->out_channels);
-    return cycles + rows + 3 * vectors;
+        return cycles + rows + price->scattered_output * outputs;
+    if (p->out_channels > 1 && (along_pixels || y_planar))
+        return cycles + rows +
+               outputs * (price->transposed_output[along_pixels] +
+                          price->transposed_pixel[along_pixels] / (double)p->out_channels);
+    return cycles + rows + price->epilogue_vector * vectors;
 }
 
 /* Narrow groups of a channels-last tensor each visit all of its cache lines. */
@@ -233,24 +280,48 @@ static double narrow_group_cycles(const model *m)
     const cvy_problem *p = m->p;
     const int narrow = (p->x.channel == 1 && p->in_channels < CVY_LINE_FLOATS) +
                        (p->y.channel == 1 && p->out_channels < CVY_LINE_FLOATS);
-    return p->groups > 1 ? narrow * m->parts * m->pixels * LINE_CYCLES : 0;
+    return p->groups > 1 ? narrow * m->parts * m->pixels * m->price->narrow_group_pixel : 0;
+}
+
+/* The waits for lines beyond the second cache. Weights come again for each block of pixels, and x
+ * for each block of columns. */
+static double far_line_cycles(const model *m, double traffic)
+{
+    const cvy_direct_prices *price = m->price;
+    const cvy_problem *p = m->p;
+    const double l2 = (double)m->cpu->l2_bytes;
+    const double x = (double)cvy_dense_bytes(p, p->in_channels, p->in);
+    const double y =
+        (double)cvy_dense_bytes(p, p->out_channels, p->out) * (1 + p->epilogue.residual);
+    const double w = (double)cvy_packed_bytes(p);
+    const double once = x * price->far_x_line[p->x.channel != 1][!m->in_place] +
+                        y * price->far_y_line[p->y.channel != 1][m->s->fused];
+    const double again =
+        w * cvy_share_beyond(2 * w, l2) * (ceil(m->pixels / BLOCK_PIXELS) - 1) *
+            price->refetched_weight_line +
+        (m->s->fused ? 0
+                     : x * cvy_share_beyond(2 * x, l2) * (double)(m->columns / STAGED_COLUMNS)) *
+            price->refetched_x_line;
+    return (once * cvy_share_beyond(traffic, l2) + again) / CVY_LINE_BYTES;
 }
 
 /* Tensors beyond the core's own caches arrive mostly while it multiplies. */
-static double with_memory(const model *m, double seconds)
+static double streaming_seconds(const model *m, double traffic)
 {
-    const double bytes = cvy_traffic_bytes(m->p);
-    if (bytes <= (double)m->cpu->l2_bytes)
-        return seconds;
-    const bool in_l3 = bytes < (double)m->cpu->l3_bytes / 2;
-    const double memory = bytes / m->cpu->memory_bytes_per_second * (in_l3 ? 0.4 : 1);
-    return fmax(seconds, memory) + 0.25 * fmin(seconds, memory);
+    const cvy_direct_prices *price = m->price;
+    const double factor = traffic <= (double)m->cpu->l2_bytes      ? 0
+                          : traffic < (double)m->cpu->l3_bytes / 2 ? price->from_l3
+                                                                   : price->from_memory;
+    return (traffic * factor + (double)cvy_packed_bytes(m->p) * price->cold_weights) /
+           m->cpu->memory_bytes_per_second;
 }
 
-double cvy_direct_seconds(const cvy_scheme *s, const cvy_cpu *cpu)
+double cvy_direct_seconds(const cvy_scheme *s, const cvy_cpu *cpu, double traffic)
 {
     const model m = model_of(s, cpu);
-    const double cycles = CALL_CYCLES + staging_cycles(&m) + multiplying_cycles(&m) +
-                          finishing_cycles(&m) + narrow_group_cycles(&m);
-    return with_memory(&m, cycles / cpu->hertz);
+    const double cycles = m.price->call + staging_cycles(&m) + multiplying_cycles(&m) +
+                          epilogue_cycles(&m) + narrow_group_cycles(&m) +
+                          far_line_cycles(&m, traffic);
+    return cvy_side_by_side(cycles / cpu->hertz, streaming_seconds(&m, traffic),
+                            m.price->unhidden[m.direction]);
 }

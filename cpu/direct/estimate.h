@@ -8,6 +8,7 @@
 double cvy_unpadded_share(const cvy_problem *p);
 
 /* For a scheme that has adopted a method. */
-double cvy_direct_seconds(const cvy_scheme *s, const cvy_cpu *cpu);
+/* `traffic` is the problem's cvy_traffic_bytes(). */
+double cvy_direct_seconds(const cvy_scheme *s, const cvy_cpu *cpu, double traffic);
 
 #endif

@@ -15,7 +15,7 @@ typedef struct {
     const cvy_request *request;
     cvy_method_listener *listener;
     cvy_scheme scheme;
-    double unpadded_share;
+    double unpadded_share, traffic;
 } listing;
 
 uint64_t cvy_packing_format(const cvy_problem *p, const cvy_packing *packing)
@@ -50,7 +50,7 @@ static void consider(listing *l, cvy_method method)
     const cvy_cpu *cpu = &l->request->machine->cpu;
     method.scratch_bytes = scratch_for(l, &method);
     cvy_scheme_adopt(&l->scheme, &method, cpu);
-    l->listener->take(l->listener, &method, cvy_direct_seconds(&l->scheme, cpu));
+    l->listener->take(l->listener, &method, cvy_direct_seconds(&l->scheme, cpu, l->traffic));
 }
 
 /* The ways to bring x to the tiles. */
@@ -145,6 +145,7 @@ void cvy_list_methods(const cvy_request *request, cvy_method_listener *listener)
     const cvy_problem *p = request->problem;
     listing l = {.request = request, .listener = listener, .unpadded_share = cvy_unpadded_share(p)};
     cvy_scheme_begin(&l.scheme, p, &request->machine->cpu);
+    l.traffic = cvy_traffic_bytes(&l.scheme.problem);
     const cvy_tile_set *tiles = l.scheme.tiles;
     consider_channels(&l, (tiles->most_units[0] - 1) * tiles->lanes);
     consider_channels(&l, tiles->most_units[0] * tiles->lanes);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/arith.h"
+#include "cpu/prices.h"
 
 typedef enum kind {
     DENSE,
@@ -21,25 +22,7 @@ typedef enum kind {
 
 enum { NARROW_CHANNELS = 16, WIDE_KERNEL = 12 };
 
-/* Shares of the core's peak, on full vectors of output channels. */
-static const double efficiency[] = {[DENSE] = 0.95,          [TRANSPOSED] = 0.80,
-                                    [NARROW_GROUPS] = 0.42,  [DEPTHWISE] = 0.70,
-                                    [WIDE_DEPTHWISE] = 0.27, [POOLING] = 0.10,
-                                    [GEMM] = 0.50,           [DEPTHWISE_GEMM] = 0.02,
-                                    [REFERENCE] = 0.002,     [SCALAR_POOLING] = 0.008,
-                                    [NARROW_GEMM] = 0.08};
-
-/* Time over that of streaming the same bytes from memory: the layer hides part of its traffic
- * behind its arithmetic, a conversion transposes, and small tensors stay in the last cache. */
-static const double layer_traffic = 0.5, conversion_traffic = 0.6, cached_traffic = 0.5;
-static const double step_seconds = 0.5e-6;
-
-/* What its kernels for AMX tiles reach, over the peak of vectors. */
-static const double tile_speed = 8;
-
-/* For each output: of starting and storing a dense sum, and of an activation with an exponential.
- */
-static const double sum_operations = 20, activation_operations = 60;
+_Static_assert(REFERENCE + 1 == CVY_PRICED_ONEDNN_KINDS, "each has its price");
 
 static kind kind_of(const cvy_dnnl_pipeline *line, const cvy_problem *p)
 {
@@ -85,20 +68,21 @@ static bool converts_within(const cvy_dnnl_pipeline *line, const cvy_problem *p)
 
 double cvy_dnnl_seconds(const cvy_dnnl_pipeline *line, const cvy_problem *p, const cvy_cpu *cpu)
 {
+    const cvy_onednn_prices *price = &cpu->prices->onednn;
     const kind k = kind_of(line, p);
     const int64_t lanes = cpu->isa == CONVOY_ISA_AVX512 ? 16 : cpu->isa == CONVOY_ISA_AVX2 ? 8 : 4;
     const int64_t across = vectorised_length(k, p, lanes);
     const double fill = (double)across / (double)cvy_round_up(across, lanes);
     const double outputs = (double)(p->batch * p->groups * p->out_channels * cvy_volume(p->out));
-    const double per_output = (k == DENSE) * sum_operations +
-                              !cvy_act_is_piecewise(p->epilogue.act) * activation_operations;
+    const double per_output = (k == DENSE) * price->sum_operations +
+                              !cvy_act_is_piecewise(p->epilogue.act) * price->activation_operations;
     const double speed =
-        efficiency[k] * fill * (strstr(line->implementation, "amx") ? tile_speed : 1);
+        price->efficiency[k] * fill * (strstr(line->implementation, "amx") ? price->tile_speed : 1);
     const double operations = cvy_operations(p) / speed + per_output * outputs;
     const double traffic = cvy_traffic_bytes(p);
     const double moved = (double)line->moved_bytes + (converts_within(line, p) ? 2 * traffic : 0);
-    const double bytes = (layer_traffic * traffic + conversion_traffic * moved) *
-                         (2 * traffic < (double)cpu->l3_bytes ? cached_traffic : 1);
+    const double bytes = (price->layer_traffic * traffic + price->conversion_traffic * moved) *
+                         (2 * traffic < (double)cpu->l3_bytes ? price->cached_traffic : 1);
     return operations / cpu->flops + bytes / cpu->memory_bytes_per_second +
-           step_seconds * line->step_count;
+           price->step * line->step_count / cpu->hertz;
 }

@@ -1,59 +1,65 @@
-/* What a pooling costs, in cycles. */
+/* Counts the events of a pooling, in cycles. */
 #include <math.h>
 
 #include "cpu/pool/pool.h"
-#include "cpu/window/square.h"
+#include "cpu/window/estimate.h"
 
-static double tap_cycles(const cvy_problem *p)
-{
-    return p->op == CONVOY_OP_MAXPOOL ? 0.85 : 0.75;
-}
+_Static_assert((int)CVY_POOL_VARIANTS == CVY_PRICED_POOL_VARIANTS, "each has its prices");
 
-static double direct_cycles(const cvy_pool_plan *plan)
+typedef struct {
+    cvy_window_model window;
+    const cvy_pool_plan *plan;
+    const cvy_pool_prices *price;
+    double tap; /* of one vector */
+} model;
+
+static double direct_cycles(const model *m)
 {
-    const double output_cycles = 300, row_cycles = 8, window_cycles = 8, gather_cycles = 3;
+    const cvy_pool_prices *price = m->price;
+    const cvy_pool_plan *plan = m->plan;
     const cvy_problem *p = &plan->problem;
     const double rows =
         (double)(cvy_min(p->kernel[CVY_D], p->in[CVY_D]) * cvy_min(p->kernel[CVY_H], p->in[CVY_H]));
     const int64_t taps = cvy_min(p->kernel[CVY_W], p->in[CVY_W]);
-    const double channels = (double)p->groups, vectors = cvy_real_parts(p->groups, plan->vector);
-    double cycles = output_cycles * cvy_real_parts(p->groups, plan->tiling.tile.channels) +
-                    channels * cvy_transfer_cycles(p, &p->y, CVY_LANES_CHANNELS, 2 * plan->vector);
-    if (plan->lanes == CVY_LANES_CHANNELS)
-        cycles += vectors * (window_cycles + rows * (5 + (double)taps * tap_cycles(p)));
-    else if (p->x.axis[CVY_W] * p->dilation[CVY_W] == 1)
-        cycles +=
-            channels * (window_cycles +
-                        rows * (row_cycles + cvy_real_parts(taps, plan->vector) * tap_cycles(p)));
-    else
-        cycles += channels * (window_cycles + rows * (row_cycles + (double)taps * gather_cycles));
+    const int d = plan->lanes == CVY_LANES_PIXELS;
+    const double windows = d ? (double)p->groups : cvy_real_parts(p->groups, plan->vector);
+    const double row = !d ? (double)taps * m->tap
+                       : p->x.axis[CVY_W] * p->dilation[CVY_W] == 1
+                           ? cvy_real_parts(taps, plan->vector) * m->tap
+                           : (double)taps * price->direct_gather;
+    cvy_window_model stores = m->window;
+    stores.lanes = CVY_LANES_CHANNELS;
+    stores.vector *= 2;
+    const double cycles =
+        price->direct_output * cvy_real_parts(p->groups, plan->tiling.tile.channels) +
+        price->direct_store * (double)p->groups * cvy_transfer_cycles(&stores, &p->y) +
+        windows * (price->direct_window[d] + rows * (price->direct_row[d] + row));
     return cycles * (double)(p->batch * cvy_volume(p->out));
 }
 
 /* For one vector of one pass. */
-static double pass_cycles(const cvy_problem *p, int64_t taps)
+static double pass_cycles(const model *m, int64_t taps)
 {
-    return 1.2 + (double)taps * tap_cycles(p) *
-                     (taps > 16  ? 1.7
-                      : taps > 8 ? 1.3
-                      : taps > 3 ? 1.05
-                                 : 1);
+    return m->price->pass +
+           (double)taps * m->tap * (taps > 3 ? m->price->long_taps[(taps > 8) + (taps > 16)] : 1);
 }
 
-static double window_tile_cycles(const cvy_pool_plan *plan)
+static double window_tile_cycles(const model *m)
 {
-    const cvy_problem *p = &plan->problem;
-    const cvy_tile_size *tile = &plan->tiling.tile;
-    return (double)cvy_volume(tile->axis) * (5 + cvy_real_parts(tile->channels, plan->vector) *
-                                                     pass_cycles(p, cvy_volume(p->kernel)));
+    const cvy_tile_size *tile = m->window.tile;
+    return (double)cvy_volume(tile->axis) *
+           (m->price->window_pixel + cvy_real_parts(tile->channels, m->window.vector) *
+                                         pass_cycles(m, cvy_volume(m->window.p->kernel)));
 }
 
-static double separable_tile_cycles(const cvy_pool_plan *plan)
+static double separable_tile_cycles(const model *m)
 {
-    const double call_cycles = 90, run_cycles = 3;
+    const cvy_pool_prices *price = m->price;
+    const cvy_pool_plan *plan = m->plan;
     const cvy_problem *p = &plan->problem;
     const cvy_tile_size *tile = &plan->tiling.tile;
     const bool by_channel = plan->lanes == CVY_LANES_CHANNELS, deep = p->kernel[CVY_D] > 1;
+    const double call = price->separable_call[!by_channel], run = price->separable_run[!by_channel];
     const int64_t in_pixels = cvy_inputs_along(p, tile, CVY_W), out_pixels = tile->axis[CVY_W];
     const double columns = cvy_real_parts(tile->channels, plan->vector);
     const double in_row =
@@ -64,70 +70,78 @@ static double separable_tile_cycles(const cvy_pool_plan *plan)
                        : cvy_real_parts(out_pixels, plan->vector) * (double)p->stride[CVY_W];
     const double in_rows = (double)cvy_inputs_along(p, tile, CVY_H),
                  rows = (double)tile->axis[CVY_H];
-    const double split = plan->splits ? 1.5 * (double)cvy_min(p->stride[CVY_W], plan->vector) : 0;
+    const double split =
+        plan->splits ? price->split_phase * (double)cvy_min(p->stride[CVY_W], plan->vector) : 0;
     const double groups = by_channel ? rows : fmin(rows, (double)(1 + 2 * p->pad[CVY_H]));
-    const double plane = deep * in_rows * (in_row * pass_cycles(p, p->kernel[CVY_D]) + run_cycles) +
-                         rows * (in_row * (pass_cycles(p, p->kernel[CVY_H]) + split) +
-                                 out_row * pass_cycles(p, p->kernel[CVY_W]) + 2 * run_cycles) +
-                         groups * (2 + deep) * call_cycles / (double)plan->planes;
+    const double plane = deep * in_rows * (in_row * pass_cycles(m, p->kernel[CVY_D]) + run) +
+                         rows * (in_row * (pass_cycles(m, p->kernel[CVY_H]) + split) +
+                                 out_row * pass_cycles(m, p->kernel[CVY_W]) + 2 * run) +
+                         groups * (2 + deep) * call / (double)plan->planes;
     /* Rows that fill no vector are loaded through masks and stored in pieces. */
-    const double narrow = !by_channel && out_pixels < plan->vector / 2 ? 2 : 1;
+    const double narrow = !by_channel && out_pixels < plan->vector / 2 ? price->narrow_rows : 1;
     return narrow * plane * (double)(tile->axis[CVY_D] * (by_channel ? 1 : tile->channels));
 }
 
-static double cube_tile_cycles(const cvy_pool_plan *plan)
+static double cube_tile_cycles(const model *m)
 {
-    const double pixel_overhead = 14;
-    const cvy_tile_size *tile = &plan->tiling.tile;
-    const int64_t halo = CVY_POOL_CUBE_TAPS - 1;
+    const cvy_tile_size *tile = m->window.tile;
+    const int64_t halo = CVY_POOL_CUBE_TAPS - 1, joins = 3 * CVY_POOL_CUBE_TAPS;
     return (double)((tile->axis[CVY_D] + halo) * (tile->axis[CVY_H] + halo) * tile->axis[CVY_W]) *
-           (pixel_overhead +
-            cvy_real_parts(tile->channels, plan->vector) * 9 * tap_cycles(&plan->problem));
+           (m->price->cube_pixel +
+            cvy_real_parts(tile->channels, m->window.vector) * (double)joins * m->tap);
 }
 
-static double long_tile_cycles(const cvy_pool_plan *plan)
+static double long_tile_cycles(const model *m)
 {
-    const double call_cycles = 90, from_l2 = 2.5, lone_output = 2;
+    const cvy_pool_prices *price = m->price;
+    const cvy_pool_plan *plan = m->plan;
     const cvy_problem *p = &plan->problem;
     const cvy_tile_size *tile = &plan->tiling.tile;
-    double vector = from_l2;
+    double vector = price->long_vector;
     for (int a = 0; a < CVY_AXES; a++)
         for (int64_t taps = p->kernel[a]; taps > 1; taps = cvy_pool_part(taps))
             vector +=
-                from_l2 +
-                pass_cycles(p, cvy_pool_part(taps) ? CVY_POOL_PARTS + taps % CVY_POOL_PARTS : taps);
+                price->long_vector +
+                pass_cycles(m, cvy_pool_part(taps) ? CVY_POOL_PARTS + taps % CVY_POOL_PARTS : taps);
     const bool lone = plan->lanes == CVY_LANES_PIXELS && p->stride[CVY_W] > 1;
-    const double output = lone ? lone_output : (from_l2 + pass_cycles(p, 1)) / plan->vector;
+    const double output =
+        lone ? price->long_output : (price->long_vector + pass_cycles(m, 1)) / plan->vector;
     return cvy_padded_floats(p, tile) / plan->vector * vector +
            (double)(tile->axis[CVY_D] * tile->axis[CVY_H]) *
-               (call_cycles + output * (double)(tile->channels * tile->axis[CVY_W]));
+               (price->long_call + output * (double)(tile->channels * tile->axis[CVY_W]));
 }
 
-static double tile_cycles(const cvy_pool_plan *plan)
+static double tile_cycles(const model *m)
 {
-    if (plan->variant == CVY_POOL_LONG)
-        return long_tile_cycles(plan);
-    if (plan->variant == CVY_POOL_SQUARE)
-        return cvy_square_cycles(&plan->problem, &plan->tiling.tile, plan->vector);
-    if (plan->variant == CVY_POOL_CUBE)
-        return cube_tile_cycles(plan);
-    return plan->variant == CVY_POOL_WINDOW ? window_tile_cycles(plan)
-                                            : separable_tile_cycles(plan);
+    const cvy_pool_variant variant = m->plan->variant;
+    if (variant == CVY_POOL_LONG)
+        return long_tile_cycles(m);
+    if (variant == CVY_POOL_SQUARE)
+        return cvy_square_cycles(&m->window);
+    if (variant == CVY_POOL_CUBE)
+        return cube_tile_cycles(m);
+    return variant == CVY_POOL_WINDOW ? window_tile_cycles(m) : separable_tile_cycles(m);
+}
+
+static double all_cycles(const model *m)
+{
+    const cvy_pool_plan *plan = m->plan;
+    const double work = m->price->work[plan->variant];
+    if (plan->variant == CVY_POOL_DIRECT)
+        return work * direct_cycles(m);
+    return cvy_tile_share(&m->window) * (m->price->tile + work * tile_cycles(m) +
+                                         (plan->stage_x ? cvy_staging_cycles(&m->window) : 0) +
+                                         (plan->stage_y ? cvy_finishing_cycles(&m->window) : 0));
 }
 
 double cvy_pool_seconds(const cvy_pool_plan *plan, const cvy_cpu *cpu)
 {
-    const double tile_overhead = 400;
+    const cvy_pool_prices *price = &cpu->prices->pool;
     const cvy_problem *p = &plan->problem;
-    const cvy_tile_size *tile = &plan->tiling.tile;
-    if (plan->variant == CVY_POOL_DIRECT)
-        return cvy_overlapped_seconds(p, cpu, direct_cycles(plan), plan->vector, 0.9);
-    const bool one_pass = plan->variant == CVY_POOL_WINDOW || plan->variant == CVY_POOL_CUBE;
-    double cycles = tile_overhead + tile_cycles(plan);
-    if (plan->stage_x)
-        cycles += cvy_staging_cycles(p, tile, plan->lanes, plan->vector);
-    if (plan->stage_y)
-        cycles += cvy_finishing_cycles(p, tile, plan->lanes, plan->vector);
-    const double overlap = plan->stage_x ? 0.2 : one_pass ? 0.8 : 0.5;
-    return cvy_overlapped_seconds(p, cpu, cycles * cvy_tile_share(p, tile), plan->vector, overlap);
+    const model m = {{p, cpu, &plan->tiling.tile, plan->lanes, plan->vector},
+                     plan,
+                     price,
+                     price->tap[p->op == CONVOY_OP_MAXPOOL]};
+    const double unhidden = plan->stage_x ? price->unhidden_staged : price->unhidden[plan->variant];
+    return price->call / cpu->hertz + cvy_overlapped_seconds(&m.window, all_cycles(&m), unhidden);
 }

@@ -1,4 +1,4 @@
-/* Which windows the `square` variants take, the size of their blocks, and their cost. */
+/* Which windows the `square` variants take, and the size of their blocks. */
 #ifndef CVY_CPU_WINDOW_SQUARE_H
 #define CVY_CPU_WINDOW_SQUARE_H
 
@@ -37,21 +37,6 @@ static inline int cvy_square_lanes(int taps, int stride, int vector)
 static inline bool cvy_square_fits(const cvy_problem *p, int vector)
 {
     return cvy_is_square(p) && p->kernel[CVY_W] <= vector && p->kernel[CVY_D] <= CVY_SQUARE_TAPS;
-}
-
-static inline double cvy_square_cycles(const cvy_problem *p, const cvy_tile_size *tile, int vector)
-{
-    const int taps = (int)p->kernel[CVY_W], stride = (int)p->stride[CVY_W];
-    const double join = p->op == CONVOY_OP_MAXPOOL ? 1 : 0.7, column_overhead = 14;
-    const double planes = 1.5 * stride * stride * (double)(p->kernel[CVY_D] - 1);
-    /* Half a cache line of each of many rows at a time suits no hardware prefetcher. */
-    const double memory = stride == 2 && vector < CVY_LINE_FLOATS ? 3 : 1.5;
-    const double row =
-        memory + (p->op == CONVOY_OP_CONV ? 9 : join * (taps * (stride + 1) - 2) + planes);
-    return (double)(tile->channels * tile->axis[CVY_D]) *
-           cvy_real_parts(tile->axis[CVY_W], cvy_square_lanes(taps, stride, vector)) *
-           (column_overhead * cvy_real_parts(tile->axis[CVY_H], cvy_square_rows(stride)) +
-            row * (double)tile->axis[CVY_H]);
 }
 
 #endif

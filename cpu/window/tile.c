@@ -58,62 +58,6 @@ int64_t cvy_reserve_floats(double *total, double floats)
     return (int64_t)start;
 }
 
-double cvy_transfer_cycles(const cvy_problem *p, const cvy_strides *s, cvy_lanes lanes,
-                           int vector_lanes)
-{
-    const double copy = 2.5, transpose = vector_lanes > 8 ? 8.5 : 6, conversion = 2, scalar = 2;
-    const int64_t along = lanes == CVY_LANES_CHANNELS ? s->channel : s->axis[CVY_W];
-    const double converts = p->dtype == CONVOY_F32 ? 0 : conversion;
-    if (along == 1)
-        return (copy + converts / 2) / vector_lanes;
-    if (lanes == CVY_LANES_CHANNELS && s->axis[CVY_W] == 1)
-        return (transpose + 4 * converts) / vector_lanes;
-    return scalar + converts;
-}
-
-double cvy_tile_share(const cvy_problem *p, const cvy_tile_size *tile)
-{
-    double tiles = (double)(p->batch * p->groups * p->out_channels) / (double)tile->channels;
-    for (int a = 0; a < CVY_AXES; a++)
-        tiles *= (double)p->out[a] / (double)tile->axis[a];
-    return tiles;
-}
-
-static double moved_channels(int64_t channels, cvy_lanes lanes, int vector)
-{
-    return (double)(lanes == CVY_LANES_CHANNELS ? cvy_round_up(channels, vector) : channels);
-}
-
-double cvy_staging_cycles(const cvy_problem *p, const cvy_tile_size *tile, cvy_lanes lanes,
-                          int vector)
-{
-    const int64_t channels = cvy_steps(tile->channels, p->out_channels) * p->in_channels;
-    return cvy_input_pixels(p, tile) * moved_channels(channels, lanes, vector) *
-           cvy_transfer_cycles(p, &p->x, lanes, vector);
-}
-
-double cvy_finishing_cycles(const cvy_problem *p, const cvy_tile_size *tile, cvy_lanes lanes,
-                            int vector)
-{
-    /* Planes that go to channels last pass through a buffer, and leave it in short pieces. */
-    const double detour = lanes == CVY_LANES_PIXELS && p->y.axis[CVY_W] != 1 ? 2.5 : 1;
-    return detour * (double)cvy_volume(tile->axis) * moved_channels(tile->channels, lanes, vector) *
-           cvy_transfer_cycles(p, &p->y, lanes, vector);
-}
-
-double cvy_overlapped_seconds(const cvy_problem *p, const cvy_cpu *cpu, double cycles, int vector,
-                              double overlap)
-{
-    const double l3_over_memory = 3, bytes = cvy_traffic_bytes(p);
-    /* Two multiply-adds of the widest vectors may take more than a cycle. */
-    const double working = cycles * fmax(1 / cpu->hertz, 4 * vector / cpu->flops);
-    if (!cvy_outgrows_l2(p, cpu))
-        return working;
-    const bool cached = !cvy_outgrows_l3(p, cpu);
-    const double streaming = bytes / (cpu->memory_bytes_per_second * (cached ? l3_over_memory : 1));
-    return working + streaming - overlap * fmin(working, streaming);
-}
-
 static int64_t output_channels(const cvy_problem *p)
 {
     return p->groups * p->out_channels;

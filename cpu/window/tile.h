@@ -154,19 +154,6 @@ static inline double cvy_real_parts(int64_t size, int64_t part)
     return (double)cvy_steps(size, part);
 }
 
-/* How many times the work of one tile makes up the whole. */
-double cvy_tile_share(const cvy_problem *p, const cvy_tile_size *tile);
-
-/* The cycles to stage a tile's inputs, and to finish its staged sums. */
-double cvy_staging_cycles(const cvy_problem *p, const cvy_tile_size *tile, cvy_lanes lanes,
-                          int vector);
-double cvy_finishing_cycles(const cvy_problem *p, const cvy_tile_size *tile, cvy_lanes lanes,
-                            int vector);
-
-/* The cycles that each element costs on its way between a tensor and scratch. */
-double cvy_transfer_cycles(const cvy_problem *p, const cvy_strides *s, cvy_lanes lanes,
-                           int vector_lanes);
-
 /* Whether the tensors come from memory, so that prefetching pays. */
 static inline bool cvy_outgrows_l3(const cvy_problem *p, const cvy_cpu *cpu)
 {
@@ -177,11 +164,6 @@ static inline bool cvy_outgrows_l2(const cvy_problem *p, const cvy_cpu *cpu)
 {
     return cvy_traffic_bytes(p) > (double)cpu->l2_bytes;
 }
-
-/* One thread's time for so many cycles of work, and for streaming the tensors meanwhile. `overlap`
- * is the share of the shorter that the longer hides. */
-double cvy_overlapped_seconds(const cvy_problem *p, const cvy_cpu *cpu, double cycles, int vector,
-                              double overlap);
 
 /* Computes one tile. */
 typedef void (*cvy_tile_work)(const cvy_plan *plan, const cvy_args *args, const cvy_image_box *tile,

@@ -44,10 +44,10 @@ double cvy_winograd_seconds(const cvy_problem *p, const cvy_winograd_tiling *t,
 double cvy_line_fetch_seconds(const cvy_cpu *cpu, double working_bytes);
 
 /* The time of two things that run side by side, and hinder each other most when they are equal. */
-static inline double cvy_overlapped(double a, double b)
+static inline double cvy_overlapped(double a, double b, double hindrance)
 {
     const double longer = a > b ? a : b, shorter = a > b ? b : a;
-    return longer + 0.25 * shorter * shorter / longer;
+    return longer + hindrance * shorter * shorter / longer;
 }
 
 #endif

@@ -1,145 +1,133 @@
-/* The time that a tiling takes on one core: counts of events, times their measured costs. */
+/* Counts the events of a tiling on one core. */
 #include <math.h>
 
 #include "core/element.h"
+#include "cpu/prices.h"
 #include "cpu/winograd/choose.h"
 
-typedef enum event {
-    PEAK_LINE,      /* of x, searched for its largest input */
-    INPUT_LINE,     /* of transformed inputs, written */
-    STAGED_LINE,    /* of pixels, for each transform across that it passes */
-    TURNED_LINE,    /* of pixels, transposed from a planar x */
-    CONVERTED_LINE, /* of pixels, through the general stager */
-    INPUT_ROW,
-    SUM_LINE,
-    FINISHED_LINE,
-    TURNED_BACK_LINE,
-    CONVERTED_BACK_LINE,
-    SMOOTH_LINE, /* through GELU or the like */
-    OUTPUT_ROW,
-    MULTIPLY_ADD, /* of a line */
-    WEIGHT_LINE,  /* met for the first time in a block */
-    TILE_RUN,     /* a line of sums started and stored */
-    PRODUCT,
-    EVENTS
-} event;
-
-/* Vector work, in units of the multiply-adds of one line at the peak rate; and scalar cycles. */
-static const struct {
-    double units, cycles;
-} event_cost[EVENTS] = {
-    [INPUT_LINE] = {5, 0},     [STAGED_LINE] = {6, 0},      [TURNED_LINE] = {3, 0},
-    [CONVERTED_LINE] = {4, 0}, [INPUT_ROW] = {0, 65},       [SUM_LINE] = {4, 0},
-    [FINISHED_LINE] = {3, 0},  [TURNED_BACK_LINE] = {5, 0}, [CONVERTED_BACK_LINE] = {10, 0},
-    [SMOOTH_LINE] = {20, 0},   [OUTPUT_ROW] = {0, 120},     [MULTIPLY_ADD] = {1.07, 0},
-    [TILE_RUN] = {4, 0},       [PRODUCT] = {0, 45},         [WEIGHT_LINE] = {0.25, 0},
-    [PEAK_LINE] = {4, 0},
-};
-
-static const double CALL_CYCLES = 1400;
-
-/* For a line that streams from L2 or from L3, one of a strip that L1 cannot keep, and one of a
- * block that L2 cannot keep. By intel_server. */
-static const struct {
-    double l2, l3, staged, spilled;
-} line_cycles[2] = {{0, 6, 0, 4}, {1.6, 8, 5, 13}};
-
-/* Of the time to fetch weights, the share that multiplying never hides. */
-static const double UNHIDDEN_SHARE = 0.125;
 /* With fewer tiles in a block, the multiply-adds wait for one another. */
 enum { TILES_TO_HIDE_LATENCY = 4 };
 
-/* How much of a working set misses a cache. Misses start early, since the cache holds more. */
-static double share_beyond(double working_bytes, int64_t cache_bytes)
-{
-    const double share = working_bytes / (double)cache_bytes - 0.5;
-    return share < 0 ? 0 : share > 1 ? 1 : share;
-}
-
 double cvy_line_fetch_seconds(const cvy_cpu *cpu, double working_bytes)
 {
-    const double beyond_l3 = share_beyond(working_bytes, cpu->l3_bytes);
-    const double beyond_l2 = share_beyond(working_bytes, cpu->l2_bytes);
-    const double in_l2 = share_beyond(working_bytes, cpu->l1_bytes) * (1 - beyond_l2);
+    const cvy_winograd_prices *price = &cpu->prices->winograd;
+    const double beyond_l3 = cvy_share_beyond(working_bytes, (double)cpu->l3_bytes);
+    const double beyond_l2 = cvy_share_beyond(working_bytes, (double)cpu->l2_bytes);
+    const double in_l2 = cvy_share_beyond(working_bytes, (double)cpu->l1_bytes) * (1 - beyond_l2);
     const double in_l3 = beyond_l2 * (1 - beyond_l3);
-    return (in_l2 * line_cycles[cpu->intel_server].l2 + in_l3 * line_cycles[cpu->intel_server].l3) /
-               cpu->hertz +
-           beyond_l3 * CVY_LINE_BYTES / cpu->memory_bytes_per_second;
+    return (in_l2 * price->l2_line + in_l3 * price->l3_line) / cpu->hertz +
+           beyond_l3 * price->from_memory * CVY_LINE_BYTES / cpu->memory_bytes_per_second;
 }
 
-typedef struct amounts {
+typedef struct model {
+    const cvy_problem *p;
+    const cvy_winograd_tiling *t;
+    const cvy_winograd_prices *price;
+    double unit, cycle;           /* the seconds of a line's multiply-add, and of a cycle */
     double tiles, blocks, strips; /* of all groups */
-} amounts;
+    /* The shares of a strip that L1 cannot keep, of a block that L2 cannot, and likewise of x. */
+    double strip_beyond_l1, block_beyond_l2, x_beyond_l2;
+} model;
 
-/* The share of lines that are short, strided or 16-bit, weighted by their cost. */
-static double converted_share(const cvy_problem *p, const cvy_strides *strides, int64_t channels)
-{
-    const double cost = strides->channel == 1 ? 0.4 : 1; /* channels-last has a loop of its own */
-    if (p->dtype != CONVOY_F32 || (strides->channel != 1 && strides->axis[CVY_W] != 1))
-        return cost;
-    return channels % CVY_LINE ? cost / (double)cvy_ceil_div(channels, CVY_LINE) : 0;
-}
-
-static void count_input(const cvy_problem *p, const cvy_winograd_tiling *t, const amounts *n,
-                        double *count)
-{
-    const cvy_axis_tiling *d = &t->axis[CVY_D], *h = &t->axis[CVY_H], *w = &t->axis[CVY_W];
-    const double rows = (double)(t->in_lines * d->points * d->pieces * h->points * h->pieces);
-    const double runs = t->apart ? w->pieces * w->points : 1;
-    const double first = (double)cvy_run_pixels(t, 1), each = (double)cvy_run_pixels(t, 2) - first;
-    const double lines =
-        rows * runs * (n->tiles / (double)t->cell_tiles * each + n->strips * (first - each));
-    /* A row of tiles keeps the peaks that it shares with the row above. */
-    count[PEAK_LINE] = lines * (h->lattices == 1 ? (double)h->outputs / h->points : 1);
-    count[INPUT_LINE] = n->tiles * (double)(t->positions * t->pieces * t->in_lines);
-    count[STAGED_LINE] = lines * (d->points > 1 && h->points > 1 ? 2 : 1);
-    /* A folded line is staged in as many parts as it has residues. */
-    const double folds = fmax((double)t->channels / (double)(p->in_channels * t->in_lines), 1);
-    count[TURNED_LINE] = p->x.channel != 1 ? lines * folds : 0;
-    count[CONVERTED_LINE] = lines * folds * converted_share(p, &p->x, p->in_channels);
-    count[INPUT_ROW] = n->strips * rows * runs * folds * (p->x.channel != 1 ? 2 : 1);
-}
-
-static void count_output(const cvy_problem *p, const cvy_winograd_tiling *t, const amounts *n,
-                         double *count)
-{
-    const cvy_axis_tiling *d = &t->axis[CVY_D], *h = &t->axis[CVY_H], *w = &t->axis[CVY_W];
-    const double columns = (double)(t->out_lines * d->phases * h->phases);
-    const double lines = (double)(p->batch * p->groups * t->out_lines * cvy_volume(p->out));
-    const bool smooth = !cvy_act_is_piecewise(p->epilogue.act);
-    count[SUM_LINE] = n->tiles * columns * (double)(t->positions * w->phases);
-    count[FINISHED_LINE] = lines;
-    count[TURNED_BACK_LINE] = p->y.channel != 1 ? lines : 0;
-    count[CONVERTED_BACK_LINE] = lines * converted_share(p, &p->y, p->out_channels);
-    count[SMOOTH_LINE] = smooth ? lines : 0;
-    count[OUTPUT_ROW] = n->strips * columns * d->outputs * h->outputs * (t->apart ? w->outputs : 1);
-}
-
-static void count_products(const cvy_winograd_tiling *t, const amounts *n, double *count)
-{
-    const double lines = (double)cvy_group_weight_lines(t);
-    const double runs =
-        (double)(t->products * cvy_ceil_div(t->depth, t->run_depth)) / t->run_pieces;
-    count[MULTIPLY_ADD] = lines * fmax(n->tiles, n->blocks * TILES_TO_HIDE_LATENCY / t->panel);
-    count[WEIGHT_LINE] = lines * n->blocks;
-    count[TILE_RUN] = n->tiles * runs * (double)t->out_lines;
-    count[PRODUCT] = n->blocks * runs * (double)t->out_lines / t->panel;
-}
-
-static amounts count_events(const cvy_problem *p, const cvy_winograd_tiling *t,
-                            const cvy_blocking *b, double count[EVENTS])
+static model model_of(const cvy_problem *p, const cvy_winograd_tiling *t, const cvy_blocking *b,
+                      const cvy_cpu *cpu)
 {
     const int64_t cells = p->batch * cvy_image_cells(t), blocks = cvy_ceil_div(cells, b->cells);
     const int64_t span = t->apart ? t->axis[CVY_W].lattices : t->row_cells;
     const double row_strips = (double)cvy_ceil_div(t->row_cells, cvy_min(b->strip, span));
     const double cuts = b->cells % t->row_cells && b->strip < b->cells ? (double)blocks : 0;
-    const double groups = (double)p->groups;
-    const amounts n = {groups * (double)(cells * t->cell_tiles), groups * (double)blocks,
-                       groups * ((double)cells / (double)t->row_cells * row_strips + cuts)};
-    count_input(p, t, &n, count);
-    count_output(p, t, &n, count);
-    count_products(t, &n, count);
-    return n;
+    const double groups = (double)p->groups, l2 = (double)cpu->l2_bytes;
+    const cvy_scratch_layout scratch = cvy_lay_out_scratch(t, b);
+    const double block_bytes = (double)cvy_scratch_bytes(&scratch, 0);
+    const double x_bytes = groups * (double)(p->in_channels * cvy_volume(p->in)) * sizeof(float);
+    return (model){.p = p,
+                   .t = t,
+                   .price = &cpu->prices->winograd,
+                   .unit = 2 * CVY_LINE / cpu->flops,
+                   .cycle = 1 / cpu->hertz,
+                   .tiles = groups * (double)(cells * t->cell_tiles),
+                   .blocks = groups * (double)blocks,
+                   .strips = groups * ((double)cells / (double)t->row_cells * row_strips + cuts),
+                   .strip_beyond_l1 = cvy_share_beyond((double)scratch.staged * sizeof(float),
+                                                       (double)cpu->l1_bytes),
+                   .block_beyond_l2 = cvy_share_beyond(block_bytes, l2),
+                   .x_beyond_l2 = cvy_share_beyond(x_bytes + block_bytes, l2)};
+}
+
+/* The share of lines that are short, strided or 16-bit. */
+static double converted_share(const cvy_problem *p, const cvy_strides *strides, int64_t channels)
+{
+    if (p->dtype != CONVOY_F32 || (strides->channel != 1 && strides->axis[CVY_W] != 1))
+        return 1;
+    return channels % CVY_LINE ? 1 / (double)cvy_ceil_div(channels, CVY_LINE) : 0;
+}
+
+static double input_seconds(const model *m)
+{
+    const cvy_winograd_prices *price = m->price;
+    const cvy_problem *p = m->p;
+    const cvy_winograd_tiling *t = m->t;
+    const cvy_axis_tiling *d = &t->axis[CVY_D], *h = &t->axis[CVY_H], *w = &t->axis[CVY_W];
+    const bool planar = p->x.channel != 1;
+    const double rows = (double)(t->in_lines * d->points * d->pieces * h->points * h->pieces);
+    const double runs = t->apart ? w->pieces * w->points : 1;
+    const double first = (double)cvy_run_pixels(t, 1), each = (double)cvy_run_pixels(t, 2) - first;
+    const double lines =
+        rows * runs * (m->tiles / (double)t->cell_tiles * each + m->strips * (first - each));
+    /* A row of tiles keeps the peaks that it shares with the row above. */
+    const double searched = lines * (h->lattices == 1 ? (double)h->outputs / h->points : 1);
+    const double written = m->tiles * (double)(t->positions * t->pieces * t->in_lines);
+    const double staged = lines * (d->points > 1 && h->points > 1 ? 2 : 1);
+    /* A folded line is staged in as many parts as it has residues. */
+    const double folds = fmax((double)t->channels / (double)(p->in_channels * t->in_lines), 1);
+    const double loaded = planar * price->transposed_line + (folds > 1) * price->folded_line +
+                          converted_share(p, &p->x, p->in_channels) * price->converted_line[planar];
+    const double units = searched * price->peak_line + written * price->input_line +
+                         staged * price->staged_line + lines * folds * loaded;
+    const double cycles =
+        m->strips * (price->strip + rows * runs * folds * price->input_row[planar]) +
+        m->strip_beyond_l1 * staged * price->spilled_strip_line +
+        m->block_beyond_l2 * written * price->spilled_input_line +
+        m->x_beyond_l2 * lines * price->far_x_line[planar];
+    return units * m->unit + cycles * m->cycle;
+}
+
+static double output_seconds(const model *m, const cvy_cpu *cpu)
+{
+    const cvy_winograd_prices *price = m->price;
+    const cvy_problem *p = m->p;
+    const cvy_winograd_tiling *t = m->t;
+    const cvy_axis_tiling *d = &t->axis[CVY_D], *h = &t->axis[CVY_H], *w = &t->axis[CVY_W];
+    const bool planar = p->y.channel != 1;
+    const double columns = (double)(t->out_lines * d->phases * h->phases);
+    const double lines = (double)(p->batch * p->groups * t->out_lines * cvy_volume(p->out));
+    const double sums = m->tiles * columns * (double)(t->positions * w->phases);
+    const double rows = m->strips * columns * d->outputs * h->outputs * (t->apart ? w->outputs : 1);
+    const double stored =
+        price->output_line + planar * price->transposed_back_line +
+        converted_share(p, &p->y, p->out_channels) * price->converted_back_line[planar] +
+        !cvy_act_is_piecewise(p->epilogue.act) * price->smooth_line +
+        p->epilogue.residual * price->residual_line;
+    const double moved = lines * (1 + p->epilogue.residual);
+    const double far = moved * cvy_share_beyond(2 * moved * CVY_LINE_BYTES, (double)cpu->l2_bytes);
+    return (sums * price->sum_line + lines * stored) * m->unit +
+           (rows * price->output_row[planar] + m->block_beyond_l2 * sums * price->spilled_sum_line +
+            far * price->far_y_line[planar]) *
+               m->cycle;
+}
+
+static double product_seconds(const model *m)
+{
+    const cvy_winograd_prices *price = m->price;
+    const cvy_winograd_tiling *t = m->t;
+    const double lines = (double)cvy_group_weight_lines(t);
+    const double runs = (double)(t->products * cvy_ceil_div(t->depth, t->run_depth)) /
+                        t->run_pieces * (double)t->out_lines;
+    const double multiply_adds =
+        lines * fmax(m->tiles, m->blocks * TILES_TO_HIDE_LATENCY / t->panel);
+    const double units = multiply_adds * price->multiply_add[t->panel - 1] +
+                         lines * m->blocks * price->weight_line + m->tiles * runs * price->tile_run;
+    return units * m->unit + m->blocks * runs / t->panel * price->product * m->cycle;
 }
 
 static double count_tensor_lines(const cvy_problem *p)
@@ -153,25 +141,21 @@ static double count_tensor_lines(const cvy_problem *p)
 double cvy_winograd_seconds(const cvy_problem *p, const cvy_winograd_tiling *t,
                             const cvy_blocking *b, const cvy_cpu *cpu)
 {
-    double count[EVENTS], transforms = 0, products = 0;
-    const amounts n = count_events(p, t, b, count);
-    const double unit = 2 * CVY_LINE / cpu->flops, cycle = 1 / cpu->hertz;
-    for (int e = 0; e < EVENTS; e++)
-        *(e < MULTIPLY_ADD ? &transforms : &products) +=
-            count[e] * (event_cost[e].units * unit + event_cost[e].cycles * cycle);
+    const model m = model_of(p, t, b, cpu);
+    const cvy_winograd_prices *price = m.price;
     const double weight_lines = (double)cvy_group_weight_lines(t);
     const double weight_bytes = (double)p->groups * weight_lines * CVY_LINE_BYTES;
     const double tensor_lines = count_tensor_lines(p);
-    const cvy_scratch_layout scratch = cvy_lay_out_scratch(t, b);
-    const double beyond_l2 = share_beyond((double)cvy_scratch_bytes(&scratch, 0), cpu->l2_bytes);
-    const double beyond_l1 = share_beyond((double)scratch.staged * sizeof(float), cpu->l1_bytes);
-    const double spilled = (beyond_l1 * count[STAGED_LINE] * line_cycles[cpu->intel_server].staged +
-                            beyond_l2 * (count[INPUT_LINE] + count[SUM_LINE]) *
-                                line_cycles[cpu->intel_server].spilled) /
-                           cpu->hertz;
-    const double fetch = n.blocks * weight_lines * cvy_line_fetch_seconds(cpu, weight_bytes);
+    /* The weights share the second cache with a block. */
+    const double crowded =
+        cvy_share_beyond(3 * weight_lines * CVY_LINE_BYTES, (double)cpu->l2_bytes);
+    const double fetch = m.blocks * weight_lines *
+                             (cvy_line_fetch_seconds(cpu, weight_bytes) +
+                              crowded * price->crowded_weight_line * m.cycle) +
+                         (double)p->groups * weight_lines * price->cold_weight_line * m.cycle;
     const double traffic =
-        tensor_lines * cvy_line_fetch_seconds(cpu, tensor_lines * CVY_LINE_BYTES + weight_bytes);
-    return CALL_CYCLES / cpu->hertz + transforms + traffic + spilled + UNHIDDEN_SHARE * fetch +
-           cvy_overlapped(products, fetch);
+        price->traffic * tensor_lines *
+        cvy_line_fetch_seconds(cpu, tensor_lines * CVY_LINE_BYTES + weight_bytes);
+    return price->call * m.cycle + input_seconds(&m) + output_seconds(&m, cpu) + traffic +
+           price->unhidden * fetch + cvy_overlapped(product_seconds(&m), fetch, price->hindrance);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/arith.h"
+#include "cpu/prices.h"
 #include "cpu/winograd/choose.h"
 
 /* ------------------------------------------------------------------------------- accuracy */
@@ -176,7 +177,7 @@ typedef struct {
     cvy_transform_shape *shapes;
     const cvy_cpu *cpu;
     double images, channels, groups, in_lines, out_lines, promise;
-    double packing;         /* of a line of weights, in multiply-adds of a line */
+    double packing, cold;   /* of a line of weights, in multiply-adds of a line */
     double most_tile_lines; /* that the scratch holds */
     double most_gain;       /* that even the shortest sum would admit */
 } ranking;
@@ -206,8 +207,9 @@ static double score_shape(const ranking *r, const option *all)
         return INFINITY;
     const double fetch = cvy_line_fetch_seconds(r->cpu, r->groups * weights * CVY_LINE_BYTES) *
                          r->cpu->flops / (2 * CVY_LINE);
-    return transforms +
-           weights * (r->packing + cvy_overlapped(tiles, fetch * fmax(tiles / fitting, 1)));
+    const double fetches = r->cold + fetch * cvy_larger(tiles / fitting, 1);
+    return transforms + weights * (r->packing + cvy_overlapped(tiles, fetches,
+                                                               r->cpu->prices->winograd.hindrance));
 }
 
 static void enter_shape(ranking *r, double score, const option *d, const option *h, const option *w)
@@ -250,18 +252,20 @@ int cvy_shortlist_shapes(const cvy_request *request, cvy_transform_shape shapes[
         [CVY_LIKELY] = 4, [CVY_CONTENDERS] = 8, [CVY_EVERY] = CVY_MAX_SHORTLIST};
     const cvy_problem *p = request->problem;
     const int64_t channels = cvy_folded_channels(p);
+    const cvy_cpu *cpu = &request->machine->cpu;
+    const double unit = 2 * CVY_LINE / cpu->flops;
     ranking r = {.capacity = capacity[request->breadth],
                  .bar = INFINITY,
                  .shapes = shapes,
-                 .cpu = &request->machine->cpu,
+                 .cpu = cpu,
                  .images = request->batch_invariant ? 1 : (double)p->batch,
                  .channels = (double)channels,
                  .groups = (double)p->groups,
                  .in_lines = (double)cvy_ceil_div(channels, CVY_LINE),
                  .out_lines = (double)cvy_ceil_div(p->out_channels, CVY_LINE),
                  .promise = promised_error(p) / padding_penalty(p),
-                 .packing = request->packing_seconds * CVY_LINE_BYTES *
-                            request->machine->cpu.flops / (2 * CVY_LINE),
+                 .packing = request->packing_seconds * CVY_LINE_BYTES / unit,
+                 .cold = cpu->prices->winograd.cold_weight_line / cpu->hertz / unit,
                  .most_tile_lines = (double)cvy_scratch_cap(request) / CVY_LINE_BYTES};
     r.most_gain = largest_gain(r.promise, 1, SHORT_RUN);
     options axis[CVY_AXES];

@@ -1,104 +1,20 @@
 /* Estimates for the tensor-core products. A warpgroup's tile is a chain of steps. The chain bounds
  * the time where few warpgroups share a multiprocessor, and their total work where many do; the
- * links to the L2 cache and to memory bound it too. The constants are fitted to sweeps on an H100.
- */
+ * links to the L2 cache and to memory bound it too. */
 #include <math.h>
 
 #include "core/arith.h"
 #include "gpu/gemm/tiling.h"
+#include "gpu/prices.h"
 
-/* Clocks for a step on one stage: a fixed part, and parts for each piece that a thread copies and
- * each line that a warp touches. */
-typedef struct step_clocks {
-    double fixed, piece, line;
-} step_clocks;
-
-typedef struct kind_clocks {
-    double launch, block, tile;
-    step_clocks load, store, residual;
-    double epilogue; /* of CVY_N_BLOCK outputs of each pixel */
-    double operand;  /* to bring a chunk of weights for one n to the tensor cores */
-    double split;    /* more for a chunk of split products */
-    double crowd;    /* the share of a warpgroup's chain during which it keeps others waiting */
-    double l2_bytes; /* in a clock */
-} kind_clocks;
-
-static const kind_clocks kinds[CVY_GEMM_KINDS] = {
-    [CVY_MMA] = {2280,
-                 1070,
-                 90.6,
-                 {89.8, 70.1, 0.377},
-                 {158, 17.9, 0.945},
-                 {489, 30, 0.934},
-                 749,
-                 17.2,
-                 62.7,
-                 0.415,
-                 57.2},
-    [CVY_SMALL] = {1460,
-                   2410,
-                   108,
-                   {657, 55.5, 0.991},
-                   {145, 9.28, 4.1},
-                   {798, 16.9, 0.96},
-                   108,
-                   5.53,
-                   288,
-                   0.384,
-                   35.8},
-    [CVY_WGMMA] = {846,
-                   2620,
-                   153,
-                   {564, 61, 1.65},
-                   {335, 70.4, 1.34},
-                   {562, 31.5, 1.01},
-                   314,
-                   2.94,
-                   149,
-                   0.387,
-                   39.7},
-    [CVY_LEAN] = {905,
-                  2370,
-                  0.434,
-                  {446, 10.8, 0.713},
-                  {0.691, 25.7, 0.0236},
-                  {48.7, 9.39, 3.6},
-                  0.322,
-                  0.00539,
-                  77.1,
-                  0.574,
-                  37.2},
-    [CVY_MATRIX] = {1180,
-                    3670,
-                    42.1,
-                    {104, 61.9, 1.97},
-                    {397, 9.98, 1.26},
-                    {549, 17.1, 0.709},
-                    304,
-                    2.15,
-                    143,
-                    0.438,
-                    25.1},
-    [CVY_STEM] = {1020,
-                  2820,
-                  202,
-                  {327, 26.4, 0.219},
-                  {282, 9.87, 0.534},
-                  {1100, 30.9, 1.01},
-                  471,
-                  3.97,
-                  47.3,
-                  0.398,
-                  23},
-};
-
-static const struct {
-    double cluster, rank;   /* clocks to gather a cluster's sums, and more for each of its blocks */
-    double curve;           /* clocks more for a block of N, for an activation that is no clamp */
-    double memory;          /* the share of the nominal bandwidth that a kernel reaches */
-    double partial_sectors; /* how much more a byte of y costs in rows that start anywhere */
-    double cached;          /* the share of the L2 cache that tensors can count on */
-} common = {409, 188, 421, 0.859, 0.4, 0.5};
+static const cvy_gemm_kind_prices *prices_of(const cvy_gpu *gpu, cvy_gemm_kind kind)
+{
+    const cvy_gpu_prices *all = gpu->prices;
+    const cvy_gemm_kind_prices *const kinds[CVY_GEMM_KINDS] = {
+        [CVY_MMA] = &all->mma,   [CVY_SMALL] = &all->small,   [CVY_WGMMA] = &all->gather,
+        [CVY_LEAN] = &all->lean, [CVY_MATRIX] = &all->matrix, [CVY_STEM] = &all->stem};
+    return kinds[kind];
+}
 
 /* A maximum that rounds off the corner. */
 static double soft_max(double a, double b)
@@ -106,7 +22,7 @@ static double soft_max(double a, double b)
     return sqrt(sqrt(a * a * a * a + b * b * b * b));
 }
 
-static double step_of(const step_clocks *c, cvy_access a)
+static double step_of(const cvy_step_prices *c, cvy_access a)
 {
     const double pieces =
         (double)CVY_TILE_PIXELS * CVY_CHUNK_BYTES / CVY_WARPGROUP_THREADS / a.piece_bytes;
@@ -122,7 +38,7 @@ typedef struct tile_cost {
 
 static tile_cost tile_cost_of(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy_tile tile)
 {
-    const kind_clocks *c = &kinds[tile.kind];
+    const cvy_gemm_kind_prices *c = prices_of(gpu, tile.kind);
     const cvy_product *p = &task->product;
     const cvy_epilogue *epilogue = &task->problem->epilogue;
     const bool stem = tile.kind == CVY_STEM;
@@ -142,7 +58,7 @@ static tile_cost tile_cost_of(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy
     const double store = step_of(&c->store, task->accesses.y) +
                          (epilogue->residual ? step_of(&c->residual, task->accesses.residual) : 0);
     const double block_clocks =
-        c->epilogue + (cvy_act_is_piecewise(epilogue->act) ? 0 : common.curve);
+        c->epilogue + (cvy_act_is_piecewise(epilogue->act) ? 0 : gpu->prices->gemm.curve);
     const double moved = (stem || x.piece_bytes < CVY_WIDEST_PIECE ? 0 : chunks) +
                          n_count / chunk * (1 + epilogue->residual) / splits;
     return (tile_cost){
@@ -158,7 +74,7 @@ static tile_cost tile_cost_of(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy
 static double busy_clocks(const cvy_gemm_task *task, const cvy_gpu *gpu, const cvy_gemm_tiling *t)
 {
     const cvy_tile tile = t->tile;
-    const kind_clocks *c = &kinds[tile.kind];
+    const cvy_gemm_kind_prices *c = prices_of(gpu, tile.kind);
     const tile_cost cost = tile_cost_of(task, gpu, tile);
     const bool small = cvy_splits_k(tile.kind);
     const bool in_step = tile.kind == CVY_MMA || t->slots < task->product.chunks;
@@ -177,7 +93,8 @@ static double busy_clocks(const cvy_gemm_task *task, const cvy_gpu *gpu, const c
                             : in_step ? rounds
                                       : 1);
     const double link = blocks * (tiles * cost.bytes + weights) / c->l2_bytes;
-    const double cluster = tile.cluster > 1 ? common.cluster + common.rank * tile.cluster : 0;
+    const double cluster =
+        tile.cluster > 1 ? gpu->prices->gemm.cluster + gpu->prices->gemm.rank * tile.cluster : 0;
     return waves * (c->block + cluster) + soft_max(soft_max(chain, work), link);
 }
 
@@ -187,17 +104,17 @@ static double memory_seconds(const cvy_gemm_task *task, const cvy_gpu *gpu, int 
 {
     const cvy_product *p = &task->product;
     double bytes = cvy_traffic_bytes(task->problem);
-    if (bytes < common.cached * (double)gpu->l2_bytes)
+    if (bytes < gpu->prices->gemm.cached * (double)gpu->l2_bytes)
         return 0;
     if (task->accesses.y.rows == CVY_INDEX_ROWS && task->accesses.y.piece_bytes < CVY_WIDEST_PIECE)
-        bytes += common.partial_sectors * (1 + 1.0 / warpgroups) * p->pixels * p->n.count *
-                 p->element_bytes * (double)task->problem->groups;
-    return bytes / (common.memory * gpu->memory_bytes_per_second);
+        bytes += gpu->prices->gemm.partial_sectors * (1 + 1.0 / warpgroups) * p->pixels *
+                 p->n.count * p->element_bytes * (double)task->problem->groups;
+    return bytes / (gpu->prices->gemm.memory * gpu->memory_bytes_per_second);
 }
 
 double cvy_tiling_seconds(const cvy_gemm_task *task, const cvy_gpu *gpu, const cvy_gemm_tiling *t)
 {
-    return kinds[t->tile.kind].launch / gpu->hertz +
+    return prices_of(gpu, t->tile.kind)->launch / gpu->hertz +
            soft_max(busy_clocks(task, gpu, t) / gpu->hertz,
                     memory_seconds(task, gpu, t->tile.warpgroups));
 }

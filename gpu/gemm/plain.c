@@ -9,16 +9,13 @@
 #include "gpu/gemm/solvers.h"
 #include "gpu/launch.h"
 #include "gpu/occupancy.h"
+#include "gpu/prices.h"
 
 enum { STAGE = 8, PACK_THREADS = 256, MOST_BLOCKS = 1 << 30 };
 
-/* The clocks are those of one warp: what it issues, and what it waits for when it runs alone. */
 static const struct tile {
     int n, registers, shared_bytes;
-    double k_clocks;
-} tiles[] = {{16, 112, 11264, 42}, {64, 168, 14336, 96}};
-static const double STAGE_CLOCKS = 100, TAP_CLOCKS = 80, N_CLOCKS = 120, TILE_CLOCKS = 900;
-static const double LATENCY_CLOCKS = 500, LAUNCH_SECONDS = 2e-6;
+} tiles[] = {{16, 112, 11264}, {64, 168, 14336}};
 
 typedef struct state {
     cvy_plain_run run;
@@ -53,6 +50,7 @@ static void divide(const cvy_problem *p, int tile_n, cvy_plain_run *run)
 
 static double estimate(const cvy_problem *p, const cvy_gpu *gpu, const struct tile *tile)
 {
+    const cvy_plain_prices *price = &gpu->prices->plain;
     cvy_plain_run run;
     divide(p, tile->n, &run);
     double taps = (double)cvy_volume(p->kernel);
@@ -60,16 +58,16 @@ static double estimate(const cvy_problem *p, const cvy_gpu *gpu, const struct ti
         taps /= (double)p->stride[a];
     const double stages = taps * (double)cvy_ceil_div(p->in_channels, STAGE);
     const double n_count = (double)cvy_min(p->out_channels, tile->n);
-    const double issued = taps * (TAP_CLOCKS + (double)p->in_channels * tile->k_clocks) +
-                          stages * STAGE_CLOCKS + n_count * N_CLOCKS + TILE_CLOCKS;
+    const double issued = taps * (price->tap + (double)p->in_channels * price->k[tile - tiles]) +
+                          stages * price->stage + n_count * price->n + price->tile;
 
     const cvy_block block = {CVY_PLAIN_PIXELS, tile->registers, tile->shared_bytes};
-    const double alone = issued + (stages + n_count / 2) * LATENCY_CLOCKS;
+    const double alone = issued + (stages + n_count / 2) * price->latency;
     const double warps_a_clock = gpu->fp32_flops / gpu->hertz / gpu->multiprocessors / 2 / CVY_WARP;
     const double busy = (double)cvy_ceil_div(run.tiles, gpu->multiprocessors) * issued *
                         CVY_PLAIN_PIXELS / CVY_WARP / warps_a_clock;
     const double clocks = fmax(busy, alone * ceil(cvy_waves(gpu, block, run.tiles)));
-    return LAUNCH_SECONDS +
+    return price->launch / gpu->hertz +
            hypot(clocks / gpu->hertz, cvy_traffic_bytes(p) / gpu->memory_bytes_per_second);
 }
 

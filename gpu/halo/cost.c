@@ -1,11 +1,12 @@
-/* The cost model. A tile takes about as long as the slowest of the things that work on it at once,
- * and a block takes its tiles one after another. Times are in clocks of one multiprocessor. */
+/* Counts the events of a tiling. A tile takes about as long as the slowest of the things that work
+ * on it at once, and a block takes its tiles one after another. Times are in clocks of one
+ * multiprocessor. */
 #include "gpu/halo/cost.h"
 
 #include <math.h>
 
 #include "core/arith.h"
-#include "gpu/halo/rates.h"
+#include "gpu/prices.h"
 
 enum { GROUP = 16 }; /* multiprocessors that a cluster can span */
 enum { WARP = 32, WARPS = CVY_HALO_THREADS / WARP, SHARED_BYTES_PER_CLOCK = 128, M = 64 };
@@ -16,6 +17,7 @@ typedef struct {
     double staged_bytes, input_bytes, weight_bytes, output_bytes;
     double blocks; /* that run at once */
     bool uncached; /* the tensors outgrow the L2 cache */
+    const cvy_halo_prices *price;
 } work;
 
 static work work_of(const cvy_halo_layer *layer, const cvy_gpu *gpu, const cvy_halo_tiling *t)
@@ -33,6 +35,7 @@ static work work_of(const cvy_halo_layer *layer, const cvy_gpu *gpu, const cvy_h
         .output_bytes = rows * t->tile_positions * layer->element_bytes,
         .blocks = (double)cvy_min(t->blocks, gpu->multiprocessors),
         .uncached = layer->traffic_bytes > 0.6 * (double)gpu->l2_bytes,
+        .price = &gpu->prices->halo,
     };
     w.input_bytes = w.staged_bytes * filled * (layer->math == CVY_HALO_SCALED ? 2 : 1);
     w.weight_bytes = t->weights_stay ? 0 : w.steps * rows * CVY_HALO_STEP_BYTES * layer->planes;
@@ -58,38 +61,39 @@ static double shared_reads(int rows, int positions)
            SHARED_BYTES_PER_CLOCK;
 }
 
-static double step_clocks(const cvy_halo_layer *layer, int rows, int positions)
+static double step_clocks(const cvy_halo_prices *price, const cvy_halo_layer *layer, int rows,
+                          int positions)
 {
     const double tensor = larger((double)rows * positions / M, shared_reads(rows, positions));
     const double products = layer->math == CVY_HALO_SPLIT ? 3 : 1;
     return products *
-           (rates.tensor[layer->math == CVY_HALO_SPLIT] * larger(tensor, rates.least_step) +
-            rates.step);
+           (price->tensor[layer->math == CVY_HALO_SPLIT] * larger(tensor, price->least_step) +
+            price->step);
 }
 
 static double multiplying(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w)
 {
     const double promote =
-        layer->math == CVY_HALO_SPLIT ? rates.promote + rates.promote_sum * w->outputs : 0;
-    return w->steps * step_clocks(layer, t->choice.rows, t->choice.positions) +
-           w->pieces * (rates.piece + promote) + w->stages * rates.stage;
+        layer->math == CVY_HALO_SPLIT ? w->price->promote + w->price->promote_sum * w->outputs : 0;
+    return w->steps * step_clocks(w->price, layer, t->choice.rows, t->choice.positions) +
+           w->pieces * (w->price->piece + promote) + w->stages * w->price->stage;
 }
 
 static double sharing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w)
 {
     const double products = layer->math == CVY_HALO_SPLIT ? 3 : 1;
     const double by_threads = t->choice.tma ? 0 : w->input_bytes;
-    return rates.shared_read * products * w->steps *
+    return w->price->shared_read * products * w->steps *
                shared_reads(t->choice.rows, t->choice.positions) +
-           rates.shared_write * (w->staged_bytes + w->weight_bytes) +
-           rates.shared_load * by_threads + rates.shared_output[t->storer] * w->outputs;
+           w->price->shared_write * (w->staged_bytes + w->weight_bytes) +
+           w->price->shared_load * by_threads + w->price->shared_output[t->storer] * w->outputs;
 }
 
 /* The time from asking for one stage to having it. */
 static double bringing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w)
 {
     if (t->choice.tma)
-        return rates.tma_latency[w->uncached] + rates.tma_slot * t->slots;
+        return w->price->tma_latency[w->uncached] + w->price->tma_slot * t->slots;
     const int load_bytes = t->loader == CVY_HALO_ELEMENTS ? layer->element_bytes : 4;
     const double widened = layer->math == CVY_HALO_SCALED ? 2 : 1;
     const double words =
@@ -97,40 +101,40 @@ static double bringing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, co
     const double row_bytes = (double)t->band_width * layer->element_bytes;
     const double scattered =
         t->loader == CVY_HALO_VECTORS
-            ? rates.narrow_slot / (widened * t->choice.slot_bytes)
-            : (t->choice.bands > 1 ? rates.short_row / row_bytes : 0) +
-                  rates.strided * (layer->line[CVY_W].stride > t->cut[CVY_W].phases);
-    return rates.staging[layer->scaled] +
-           ceil(words / CVY_HALO_LOAD_WORDS) * rates.load_latency[w->uncached] +
+            ? w->price->narrow_slot / (widened * t->choice.slot_bytes)
+            : (t->choice.bands > 1 ? w->price->short_row / row_bytes : 0) +
+                  w->price->strided * (layer->line[CVY_W].stride > t->cut[CVY_W].phases);
+    return w->price->staging[layer->scaled] +
+           ceil(words / CVY_HALO_LOAD_WORDS) * w->price->load_latency[w->uncached] +
            ceil(words / 16) *
-               (rates.batch[t->loader] * (t->loader == CVY_HALO_PAIRS && layer->element_bytes == 4
-                                              ? rates.wide_pairs
-                                              : 1) +
-                rates.convert[layer->math]) +
-           words * t->choice.producers * (rates.word[t->loader] + scattered);
+               (w->price->batch[t->loader] *
+                    (t->loader == CVY_HALO_PAIRS && layer->element_bytes == 4 ? w->price->wide_pairs
+                                                                              : 1) +
+                w->price->convert[layer->math]) +
+           words * t->choice.producers * (w->price->word[t->loader] + scattered);
 }
 
-static double tabling(const cvy_halo_tiling *t)
+static double tabling(const cvy_halo_prices *price, const cvy_halo_tiling *t)
 {
     if (t->choice.tma)
         return 0;
     const double entries = t->loader == CVY_HALO_PAIRS ? t->slots / 2 : t->slots;
-    return rates.table + rates.table_entry * ceil(entries / (t->choice.producers * WARP));
+    return price->table + price->table_entry * ceil(entries / (t->choice.producers * WARP));
 }
 
 static double staging(const cvy_halo_tiling *t, const work *w, double one_stage)
 {
     if (t->choice.tma)
-        return w->stages * larger(one_stage / larger(t->pixel_ring - rates.held_stages, 1),
-                                  rates.tma_slot * t->slots + rates.tma_stage);
-    return w->stages * one_stage + ceil(w->stages / t->stages_per_tap) * tabling(t);
+        return w->stages * larger(one_stage / larger(t->pixel_ring - w->price->held_stages, 1),
+                                  w->price->tma_slot * t->slots + w->price->tma_stage);
+    return w->stages * one_stage + ceil(w->stages / t->stages_per_tap) * tabling(w->price, t);
 }
 
 static double weighting(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w)
 {
-    const double ahead = larger(t->weight_ring - layer->planes * rates.held_pieces, 0.5);
-    const double latency = rates.weight_latency + rates.weight_byte * t->piece_bytes;
-    return t->weights_stay ? 0 : w->pieces * larger(latency / ahead, rates.weight_copy);
+    const double ahead = larger(t->weight_ring - layer->planes * w->price->held_pieces, 0.5);
+    const double latency = w->price->weight_latency + w->price->weight_byte * t->piece_bytes;
+    return t->weights_stay ? 0 : w->pieces * larger(latency / ahead, w->price->weight_copy);
 }
 
 /* The time that some warps take to store their block's share of a tile. */
@@ -142,11 +146,11 @@ static double epilogue_clocks(const cvy_halo_layer *layer, const cvy_halo_tiling
     const double rounds = w->output_bytes / (layer->element_bytes * t->choice.splits * WARP * WARP);
     const bool by_pixel = cvy_halo_by_pixels(t->storer);
     const double round =
-        rates.round[t->storer] + (layer->element_bytes == 4) * rates.wide_round +
-        by_pixel * (layer->line[CVY_W].up > 2) * rates.interleaved +
-        e->residual * rates.residual[w->uncached] + smooth * rates.smooth +
-        (e->act != CONVOY_ACT_NONE && e->act != CONVOY_ACT_RELU) * rates.shared_loop +
-        (t->tile_rows % M != 0) * rates.short_run;
+        w->price->round[t->storer] + (layer->element_bytes == 4) * w->price->wide_round +
+        by_pixel * (layer->line[CVY_W].up > 2) * w->price->interleaved +
+        e->residual * w->price->residual[w->uncached] + smooth * w->price->smooth +
+        (e->act != CONVOY_ACT_NONE && e->act != CONVOY_ACT_RELU) * w->price->shared_loop +
+        (t->tile_rows % M != 0) * w->price->short_run;
     return ceil(rounds / warps) * round;
 }
 
@@ -170,55 +174,61 @@ int cvy_halo_room(const cvy_gpu *gpu, int splits)
 static double read_again(const cvy_halo_tiling *t, const work *w)
 {
     const double later_taps = 1 - t->stages_per_tap / larger(w->stages, t->stages_per_tap);
-    return rates.reread * w->blocks * w->input_bytes * later_taps;
+    return w->price->reread * w->blocks * w->input_bytes * later_taps;
 }
 
-static double joining(int splits, double outputs)
+static double joining(const cvy_halo_prices *price, int splits, double outputs)
 {
-    return splits > 1 ? rates.cluster + rates.cluster_sum * outputs + rates.cluster_block * splits
-                      : 0;
+    return splits > 1
+               ? price->cluster + price->cluster_sum * outputs + price->cluster_block * splits
+               : 0;
 }
 
-double cvy_halo_rough_clocks(const cvy_halo_layer *layer, const cvy_halo_choice *c, double waves)
+double cvy_halo_rough_clocks(const cvy_halo_layer *layer, const cvy_gpu *gpu,
+                             const cvy_halo_choice *c, double waves)
 {
+    const cvy_halo_prices *price = &gpu->prices->halo;
     const double outputs = (double)CVY_HALO_CONSUMERS * c->rows * c->positions;
     const double positions = c->positions << !c->side_by_side, rows = outputs / positions;
-    const double operands = rates.rough_row * rows + rates.rough_position * positions / layer->taps;
-    const double step = step_clocks(layer, c->rows, c->positions) + operands * layer->planes;
+    const double operands =
+        price->rough_row * rows + price->rough_position * positions / layer->taps;
+    const double step = step_clocks(price, layer, c->rows, c->positions) + operands * layer->planes;
     return waves * step * layer->channel_steps * layer->taps / c->splits +
-           joining(c->splits, outputs) + rates.rough_output * outputs / c->splits;
+           joining(price, c->splits, outputs) + price->rough_output * outputs / c->splits;
 }
 
 double cvy_halo_seconds(const cvy_halo_layer *layer, const cvy_gpu *gpu, const cvy_halo_tiling *t)
 {
+    const cvy_halo_prices *price = &gpu->prices->halo;
     const work w = work_of(layer, gpu, t);
     const int waves = waves_of(gpu, t), splits = t->choice.splits;
     const int launches = splits > 1 ? waves : 1, items = splits > 1 ? 1 : waves;
     const double crowding = w.blocks / gpu->multiprocessors;
     const double written = w.output_bytes * (1 + layer->problem.epilogue.residual) / splits;
-    const double l2_byte = larger(rates.l2_byte_crowded * crowding, rates.l2_byte);
+    const double l2_byte = larger(price->l2_byte_crowded * crowding, price->l2_byte);
     const double row_bytes = (double)t->band_width * layer->line[CVY_W].up * layer->element_bytes;
     const bool cut = cvy_halo_by_pixels(t->storer) && t->choice.bands > 1;
-    const double store_byte = rates.store_byte[t->storer] + cut * rates.short_store / row_bytes;
-    const double stored = written * larger(store_byte * crowding, rates.l2_byte);
-    const double buffer = rates.buffer * w.outputs, one_stage = bringing(layer, t, &w);
+    const double store_byte = price->store_byte[t->storer] + cut * price->short_store / row_bytes;
+    const double stored = written * larger(store_byte * crowding, price->l2_byte);
+    const double buffer = price->buffer * w.outputs, one_stage = bringing(layer, t, &w);
 
     /* The first stage and the last tile's stores have nothing to hide behind. */
     const double hidden = (items - 1.0) / items, later = 1 - 1 / (items * w.stages);
     const double epilogue_warps =
         items > 1 ? hidden * (epilogue_clocks(layer, t, &w, t->epilogue_warps) + buffer) : 0;
-    const double from_memory = rates.memory_byte *
+    const double from_memory = price->memory_byte *
                                (layer->traffic_bytes / waves + read_again(t, &w)) * gpu->hertz /
                                gpu->memory_bytes_per_second * w.uncached;
     const double traffic =
-        l2_byte * (w.input_bytes * rates.l2_input[t->choice.tma] + w.weight_bytes) +
+        l2_byte * (w.input_bytes * price->l2_input[t->choice.tma] + w.weight_bytes) +
         hidden * stored;
     const double powers =
         fourth(multiplying(layer, t, &w) + buffer) + fourth(sharing(layer, t, &w)) +
         fourth(later * staging(t, &w, one_stage)) + fourth(weighting(layer, t, &w)) +
         fourth(epilogue_warps) + fourth(traffic) + fourth(from_memory);
-    const double start = rates.start[t->choice.tma] + rates.first_stage * (one_stage + tabling(t));
-    const double end = rates.last_epilogue * epilogue_clocks(layer, t, &w, WARPS) + stored +
-                       joining(splits, w.outputs);
+    const double start =
+        price->start[t->choice.tma] + price->first_stage * (one_stage + tabling(price, t));
+    const double end = price->last_epilogue * epilogue_clocks(layer, t, &w, WARPS) + stored +
+                       joining(price, splits, w.outputs);
     return launches * (start + items * sqrt(sqrt(powers)) + end) / gpu->hertz;
 }

@@ -1,5 +1,5 @@
 library_sources += gpu/halo/solvers.c gpu/halo/layer.c gpu/halo/layer.h gpu/halo/tiling.c \
-	gpu/halo/tiling.h gpu/halo/cost.c gpu/halo/cost.h gpu/halo/rates.h \
+	gpu/halo/tiling.h gpu/halo/cost.c gpu/halo/cost.h \
 	gpu/halo/search.c gpu/halo/search.h \
 	gpu/halo/shortlist.c gpu/halo/shortlist.h gpu/halo/parameters.c gpu/halo/parameters.h \
 	gpu/halo/kernels/parameters.h

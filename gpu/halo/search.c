@@ -4,6 +4,7 @@
 #include "gpu/halo/search.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "core/arith.h"
 #include "gpu/halo/cost.h"
@@ -121,10 +122,17 @@ static cvy_halo_choice with_producers(cvy_halo_choice c, int producers)
 
 static void try_all_stages(const explorer *e, cvy_halo_choice c)
 {
+    const cvy_halo_choice *only = e->search->only;
+    if (only && (only->rows != c.rows || only->positions != c.positions ||
+                 only->side_by_side != c.side_by_side || only->splits != c.splits))
+        return;
     for (int h = 0; h < e->halo_count; h++)
         for (c.slot_bytes = NARROWEST_SLOT; c.slot_bytes <= e->widest_slot; c.slot_bytes *= 2)
-            for (int n = FEWEST_PRODUCERS - e->may_use_tma; n <= CVY_HALO_HELPERS; n++)
-                estimate(e, with_producers(with_halo(c, e->halos[h]), n), false);
+            for (int n = FEWEST_PRODUCERS - e->may_use_tma; n <= CVY_HALO_HELPERS; n++) {
+                const cvy_halo_choice next = with_producers(with_halo(c, e->halos[h]), n);
+                if (!only || memcmp(only, &next, sizeof next) == 0)
+                    estimate(e, next, false);
+            }
 }
 
 static void try_all(const explorer *e)
@@ -171,7 +179,7 @@ static void rank_outlines(const explorer *e, cvy_halo_inner inner, double handic
                           c.splits > layer->channel_steps * layer->taps))
                 break;
             rank(outlines,
-                 (trial){c, handicap * cvy_halo_rough_clocks(layer, &c,
+                 (trial){c, handicap * cvy_halo_rough_clocks(layer, gpu, &c,
                                                              ceil(tiles / gpu->multiprocessors))});
         }
     }

@@ -12,6 +12,7 @@ struct cvy_halo_search {
     bool invariant;
     bool thorough; /* otherwise it skips what is unlikely to have the lowest estimate */
     void (*found)(cvy_halo_search *search, const cvy_halo_tiling *tiling, double seconds);
+    const cvy_halo_choice *only; /* unless NULL, a thorough search skips all others */
 };
 
 void cvy_halo_explore(cvy_halo_search *search);

@@ -54,11 +54,21 @@ static void found(cvy_halo_search *search, const cvy_halo_tiling *t, double seco
         challenge((contest *)search, values[trait] * TRAITS + trait, c, seconds);
 }
 
+bool cvy_halo_would_try(const cvy_halo_layer *layer, const cvy_gpu *gpu,
+                        const cvy_halo_choice *choice)
+{
+    contest c;
+    c.search = (cvy_halo_search){layer, gpu, choice->invariant, true, found, choice};
+    c.count = 0;
+    cvy_halo_explore(&c.search);
+    return c.count > 0;
+}
+
 int cvy_halo_shortlist(const cvy_halo_layer *layer, const cvy_gpu *gpu, cvy_breadth breadth,
                        bool invariant, cvy_halo_choice choices[CVY_HALO_SHORTLIST])
 {
     contest c;
-    c.search = (cvy_halo_search){layer, gpu, invariant, false, found};
+    c.search = (cvy_halo_search){layer, gpu, invariant, false, found, NULL};
     c.count = 0;
     cvy_halo_explore(&c.search);
     if (breadth != CVY_LIKELY || c.count == 0) {

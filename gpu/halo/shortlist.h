@@ -11,4 +11,8 @@ enum { CVY_HALO_SHORTLIST = 64 };
 int cvy_halo_shortlist(const cvy_halo_layer *layer, const cvy_gpu *gpu, cvy_breadth breadth,
                        bool invariant, cvy_halo_choice choices[CVY_HALO_SHORTLIST]);
 
+/* Whether a thorough search meets this choice, and finds that it works. */
+bool cvy_halo_would_try(const cvy_halo_layer *layer, const cvy_gpu *gpu,
+                        const cvy_halo_choice *choice);
+
 #endif

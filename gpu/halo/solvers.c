@@ -8,6 +8,7 @@
 #include "gpu/halo/parameters.h"
 #include "gpu/halo/shortlist.h"
 #include "gpu/launch.h"
+#include "gpu/variant.h"
 
 enum { HOPPER = 90, CHUNK_BYTES = 16 };
 
@@ -42,6 +43,25 @@ static void name_variant(const note *n, char variant[CVY_VARIANT_SIZE])
              n->form.paired_axis == CVY_HALO_UNPAIRED ? "" : "-woven");
 }
 
+/* False unless the text is the whole name of a choice in that form. */
+static bool read_variant(const char *text, note *n)
+{
+    cvy_halo_choice *c = &n->choice;
+    int *const numbers[] = {&c->rows,  &c->positions, &c->slot_bytes,
+                            &c->bands, &c->splits,    &c->producers};
+    const char *rest = strchr(text, '-');
+    if (!rest || !cvy_variant_numbers(rest, numbers, CVY_COUNT(numbers)))
+        return false;
+    c->side_by_side = strstr(rest, "r-") != NULL;
+    c->inner = strstr(rest, "-hw")  ? CVY_INNER_HW
+               : strstr(rest, "-o") ? CVY_INNER_NONE
+                                    : CVY_INNER_W;
+    c->tma = c->producers == 0;
+    char name[CVY_VARIANT_SIZE];
+    name_variant(n, name);
+    return strcmp(name, text) == 0;
+}
+
 static bool offer_tiling(const cvy_request *request, const cvy_halo_layer *layer,
                          const cvy_halo_choice *choice, cvy_offers *offers)
 {
@@ -64,6 +84,32 @@ static bool offer_tiling(const cvy_request *request, const cvy_halo_layer *layer
 }
 
 /* For batch invariance the list is made for one image, so that it is the same for every batch. */
+static cvy_halo_layer model_of(const cvy_request *request, cvy_halo_form form,
+                               const cvy_halo_layer *layer)
+{
+    cvy_halo_layer model = *layer;
+    if (request->batch_invariant) {
+        cvy_problem image = *request->problem;
+        image.batch = 1;
+        cvy_halo_layer_of(&image, form, &model, &(cvy_reason){""});
+    }
+    return model;
+}
+
+/* A tiling that is named need not be on the shortlist, which changes with the prices. */
+static bool offer_named(const cvy_request *request, cvy_halo_form form, cvy_offers *offers,
+                        cvy_reason *why)
+{
+    note n = {{.invariant = request->batch_invariant}, form};
+    cvy_halo_layer layer;
+    if (!read_variant(request->variant, &n) ||
+        !cvy_halo_layer_of(request->problem, form, &layer, why))
+        return false;
+    const cvy_halo_layer model = model_of(request, form, &layer);
+    return cvy_halo_would_try(&model, &request->machine->gpu, &n.choice) &&
+           offer_tiling(request, &layer, &n.choice, offers);
+}
+
 static bool offer_layer(const cvy_request *request, cvy_halo_form form, cvy_offers *offers,
                         cvy_reason *why)
 {
@@ -73,12 +119,7 @@ static bool offer_layer(const cvy_request *request, cvy_halo_form form, cvy_offe
     if (request->breadth == CVY_LIKELY && request->weight_format &&
         request->weight_format != cvy_halo_format(&layer))
         return cvy_decline(why, "reads weights in another format than the one asked for");
-    cvy_halo_layer model = layer;
-    if (request->batch_invariant) {
-        cvy_problem image = *request->problem;
-        image.batch = 1;
-        cvy_halo_layer_of(&image, form, &model, why);
-    }
+    const cvy_halo_layer model = model_of(request, form, &layer);
     cvy_halo_choice choices[CVY_HALO_SHORTLIST];
     const int count = cvy_halo_shortlist(&model, &request->machine->gpu, request->breadth,
                                          request->batch_invariant, choices);
@@ -96,6 +137,9 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
                            capability % 10);
     cvy_halo_form forms[CVY_HALO_MAX_FORMS];
     const int count = cvy_halo_forms(request->problem, forms);
+    for (int i = 0; i < count && request->variant; i++)
+        if (offer_named(request, forms[i], offers, why))
+            return true;
     bool any = false;
     for (int i = 0; i < count; i++)
         any |= offer_layer(request, forms[i], offers, why);

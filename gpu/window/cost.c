@@ -1,7 +1,7 @@
 /* Turns the work of a launch into seconds. */
 #include <math.h>
 
-#include "gpu/window/rates.h"
+#include "gpu/prices.h"
 #include "gpu/window/window.h"
 
 double cvy_activation_cost(convoy_act act)
@@ -38,22 +38,23 @@ static double fourth_power(double x)
  * dominates, and a fifth above it when two are equal. */
 double cvy_window_seconds(double traffic, const cvy_gpu *gpu, const cvy_window_work *work)
 {
+    const cvy_gpu_window_prices *price = &gpu->prices->window;
     const double turns = ceil((double)work->blocks / gpu->multiprocessors);
     const double rounds = ceil(turns / work->resident);
     const double read_again = fmax((double)work->blocks * work->l2_bytes - traffic, 0);
-    const double moved = traffic + rates.missed * work->drift * read_again;
+    const double moved = traffic + price->missed * work->drift * read_again;
     const double memory = traffic < 0.5 * gpu->l2_bytes
                               ? 0
-                              : rates.memory * moved * gpu->hertz / gpu->memory_bytes_per_second;
-    const double issue = turns * rates.issue * work->issue;
-    const double shared = turns * (rates.shared * work->shared + rates.lines * work->lines);
-    const double l2 = turns * rates.l2_byte * work->l2_bytes;
+                              : price->memory * moved * gpu->hertz / gpu->memory_bytes_per_second;
+    const double issue = turns * price->issue * work->issue;
+    const double shared = turns * (price->shared * work->shared + price->lines * work->lines);
+    const double l2 = turns * price->l2_byte * work->l2_bytes;
     const double chain =
-        rounds * (rates.round + rates.latency * work->latency + rates.wait * work->waits);
+        rounds * (price->round + price->latency * work->latency + price->wait * work->waits);
     const double powers = fourth_power(issue) + fourth_power(shared) + fourth_power(l2) +
-                          fourth_power(turns * rates.tensor * work->tensor) + fourth_power(chain) +
+                          fourth_power(turns * price->tensor * work->tensor) + fourth_power(chain) +
                           fourth_power(memory);
-    const double unhidden = rates.unhidden * (issue + l2) / fmin(work->resident, turns);
-    const double clocks = (sqrt(sqrt(powers)) + unhidden) * (1 + rates.tail / rounds);
-    return (rates.launch + clocks) / gpu->hertz;
+    const double unhidden = price->unhidden * (issue + l2) / fmin(work->resident, turns);
+    const double clocks = (sqrt(sqrt(powers)) + unhidden) * (1 + price->tail / rounds);
+    return (price->launch + clocks) / gpu->hertz;
 }

@@ -1,5 +1,5 @@
 library_sources += gpu/window/solvers.c gpu/window/window.h gpu/window/tensors.c gpu/window/cost.c \
-	gpu/window/rates.h gpu/window/weights.c gpu/window/weights.h gpu/window/point.c gpu/window/point.h \
+	gpu/window/weights.c gpu/window/weights.h gpu/window/point.c gpu/window/point.h \
 	gpu/window/core.c gpu/window/core.h gpu/window/tiling.c gpu/window/tiling.h \
 	gpu/window/tile.c gpu/window/tile.h gpu/window/tile_cost.c gpu/window/tile_search.c
 cuda_sources += gpu/window/kernels/fold.cuh gpu/window/kernels/pack.cu gpu/window/kernels/point.cu \

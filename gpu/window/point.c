@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "gpu/occupancy.h"
-#include "gpu/window/rates.h"
+#include "gpu/prices.h"
 #include "gpu/window/window.h"
 
 enum { SPLIT_BITS = 1, SPLIT_ROW_BITS, VECTOR }; /* words of a choice */
@@ -105,6 +105,7 @@ static int bits_for(int64_t count)
 
 static cvy_window_work work_of(const point_shape *s, const cvy_gpu *gpu)
 {
+    const cvy_gpu_window_prices *price = &gpu->prices->window;
     const cvy_problem *p = &s->problem;
     const bool weighted = !cvy_is_pooling(p->op);
     const int bytes = cvy_element_bytes(p->dtype), warps = CVY_POINT_THREADS / CVY_WARP;
@@ -131,10 +132,10 @@ static cvy_window_work work_of(const point_shape *s, const cvy_gpu *gpu)
     const double outputs = (double)CVY_POINT_THREADS / splits * (s->channels_inner ? s->vector : 1);
     const cvy_block block = {CVY_POINT_THREADS, s->vector > 1 ? WIDE_REGISTERS : NARROW_REGISTERS,
                              CVY_POINT_THREADS * s->vector * (int)sizeof(float)};
-    return (cvy_window_work){.issue = rates.point_issue * instructions * warps / 4,
-                             .shared = rates.point_shared * loads * lines * warps,
-                             .latency = rates.point_latency * instructions,
-                             .waits = rates.point_wait * rounds,
+    return (cvy_window_work){.issue = price->point_issue * instructions * warps / 4,
+                             .shared = price->point_shared * loads * lines * warps,
+                             .latency = price->point_latency * instructions,
+                             .waits = price->point_wait * rounds,
                              .l2_bytes = outputs * (transposes ? 32 : bytes) +
                                          CVY_POINT_THREADS * loads * s->vector * bytes /
                                              fmax(1, row_loads / p->stride[CVY_W]),

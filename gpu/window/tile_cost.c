@@ -2,12 +2,10 @@
 #include <math.h>
 
 #include "gpu/occupancy.h"
-#include "gpu/window/rates.h"
+#include "gpu/prices.h"
 #include "gpu/window/tiling.h"
 
 enum { BANK_UNITS = 8, UNIT_PASSES = 4, SCHEDULERS = 4 };
-
-#define SCATTERING_CLOCKS 0.1 /* for an input */
 
 /* Of one warp: instructions, passes through shared memory, and products on tensor cores. */
 typedef struct effort {
@@ -89,13 +87,13 @@ static effort task_effort(const cvy_tile_problem *t, const cvy_fit *fit, int pla
 
 static double tensor_clocks(const cvy_gpu *gpu, double products)
 {
-    const double product_flops = 2.0 * CVY_BAND_ROWS * CVY_BAND_COLUMNS * 16, reachable = 0.62;
+    const double product_flops = 2.0 * CVY_BAND_ROWS * CVY_BAND_COLUMNS * 16;
+    const double reachable = gpu->capability == 90 ? gpu->prices->window.hopper_mma : 1;
     const double peak = gpu->f16_flops / (gpu->multiprocessors * gpu->hertz);
-    return products ? products * product_flops / (gpu->capability == 90 ? reachable * peak : peak)
-                    : 0;
+    return products ? products * product_flops / (reachable * peak) : 0;
 }
 
-double cvy_core_clocks(const cvy_tile_problem *t, const cvy_fit *fit)
+double cvy_core_clocks(const cvy_tile_problem *t, const cvy_fit *fit, const cvy_gpu *gpu)
 {
     const effort e = task_effort(t, fit, fit->table.group_planes, 1);
     const double places = fit->kind == CVY_TILE_BAND ? CVY_BAND_ROWS : CVY_WARP;
@@ -105,7 +103,7 @@ double cvy_core_clocks(const cvy_tile_problem *t, const cvy_fit *fit)
     const bool scattered = fit->element != element || t->x_across != fit->across;
     const double inputs = (double)t->p.groups * t->p.in_channels * t->out[CVY_W];
     return (e.instructions / SCHEDULERS + e.passes + e.products) * tasks / places +
-           scattered * inputs * SCATTERING_CLOCKS;
+           scattered * inputs * gpu->prices->window.scattering;
 }
 
 /* Eight neighbouring threads meet all the banks if they are in eight rows of one strip. */
@@ -154,6 +152,7 @@ static double inside(int64_t size, int tile)
 cvy_window_work cvy_tile_work(const cvy_tile_problem *t, const cvy_fit *fit, const cvy_tiling *g,
                               const cvy_gpu *gpu)
 {
+    const cvy_gpu_window_prices *price = &gpu->prices->window;
     const cvy_problem *p = &t->p;
     const cvy_tile_shape *s = &g->shape;
     const int element = cvy_element_bytes(p->dtype), warps = s->threads / CVY_WARP;
@@ -173,24 +172,25 @@ cvy_window_work cvy_tile_work(const cvy_tile_problem *t, const cvy_fit *fit, con
         weight_bytes / (CVY_WARP * (fit->kind == CVY_TILE_WEIGH && fit->lead ? 4 : 16));
     const int task_warps = cvy_task_warps(fit, s->lanes, g->places);
     effort task = task_effort(t, fit, s->step_planes, core_conflicts(t, fit, g));
-    task.instructions *= rates.task[fit->kind][fit->across];
-    task.passes *= rates.passes[fit->kind][fit->across];
+    task.instructions *= price->task[fit->kind][fit->across];
+    task.passes *= price->passes[fit->kind][fit->across];
     const effort staged_row = {
-        rates.staged + (scattered ? 2 + 4.0 * g->in.vector : 0),
+        price->staged + (scattered ? 2 + 4.0 * g->in.vector : 0),
         1 + (transposed_in ? 2.0 * g->in.vector : fmax(1, g->in.vector * fit->element / 4.0)), 0};
-    const effort stored_row = {rates.stored +
+    const effort stored_row = {price->stored +
                                    g->out.vector * (2 + cvy_activation_cost(p->epilogue.act)),
                                1 + g->out.vector * (transposed_out ? 3.0 : 1.0), 0};
 
-    effort total = {warps * (rates.warp + rates.step * steps) + 1.3 * (g->in.rows + g->out.rows), 0,
-                    0};
-    add(&total, steps * in.item_warps + out.item_warps, (effort){rates.item, 1, 0});
+    effort total = {warps * (price->warp + price->step * steps) +
+                        price->table_row * (g->in.rows + g->out.rows),
+                    0, 0};
+    add(&total, steps * in.item_warps + out.item_warps, (effort){price->item, 1, 0});
     add(&total, steps * in.row_warps, staged_row);
-    add(&total, steps * weight_warps, (effort){20, 4, 0});
+    add(&total, steps * weight_warps, (effort){price->weight_warp, 4, 0});
     add(&total, steps * task_warps, task);
     add(&total, out.row_warps, stored_row);
     const double task_clocks =
-        fmax(rates.task_latency * task.instructions, tensor_clocks(gpu, task.products) * 4);
+        fmax(price->task_latency * task.instructions, tensor_clocks(gpu, task.products) * 4);
     const double waits = scattered ? in.thread_rows / (g->in.vector == 1 ? 8 : 4) + 0.5 : 1;
     const cvy_block block = {s->threads, cvy_tile_registers(fit), g->shared_bytes};
     return (cvy_window_work){
@@ -199,9 +199,9 @@ cvy_window_work cvy_tile_work(const cvy_tile_problem *t, const cvy_fit *fit, con
         .lines = steps * in.lines * loaded + out.lines,
         .tensor = tensor_clocks(gpu, total.products),
         .waits = steps * waits + (p->epilogue.residual ? out.thread_rows : 0),
-        .latency = steps * (rates.step_latency + rates.row_latency * in.thread_rows +
+        .latency = steps * (price->step_latency + price->row_latency * in.thread_rows +
                             cvy_parts(task_warps, warps) * task_clocks) +
-                   out.thread_rows * (rates.store_latency + 3 * stored_row.instructions),
+                   out.thread_rows * (price->store_latency + 3 * stored_row.instructions),
         .l2_bytes = steps * (in.bytes * loaded + weight_bytes) + out.bytes,
         .resident = cvy_occupancy_of(gpu, block).blocks};
 }
@@ -209,11 +209,12 @@ cvy_window_work cvy_tile_work(const cvy_tile_problem *t, const cvy_fit *fit, con
 double cvy_tile_seconds(const cvy_tile_problem *t, const cvy_tiling *g, const cvy_window_work *tile,
                         const cvy_gpu *gpu)
 {
+    const cvy_gpu_window_prices *price = &gpu->prices->window;
     const double tiles = (double)g->image_tiles / g->tile_step, most = g->shape.block_tiles;
     const double weight_bytes = g->in_table_at - g->weights_at;
     const cvy_window_work work = {.issue = tiles * tile->issue +
-                                           rates.block * g->shape.threads / CVY_WARP / SCHEDULERS +
-                                           weight_bytes / 100,
+                                           price->block * g->shape.threads / CVY_WARP / SCHEDULERS +
+                                           price->weight_byte * weight_bytes,
                                   .shared = tiles * tile->shared,
                                   .tensor = tiles * tile->tensor,
                                   .lines = tiles * tile->lines,
@@ -225,7 +226,7 @@ double cvy_tile_seconds(const cvy_tile_problem *t, const cvy_tiling *g, const cv
                                   .resident = tile->resident};
     const int splits = g->shape.splits;
     const double gathering =
-        2.5e-6 + 0.1e-6 * splits +
-        2.0 * cvy_partial_sum_bytes(&t->p, splits) / gpu->memory_bytes_per_second;
+        (price->gathering + price->gathered_split * splits) / gpu->hertz +
+        price->gathered_byte * cvy_partial_sum_bytes(&t->p, splits) / gpu->memory_bytes_per_second;
     return cvy_window_seconds(t->traffic, gpu, &work) + (splits > 1 ? gathering : 0);
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "gpu/occupancy.h"
+#include "gpu/variant.h"
 #include "gpu/window/tiling.h"
 
 enum { MOST_KEPT = 24, MOST_WORKSPACE = 64 << 20, STEP_BYTES = 24 << 10, MOST_WARPS = 16 };
@@ -32,8 +33,9 @@ typedef struct ranking {
     cvy_fit fit; /* of the core whose turn it is */
     int count, capacity;
     bool quick;
-    outline leading;  /* of the best so far */
-    division divided; /* likewise */
+    const cvy_tile_shape *only; /* unless NULL, all others are skipped */
+    outline leading;            /* of the best so far */
+    division divided;           /* likewise */
     ranked best[MOST_KEPT];
 } ranking;
 
@@ -45,7 +47,8 @@ static int even_part(int total, int most)
 
 static void rank(ranking *r, const cvy_tile_shape *shape, double seconds)
 {
-    if (r->count == r->capacity && seconds >= r->best[r->count - 1].seconds)
+    if ((r->count == r->capacity && seconds >= r->best[r->count - 1].seconds) ||
+        (r->only && memcmp(r->only, shape, sizeof *shape) != 0))
         return;
     for (int i = 0; i < r->count; i++) {
         if (memcmp(&r->best[i].shape, shape, sizeof *shape) == 0)
@@ -70,7 +73,8 @@ static double weigh(ranking *r, const cvy_tile_shape *s)
 {
     cvy_tiling g;
     double least = INFINITY;
-    if (!cvy_tiling_of(&r->t, &r->fit, s, r->search->gpu, &g))
+    if ((r->only && (s->step_planes != r->only->step_planes || s->splits != r->only->splits)) ||
+        !cvy_tiling_of(&r->t, &r->fit, s, r->search->gpu, &g))
         return least;
     cvy_window_work tile = cvy_tile_work(&r->t, &r->fit, &g, r->search->gpu);
     const int slots = tile.resident * r->search->gpu->multiprocessors;
@@ -129,6 +133,11 @@ static void try_divisions(ranking *r, const cvy_tiling *one)
  * leads. */
 static void try_steps(ranking *r, cvy_tile_shape s)
 {
+    const cvy_tile_shape *only = r->only;
+    if (only &&
+        (r->count > 0 || s.lanes != only->lanes || s.depth != only->depth ||
+         s.height != only->height || s.strips != only->strips || s.threads != only->threads))
+        return;
     cvy_tiling one;
     s.step_planes = s.splits = 1;
     if (s.lanes > r->fit.slices || r->fit.table.group_planes == 1) {
@@ -236,6 +245,14 @@ static bool is_small(const ranking *r)
     return outputs < 256.0 * CVY_WARP * r->search->gpu->multiprocessors;
 }
 
+/* The last resort. */
+static void try_smallest(ranking *r, int core)
+{
+    if (r->count == 0)
+        try_threads(r,
+                    (cvy_tile_shape){core, r->fit.x_vector, .lanes = 1, 1, 1, 1, .block_tiles = 1});
+}
+
 /* A quick search varies one part of the outline at a time, and tries other warps only for a core
  * that comes to lead. */
 static void try_core(ranking *r, int core)
@@ -253,8 +270,13 @@ static void try_core(ranking *r, int core)
     const int64_t pixel = r->t.p.groups * r->t.p.out_channels * cvy_element_bytes(r->t.p.dtype);
     if (quick && leads && r->t.y_across && pixel % CVY_SECTOR_BYTES != 0 && pixel <= MOST_BYTES)
         try_lanes(r, s, (outline){MOST_WARPS, MOST_BYTES});
-    if (r->count == 0)
-        try_threads(r, (cvy_tile_shape){core, s.x_vector, .lanes = 1, 1, 1, 1, .block_tiles = 1});
+    try_smallest(r, core);
+}
+
+static bool fit_core(ranking *r, int core)
+{
+    return cvy_fit_core(&r->t, core, r->t.x_vector, &r->fit) &&
+           (r->fit.kind != CVY_TILE_BAND || r->search->gpu->capability >= 80);
 }
 
 /* Takes the cores from the fastest on, and leaves those that are far behind it. */
@@ -264,9 +286,8 @@ static void try_cores(ranking *r)
     const double margin = is_small(r) ? 2.2 : 1.6;
     double clocks[MOST_CORES] = {INFINITY}, limit = INFINITY;
     for (int core = 0; core < count; core++) {
-        const bool fits = cvy_fit_core(&r->t, core, r->t.x_vector, &r->fit) &&
-                          (r->fit.kind != CVY_TILE_BAND || r->search->gpu->capability >= 80);
-        clocks[core] = fits ? cvy_core_clocks(&r->t, &r->fit) : INFINITY;
+        clocks[core] =
+            fit_core(r, core) ? cvy_core_clocks(&r->t, &r->fit, r->search->gpu) : INFINITY;
     }
     for (int tried = 0; tried < (r->quick && r->count ? QUICK_CORES : count); tried++) {
         int next = 0;
@@ -282,17 +303,59 @@ static void try_cores(ranking *r)
     }
 }
 
+static void name_shape(const cvy_fit *fit, const cvy_tile_shape *s, char name[CVY_VARIANT_SIZE])
+{
+    snprintf(name, CVY_VARIANT_SIZE, "%s.%s%dx%d.%dx%dx%dx%d.c%d.s%d.t%d.r%d.k%d",
+             fit->kind == CVY_TILE_BAND ? "band" : "tile", fit->across ? "across" : "planar",
+             fit->channels, fit->columns, s->lanes * fit->channels, s->depth, s->height,
+             s->strips * fit->columns, s->step_planes * fit->table.plane_channels, s->splits,
+             s->threads, s->block_tiles, fit->taps);
+}
+
+/* False unless the text is the whole name of a shape of the core whose turn it is. */
+static bool read_shape(const ranking *r, const char *text, cvy_tile_shape *s)
+{
+    const cvy_fit *fit = &r->fit;
+    int channels, columns;
+    int *const numbers[] = {&channels,  &columns,        &s->lanes,  &s->depth,   &s->height,
+                            &s->strips, &s->step_planes, &s->splits, &s->threads, &s->block_tiles};
+    if (!cvy_variant_numbers(text, numbers, CVY_COUNT(numbers)) || channels != fit->channels ||
+        columns != fit->columns)
+        return false;
+    s->lanes /= channels;
+    s->strips /= columns;
+    s->step_planes /= fit->table.plane_channels;
+    char name[CVY_VARIANT_SIZE];
+    name_shape(fit, s, name);
+    return strcmp(name, text) == 0;
+}
+
+/* Looks for a named shape wherever any search may go, whatever the estimates say. */
+static void try_named(ranking *r, const char *name)
+{
+    for (int core = 0; core < cvy_core_count() && r->count == 0; core++) {
+        if (!fit_core(r, core))
+            continue;
+        const cvy_tile_shape start = {.core = core, .x_vector = r->fit.x_vector, .block_tiles = 1};
+        cvy_tile_shape named = start;
+        if (!read_shape(r, name, &named))
+            continue;
+        r->only = &named;
+        for (int warps = MOST_WARPS; warps >= 2 && r->count == 0; warps /= 2)
+            for (int bytes = MOST_BYTES; bytes >= 8 && r->count == 0; bytes /= 2)
+                try_lanes(r, start, (outline){warps, bytes});
+        try_smallest(r, core);
+        r->only = NULL;
+    }
+}
+
 static void offer(const ranking *r, const ranked *entry)
 {
     const cvy_tile_shape *s = &entry->shape;
     cvy_candidate c = r->search->blank;
     cvy_fit fit;
     cvy_fit_core(&r->t, s->core, s->x_vector, &fit);
-    snprintf(c.variant, sizeof c.variant, "%s.%s%dx%d.%dx%dx%dx%d.c%d.s%d.t%d.r%d.k%d",
-             fit.kind == CVY_TILE_BAND ? "band" : "tile", fit.across ? "across" : "planar",
-             fit.channels, fit.columns, s->lanes * fit.channels, s->depth, s->height,
-             s->strips * fit.columns, s->step_planes * fit.table.plane_channels, s->splits,
-             s->threads, s->block_tiles, fit.taps);
+    name_shape(&fit, s, c.variant);
     c.seconds = entry->seconds;
     c.workspace_bytes = cvy_partial_sum_bytes(&r->t.p, s->splits);
     c.accuracy.tensor_cores = fit.kind == CVY_TILE_BAND;
@@ -301,15 +364,21 @@ static void offer(const ranking *r, const ranked *entry)
     cvy_offer(r->search->offers, &c);
 }
 
-static bool search_tiles(const cvy_window_search *search, bool quick, ranking *r, cvy_reason *why)
+static bool begin(const cvy_window_search *search, bool quick, ranking *r, cvy_reason *why)
 {
     r->search = search;
     r->count = 0;
     r->capacity = quick ? 1 : MOST_KEPT;
     r->quick = quick;
+    r->only = NULL;
     r->leading = (outline){USUAL_WARPS, 0};
     r->divided = (division){0};
-    if (!cvy_tile_problem_of(search->problem, &r->t, why))
+    return cvy_tile_problem_of(search->problem, &r->t, why);
+}
+
+static bool search_tiles(const cvy_window_search *search, bool quick, ranking *r, cvy_reason *why)
+{
+    if (!begin(search, quick, r, why))
         return false;
     try_cores(r);
     return r->count > 0 ||
@@ -317,10 +386,18 @@ static bool search_tiles(const cvy_window_search *search, bool quick, ranking *r
                        (int)cvy_volume(r->t.p.kernel), search->gpu->shared_per_block);
 }
 
-/* A longer list includes the quick search's choice, so that it can be found again by its name. */
+/* A longer list includes the quick search's choice. */
 bool cvy_list_tiles(const cvy_window_search *search, cvy_reason *why)
 {
+    const char *name = search->request->variant;
     ranking r;
+    if (name && begin(search, false, &r, why)) {
+        try_named(&r, name);
+        if (r.count > 0)
+            offer(&r, &r.best[0]);
+        if (r.count > 0 || name[0] == 'p') /* as in "point", the other method's */
+            return true;
+    }
     if (!search_tiles(search, true, &r, why))
         return false;
     const ranked likely = r.best[0];

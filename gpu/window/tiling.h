@@ -55,7 +55,7 @@ int cvy_tile_registers(const cvy_fit *fit);
 size_t cvy_partial_sum_bytes(const cvy_problem *p, int splits);
 
 /* A core's clocks for each output, if tiles cost nothing: for a first choice among the cores. */
-double cvy_core_clocks(const cvy_tile_problem *t, const cvy_fit *fit);
+double cvy_core_clocks(const cvy_tile_problem *t, const cvy_fit *fit, const cvy_gpu *gpu);
 
 /* The work of one tile, and the time of a launch of such tiles. */
 cvy_window_work cvy_tile_work(const cvy_tile_problem *t, const cvy_fit *fit,

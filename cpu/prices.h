@@ -1,0 +1,175 @@
+/* What each event costs on one core of a microarchitecture. docs/cost-model.md has the model.
+ *
+ * Prices are in cycles unless they are factors or shares, and every member is a double. They are
+ * fitted together, so one of them alone need not be what its name says. No microkernel includes
+ * this header. */
+#ifndef CVY_CPU_PRICES_H
+#define CVY_CPU_PRICES_H
+
+/* What the vectors of a register tile run along. */
+enum { CVY_ALONG_CHANNELS, CVY_ALONG_PIXELS, CVY_ALONG_K, CVY_TILE_DIRECTIONS };
+
+typedef struct cvy_direct_prices {
+    double call, chunk;
+    double listed_site, clipped_site; /* once, and again in each clipped chunk */
+    /* One step of a register tile: the longest of its multiply-adds, their latency and its loads,
+     * and a little more for each operand. */
+    double fma[CVY_TILE_DIRECTIONS]; /* factors on the peak rate */
+    double fma_latency, load;
+    double site[CVY_TILE_DIRECTIONS], unit[CVY_TILE_DIRECTIONS];
+    double dot_step, dot_load; /* factors, for dot products */
+    /* Starting and storing a tile in each chunk, and each of its vectors of sums. */
+    double tile[CVY_TILE_DIRECTIONS], sum[CVY_TILE_DIRECTIONS], resumed_sum[CVY_TILE_DIRECTIONS];
+    double small_k_tile[2], small_k_sum[2], ragged_sum;
+    /* Factors on the tiles' time, for the way that their inputs lie. */
+    double planar_points[2], planar_taps[2]; /* by direction: of a 1x1 layer, of others */
+    double streamed_planes[2];               /* in place along pixels: usual, crowded */
+    double narrow_planes[2];                 /* the same with vectors under a line */
+    double far_planes[3];                    /* in place: usual, a long chunk, crowded */
+    double pixels_in_place[3];               /* channels last: usual, crowded, a large kernel */
+    /* Staging: rows, their contiguous runs, and their vectors or elements. */
+    double staged_row, staged_run[2], copied_vector[2]; /* by planar */
+    double halved_vector, converted_vector;
+    double transposed_element, gathered_element[3]; /* neighbours, lines of few or many channels */
+    double narrow_group_pixel;
+    /* The epilogue. */
+    double gelu_vector, smooth_vector, residual_vector[2], narrowed_vector; /* by fused */
+    double epilogue_row[2];                                                 /* apart, joined */
+    double epilogue_vector, dot_output, scattered_output;
+    double transposed_output[2], transposed_pixel[2]; /* by direction */
+    /* Lines from beyond L2 that multiplying does not hide. */
+    double weight_line[CVY_TILE_DIRECTIONS], far_weight_line[CVY_TILE_DIRECTIONS];
+    double far_x_line[2][2]; /* by planar x, and by staged */
+    double far_y_line[2][2]; /* by planar y, and by fused */
+    double refetched_weight_line, refetched_x_line;
+    /* Streaming the tensors: factors on the nominal time, and the share that is not hidden. */
+    double from_l3, from_memory, cold_weights, unhidden[CVY_TILE_DIRECTIONS];
+} cvy_direct_prices;
+
+typedef struct cvy_winograd_prices {
+    double call;
+    /* Vector work on a line, in multiply-adds of a line at the peak rate. */
+    double peak_line, input_line, staged_line, transposed_line, folded_line;
+    double converted_line[2], converted_back_line[2]; /* by planar */
+    double sum_line, output_line, transposed_back_line, smooth_line, residual_line;
+    double multiply_add[4]; /* by the lines of a panel */
+    double weight_line, tile_run;
+    /* Scalar work. */
+    double input_row[2], output_row[2]; /* by planar */
+    double strip, product;
+    /* A line that streams from L2 or L3, one of a strip that L1 cannot keep, and one of a block
+     * that L2 cannot keep. */
+    double l2_line, l3_line, spilled_strip_line, spilled_input_line, spilled_sum_line;
+    double far_x_line[2], far_y_line[2]; /* by planar: more for each that comes from beyond L2 */
+    double cold_weight_line, crowded_weight_line; /* more when first read; or if L2 is full */
+    double from_memory, traffic;                  /* factors */
+    double unhidden, hindrance;                   /* shares of the time to fetch weights */
+} cvy_winograd_prices;
+
+/* What depthwise layers and poolings share. */
+typedef struct cvy_window_prices {
+    /* Between a tensor and scratch. */
+    double copied_vector[2], transposed_vector[2]; /* by direction; by a whole line's width */
+    double converted_vector[2];                    /* more for 16 bits: copied, transposed */
+    double gathered_element, converted_element;
+    double finishing[2]; /* factors: usual, planes to channels last */
+    double staged_row;
+    /* The square kernel. */
+    double square_column, square_row[2], square_conv, square_join[2], square_plane;
+    /* Streaming the tensors: factors on the nominal time. */
+    double from_l3, from_memory;
+} cvy_window_prices;
+
+enum { CVY_PRICED_DEPTHWISE_VARIANTS = 8, CVY_PRICED_POOL_VARIANTS = 7 };
+
+typedef struct cvy_depthwise_prices {
+    double call, tile, weight_line;
+    double work[CVY_PRICED_DEPTHWISE_VARIANTS];     /* factors, by variant */
+    double unhidden[CVY_PRICED_DEPTHWISE_VARIANTS]; /* the share of streaming, likewise */
+    double line_staging; /* a factor, where whole lines of a channels-last x are staged */
+    double smooth_vector, clamped_vector, residual_vector;
+    /* The sliding kernel, by direction. */
+    double column[2], run[2], fma[2], line[2], line_run[2];
+    double load[3]; /* along channels, along pixels, and those at a stride of two */
+    double weight_load, refetched_load, stalled_load, masked_run, masked_load, rotation;
+    double channel_row[2], channel_block, partial_column[2],
+        spread_vector;     /* by transposed; spread */
+    double pixel_block[3]; /* usual, narrow, a row */
+    double pixel_plane, ring_plane, ring_row[2], ring_copy, ring_gather;
+    double row_channel, row_vector, row_tap[2], edge_vector, edge_tap;
+    double short_pixel, short_vector, short_tap, short_epilogue;
+    double doubling_pixel[2], doubling_plane, doubling_column, doubling_vectors, doubling_call;
+    double doubling_rows; /* a factor, along pixels */
+    double block_2x2, weight_2x2, input_2x2, overflow_2x2, crowded_2x2;
+} cvy_depthwise_prices;
+
+typedef struct cvy_pool_prices {
+    double call, tile;
+    double work[CVY_PRICED_POOL_VARIANTS];     /* factors, by variant */
+    double unhidden[CVY_PRICED_POOL_VARIANTS]; /* the share of streaming, likewise */
+    double unhidden_staged;
+    double tap[2];             /* average, maximum */
+    double pass, long_taps[3]; /* factors for over 3, 8 and 16 taps */
+    double direct_output, direct_store, direct_window[2], direct_row[2], direct_gather;
+    double window_pixel, cube_pixel;
+    double separable_call[2], separable_run[2], split_phase, narrow_rows; /* by direction */
+    double long_call, long_vector, long_output;
+} cvy_pool_prices;
+
+enum { CVY_PRICED_ONEDNN_KINDS = 11 };
+
+/* These are not fitted with the rest. */
+typedef struct cvy_onednn_prices {
+    double efficiency[CVY_PRICED_ONEDNN_KINDS]; /* shares of the peak, by kind of layer */
+    double tile_speed;                          /* of AMX, over the peak of vectors */
+    /* For each output: of starting and storing a dense sum, and of a smooth activation. */
+    double sum_operations, activation_operations;
+    /* Factors on the time to stream bytes: a layer hides part of its traffic, a conversion
+     * transposes, and small tensors stay in the last cache. */
+    double layer_traffic, conversion_traffic, cached_traffic;
+    double step;
+} cvy_onednn_prices;
+
+typedef struct cvy_pack_prices {
+    double call;
+    double line[2], far_line[2]; /* packed, by transformed; more for those beyond L2 */
+} cvy_pack_prices;
+
+/* An element-wise pass: each line that is read or written, by where it lies. */
+typedef struct cvy_pass_prices {
+    double call, l2_line, l3_line, memory_line;
+} cvy_pass_prices;
+
+typedef struct cvy_cpu_prices {
+    cvy_direct_prices direct;
+    cvy_winograd_prices winograd;
+    cvy_window_prices window;
+    cvy_depthwise_prices depthwise;
+    cvy_pool_prices pool;
+    cvy_onednn_prices onednn;
+    cvy_pack_prices pack;
+    cvy_pass_prices pass;
+} cvy_cpu_prices;
+
+extern const cvy_cpu_prices cvy_generic_prices, cvy_emerald_rapids_prices, cvy_ice_lake_prices;
+
+/* Unlike fmax(), this is never a call. */
+static inline double cvy_larger(double a, double b)
+{
+    return a > b ? a : b;
+}
+
+/* How much of a working set misses a cache. Misses start early, since the cache holds more. */
+static inline double cvy_share_beyond(double working_bytes, double cache_bytes)
+{
+    const double share = working_bytes / cache_bytes - 0.5;
+    return share < 0 ? 0 : share > 1 ? 1 : share;
+}
+
+/* The time of two things that run side by side, where a share of the shorter still shows. */
+static inline double cvy_side_by_side(double a, double b, double unhidden)
+{
+    return a > b ? a + unhidden * b : b + unhidden * a;
+}
+
+#endif
