@@ -25,8 +25,10 @@ static const struct habits {
     [CONVOY_DEVICE_CUDA] = {120e-6, 0.01, 24, 9, 1.8, 5e-6},
 };
 
-/* After each round, those that are slower than the best by this factor drop out. */
-static const double cut_after[] = {2, 1.4, 1.25, 1.2, 1.15, 1.1, 1.1, 1.1};
+/* After each round, those that are slower than the best by this factor drop out, unless they are
+ * so short that one disturbance could explain it. */
+static const double cut_after[] = {1.8, 1.5, 1.3, 1.25, 1.2, 1.15, 1.15, 1.1, 1.1, 1.1};
+#define DISTURBANCE_SECONDS 200e-6
 enum { LEAST_ROUNDS = 3 };
 
 typedef struct contestant {
@@ -176,18 +178,20 @@ static convoy_status take_turn(const contest *c, contestant *one, cvy_reason *wh
 static convoy_status race(contest *c, cvy_reason *why)
 {
     const double end = cvy_now() + habits[c->device->kind].budget;
+    const double slack = c->device->kind == CONVOY_DEVICE_CPU ? DISTURBANCE_SECONDS : 0;
     double bar = INFINITY;
     for (int round = 0; round < CVY_COUNT(cut_after); round++) {
         double best = INFINITY;
         for (contestant *one = c->all; one < c->all + c->count; one++) {
-            if (cvy_record_seconds(&one->record) > bar)
+            /* The first also met the tensors first. */
+            if (cvy_record_seconds(&one->record) > bar && one > c->all)
                 continue;
             const convoy_status status = take_turn(c, one, why);
             if (status != CONVOY_OK)
                 return status;
             best = fmin(best, cvy_record_seconds(&one->record));
         }
-        bar = cut_after[round] * best;
+        bar = cut_after[round] * best + (round + 1 < LEAST_ROUNDS) * slack;
         if (round + 1 >= LEAST_ROUNDS && cvy_now() > end)
             break;
     }
