@@ -57,6 +57,7 @@ include graph/local.mk
 include check/local.mk
 include check/graph/local.mk
 include bench/local.mk
+include plugins/onnxruntime/local.mk
 include formats/local.mk
 include formats/import/local.mk
 include cli/local.mk

@@ -42,7 +42,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """Submodules load on first use, since two of them need large optional packages."""
-    if name in ("onnx", "testing", "torch"):
+    """Submodules load on first use, since most of them need large optional packages."""
+    if name in ("onnx", "onnxruntime", "testing", "torch"):
         return importlib.import_module(f"convoy.{name}")
     raise AttributeError(f"module 'convoy' has no attribute {name!r}")

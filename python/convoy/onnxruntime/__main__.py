@@ -1,0 +1,130 @@
+"""Runs an ONNX model with and without Convoy: checks its outputs, times both, and shows which
+nodes Convoy took. It exits with 1 if the outputs differ."""
+
+import argparse
+import math
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnx import load_model
+
+import convoy.onnxruntime
+from convoy._onnx import inputs
+from convoy._onnx.files import MALFORMED, runtime_errors, seed_random_nodes, session_options
+from convoy._onnx.graph import UnknownShape, spell
+from convoy.onnxruntime._report import Report
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m convoy.onnxruntime", description=__doc__)
+    parser.add_argument("model", type=Path)
+    inputs.add_flags(parser, "the shape of an input")
+    add = parser.add_argument
+    add("--threads", type=int, default=0, help="for both; by default one for each core")
+    add("--math", choices=("fp32", "direct"), default="fp32")
+    add("--seconds", type=float, default=2, help="how long to time; 0 only checks")
+    add("--tolerance", type=float, default=1e-3, help="as a share of an output's largest value")
+    add("--nodes", action="store_true", help="list each node, with its part or why it was left")
+    add("--explain", action="store_true", help="show each part's steps and solvers")
+    return parser
+
+
+def difference(got: Any, expected: Any) -> float:
+    """The largest, as a share of the largest expected value. It is infinite for another shape."""
+    if isinstance(expected, dict):
+        got, expected = ([outputs[key] for key in expected] for outputs in (got, expected))
+    if isinstance(expected, list):
+        same = len(got) == len(expected)
+        return max(map(difference, got, expected), default=0) if same else math.inf
+    got, expected = np.asarray(got), np.asarray(expected)
+    if got.shape != expected.shape or expected.dtype.kind != "f":
+        return 0 if np.array_equal(got, expected) else math.inf
+    finite = np.isfinite(expected)
+    if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
+        return math.inf
+    got, expected = got[finite].astype(float), expected[finite].astype(float)
+    largest = np.abs(got - expected).max(initial=0)
+    if not np.isfinite(largest):
+        return math.inf
+    return float(largest / max(np.abs(expected).max(initial=0), np.finfo(np.float32).tiny))
+
+
+def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
+def _race(sessions: Sequence[Any], arrays: inputs.Arrays, seconds: float) -> Any:
+    """The median of each. They take turns, and the first run of a turn only refills the caches."""
+    times: list[list[float]] = [[] for _ in sessions]
+    end = time.perf_counter() + seconds
+    while not times[0] or time.perf_counter() < end:
+        for session, own in zip(sessions, times, strict=True):
+            session.run(None, arrays)
+            start = time.perf_counter()
+            session.run(None, arrays)
+            own.append(time.perf_counter() - start)
+    return np.median(times, axis=1)
+
+
+def _compare(options: argparse.Namespace, report: Path) -> bool:
+    model = load_model(options.model, load_external_data=False)
+    names = [value.name for value in inputs.required(model)]
+    for name, _ in options.shape:
+        if name not in names:
+            raise UnknownShape(f"--shape {name}: the model's inputs are {names}")
+    arrays, made_up = inputs.feed(model, options)
+    if made_up:
+        print("Made up", *made_up, "(--input gives real values)")
+    source = model.SerializeToString() if seed_random_nodes(model) else options.model
+    del model
+
+    settings = session_options(options.model, options.threads)
+    # Otherwise one session's threads spin while the other's work.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    alone, alone_load = _timed(
+        lambda: onnxruntime.InferenceSession(
+            source, settings, ["CPUExecutionProvider"], enable_fallback=0
+        )
+    )
+    expected = alone.run(None, arrays)
+    ours, our_load = _timed(
+        lambda: convoy.onnxruntime.session(source, settings, math=options.math, report=report)
+    )
+    got = ours.run(None, arrays)
+
+    taken = Report(report)
+    print(*taken.listing() if options.nodes else [], *taken.summary(), sep="\n")
+    for part, plan in taken.plans.items() if options.explain else ():
+        print(f"Part {part}\n{plan}")
+    errors = list(map(difference, got, expected))
+    for output, value, error in zip(ours.get_outputs(), got, errors, strict=True):
+        verdict = "agrees" if error <= options.tolerance else "DIFFERS"
+        shape = f" ({spell(value.shape)})" if getattr(value, "shape", None) else ""
+        print(f"Output {output.name}{shape} {verdict}: off by {error:.1e} of its largest value")
+    if options.seconds > 0:
+        theirs, own = _race([alone, ours], arrays, options.seconds)
+        print(f"ONNX Runtime {theirs * 1e3:9.3f} ms a run, {alone_load * 1e3:6.0f} ms to load")
+        print(f"with Convoy  {own * 1e3:9.3f} ms a run, {our_load * 1e3:6.0f} ms to load")
+        print(f"Speed-up     {theirs / own:9.2f}x")
+    return max(errors, default=0) <= options.tolerance
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            return 0 if _compare(options, Path(folder, "report")) else 1
+    except (OSError, MemoryError, UnknownShape, *MALFORMED, *runtime_errors()) as error:
+        print(f"convoy.onnxruntime: {options.model}: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())
