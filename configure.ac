@@ -20,6 +20,8 @@ LT_INIT([dlopen pic-only])
 PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR
 
+AM_CONDITIONAL([SHARED], [test "$enable_shared" = yes])
+
 AC_CANONICAL_HOST
 AM_CONDITIONAL([X86], [test "$host_cpu" = x86_64])
 

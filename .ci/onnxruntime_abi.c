@@ -25,14 +25,16 @@ CVY_ORT_API_CALLS(ENTRY)
 CVY_ORT_EP_API_CALLS(ENTRY)
 #undef THEIRS
 
-#define PLACE(name) _Static_assert(offsetof(THEIRS, name) == offsetof(OURS, name), "place of " #name);
+#define PLACE(name)                                                                                \
+    _Static_assert(offsetof(THEIRS, name) == offsetof(OURS, name), "place of " #name);
 #define MEMBER(name)                                                                               \
     PLACE(name)                                                                                    \
     _Static_assert(SAME_TYPE(((THEIRS *)0)->name, ((OURS *)0)->name), "type of " #name);
 #define CALL(result, name, parameters) MEMBER(name)
 
 /* Each of our structs must hold all of its version: it ends where the next version's begins. */
-#define ENDS_AT(name) _Static_assert(offsetof(THEIRS, name) == sizeof(OURS), "members before " #name);
+#define ENDS_AT(name)                                                                              \
+    _Static_assert(offsetof(THEIRS, name) == sizeof(OURS), "members before " #name);
 
 #define THEIRS OrtEpFactory
 #define OURS cvy_ort_factory_calls

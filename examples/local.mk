@@ -3,3 +3,5 @@ dist_examples_DATA = examples/CMakeLists.txt examples/audit.c \
 	examples/inception3d.txt examples/layer.c \
 	examples/resnet50-decoder.txt examples/runtime.c \
 	examples/block.graph examples/streaming.c examples/unet.c
+onnxruntime_examplesdir = $(examplesdir)/onnxruntime
+dist_onnxruntime_examples_DATA = examples/onnxruntime/run.c

@@ -40,12 +40,15 @@ def configure(source: Path, scratch: Path) -> Path:
 
 def install(build: Path, stage: Path) -> dict[Path, str]:
     """Gives the installed files that the wheel needs, with their places in it."""
-    places = ["bindir=/bin", "libdir=/lib", f"DESTDIR={stage}"]
     subprocess.run(["make", f"-j{len(os.sched_getaffinity(0))}"], cwd=build, check=True)
-    subprocess.run(["make", "install-strip", *places], cwd=build, check=True)
-    files = [*stage.glob("bin/convoy"), *stage.glob("lib/convoy/*.so")]
-    wanted = {file: f"convoy/{file.relative_to(stage)}" for file in files}
-    return wanted | {(stage / "lib/libconvoy.so").resolve(): "convoy/lib/libconvoy.so"}
+    subprocess.run(["make", "install-strip", f"DESTDIR={stage}"], cwd=build, check=True)
+    # The library goes under the name by which the ONNX Runtime plug-in asks for it.
+    (library,) = stage.rglob("libconvoy.so.0")
+    wanted = {library.resolve(): f"convoy/lib/{library.name}"}
+    wanted |= {file: "convoy/bin/convoy" for file in stage.rglob("bin/convoy")}
+    return wanted | {
+        so: f"convoy/lib/convoy/{so.name}" for so in library.parent.glob("convoy/*.so")
+    }
 
 
 class NativeBuild(BuildHookInterface[Any]):

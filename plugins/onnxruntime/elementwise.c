@@ -54,10 +54,14 @@ bool cvy_ort_activation(cvy_ort_unit *u, const cvy_ort_node *node)
     static const struct {
         const char *op;
         convoy_act act;
-    } acts[] = {{"Relu", CONVOY_ACT_RELU},           {"LeakyRelu", CONVOY_ACT_LEAKY_RELU},
-                {"Elu", CONVOY_ACT_ELU},             {"Sigmoid", CONVOY_ACT_SIGMOID},
-                {"Tanh", CONVOY_ACT_TANH},           {"Gelu", CONVOY_ACT_GELU},
-                {"HardSwish", CONVOY_ACT_HARDSWISH}, {"Mish", CONVOY_ACT_MISH},
+    } acts[] = {{"Relu", CONVOY_ACT_RELU},
+                {"LeakyRelu", CONVOY_ACT_LEAKY_RELU},
+                {"Elu", CONVOY_ACT_ELU},
+                {"Sigmoid", CONVOY_ACT_SIGMOID},
+                {"Tanh", CONVOY_ACT_TANH},
+                {"Gelu", CONVOY_ACT_GELU},
+                {"HardSwish", CONVOY_ACT_HARDSWISH},
+                {"Mish", CONVOY_ACT_MISH},
                 {"Swish", CONVOY_ACT_SILU}};
     convoy_node step = {0};
     for (size_t i = 0; i < sizeof acts / sizeof *acts; i++)

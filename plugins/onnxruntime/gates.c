@@ -13,7 +13,8 @@ typedef struct {
 #define ROOT_2_OVER_PI 0.7978845608028654
 
 static const struct {
-    const char *gate, *before; /* `before` is a second function, between the argument and the gate */
+    const char *gate,
+        *before; /* `before` is a second function, between the argument and the gate */
     polynomial argument, whole;
     convoy_act act;
 } activations[] = {

@@ -1,4 +1,5 @@
 ort = plugins/onnxruntime
+if SHARED
 pkglib_LTLIBRARIES += convoy_onnxruntime.la
 convoy_onnxruntime_la_SOURCES = \
 	$(ort)/abi.h $(ort)/api.c $(ort)/api.h $(ort)/compute.c $(ort)/compute.h \
@@ -12,3 +13,9 @@ convoy_onnxruntime_la_SOURCES = \
 # It finds the library in the folder above its own, wherever the two are moved.
 convoy_onnxruntime_la_LDFLAGS = $(module_ldflags) -Wl,-rpath,'$$ORIGIN/..'
 convoy_onnxruntime_la_LIBADD = libconvoy.la
+endif
+
+# Installing links the plug-in again, against the installed library. A literal target here would
+# replace Automake's rule.
+install_modules = install-pkglibLTLIBRARIES
+$(install_modules): install-libLTLIBRARIES

@@ -125,7 +125,8 @@ bool cvy_ort_spelt_norm(cvy_ort_unit *u, const cvy_ort_node *node)
     const bool swapped = product && !cvy_ort_made_by(node->inputs[1], "Reciprocal") &&
                          !cvy_ort_made_by(node->inputs[1], "Div");
     cvy_ort_value *d = node->inputs[swapped], *divisor = node->inputs[!swapped];
-    const cvy_ort_node *root = cvy_ort_take(u, product ? take_inverse(u, divisor, d) : divisor, "Sqrt");
+    const cvy_ort_node *root =
+        cvy_ort_take(u, product ? take_inverse(u, divisor, d) : divisor, "Sqrt");
     const cvy_ort_node *sum = root ? cvy_ort_take(u, root->inputs[0], "Add") : NULL;
     if (!sum)
         return false;

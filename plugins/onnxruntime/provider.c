@@ -28,7 +28,8 @@ static void withdraw_offers(provider *p)
 static OrtStatus *offer(const cvy_ort_model *model, const cvy_ort_groups *groups, int first,
                         OrtEpGraphSupportInfo *support)
 {
-    const cvy_ort_fusion_options options = {CVY_ORT_API_VERSION, .drop_constant_initializers = true};
+    const cvy_ort_fusion_options options = {CVY_ORT_API_VERSION,
+                                            .drop_constant_initializers = true};
     const OrtNode **nodes = malloc((model->node_count - first) * sizeof(const OrtNode *));
     size_t count = 0;
     if (!nodes)

@@ -248,7 +248,8 @@ bool cvy_ort_attempt(cvy_ort_unit *u, cvy_ort_translator *translate)
     t->covered_count = 1;
     if (u->node->output_count > CVY_ORT_MAX_LIST)
         return cvy_ort_decline(u, "it has over %d outputs", CVY_ORT_MAX_LIST);
-    u->claimed = translate(u, u->node) && !*u->why && reads_floats(u) && is_closed(u) && settle_outputs(u);
+    u->claimed =
+        translate(u, u->node) && !*u->why && reads_floats(u) && is_closed(u) && settle_outputs(u);
     convoy_graph_destroy(t->trial);
     t->trial = NULL;
 

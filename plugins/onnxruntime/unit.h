@@ -13,7 +13,7 @@ typedef struct cvy_ort_step {
     convoy_node node;      /* its operands count the unit's steps, from 1 */
     cvy_ort_value *source; /* of an input or a parameter */
     cvy_ort_form form;     /* of an input */
-    bool joins;            /* the source's own unit gives it in this form, so they can share a part */
+    bool joins; /* the source's own unit gives it in this form, so they can share a part */
 } cvy_ort_step;
 
 /* What the translation knows of a value. */

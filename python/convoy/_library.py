@@ -31,9 +31,8 @@ def _is_loaded(name: str) -> bool:
 _share_pytorchs_openmp()
 ffi: Any = _ffi
 # Never unloaded, since plans are still destroyed while the interpreter shuts down.
-lib: Any = ffi.dlopen(
-    str(Path(__file__).with_name("lib") / "libconvoy.so"), ffi.RTLD_NOW | ffi.RTLD_NODELETE
-)
+_file = min(Path(__file__).with_name("lib").glob("libconvoy.so*"))
+lib: Any = ffi.dlopen(str(_file), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
 
 CPU = -1  # in place of a CUDA device's index
 

@@ -43,7 +43,7 @@ def pack(tree: Path, folder: Path) -> Path:
 
 def libraries_of(tree: Path) -> dict[str, Path]:
     """The system's files that the program and the library load, by the names that they ask for."""
-    listing = output_of("ldd", *tree.glob("convoy/bin/*"), tree / "convoy/lib/libconvoy.so")
+    listing = output_of("ldd", *tree.glob("convoy/bin/*"), *tree.glob("convoy/lib/*.so*"))
     return {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (/\S+)", listing)}
 
 
