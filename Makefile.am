@@ -45,6 +45,7 @@ include cpu/winograd/local.mk
 include cpu/window/local.mk
 include cpu/pool/local.mk
 include cpu/depthwise/local.mk
+include cpu/dot/local.mk
 include cpu/onednn/local.mk
 include gpu/local.mk
 include gpu/gemm/local.mk

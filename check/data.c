@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "check/random.h"
+#include "check/quantized.h"
 #include "check/sample.h"
 #include "check/scan.h"
 #include "check/uneven.h"
@@ -212,6 +212,10 @@ void cvy_data_fill(cvy_data *data, const convoy_problem *normal, cvy_data_kind k
     const convoy_tensors tensors = cvy_data_tensors(data);
     const cvy_reference r = cvy_reference_of(normal, &tensors);
     cvy_random random = cvy_random_stream(seed, kind);
+    if (cvy_is_quantized(normal)) {
+        cvy_fill_quantized(data, normal, kind, &random, pool);
+        return;
+    }
     /* Small integers keep a 16-bit output fine enough to show one product. */
     filling f = {.kind = kind == CVY_DATA_HDR ? CVY_DATA_UNIFORM : kind,
                  .key = cvy_random_bits(&random),

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "check/random.h"
+#include "check/quantized.h"
 
 enum { DEFAULT_PRODUCTS = 4000000, FEWEST_PRODUCTS = 2000, PRODUCTS_PER_ELEMENT = 48 };
 
@@ -227,12 +227,14 @@ static void draw_prologue(draft *d)
 }
 
 /* Mostly one feature, so that a solver that lacks the others still meets it. */
-static void draw_fusions(draft *d)
+static void draw_fusions(draft *d, bool act_only)
 {
     enum { ACT = 1, PROLOGUE = 2, STATISTICS = 4 };
     static const float lows[] = {-INFINITY, -1, -0.25f, 0}, highs[] = {0, 0.5f, 1, INFINITY};
     convoy_problem *p = &d->p;
-    const int64_t features = one_in(d, 4) ? between(d, 1, 7) : 1 << between(d, 0, 2);
+    const int64_t features = act_only       ? ACT
+                             : one_in(d, 4) ? between(d, 1, 7)
+                                            : 1 << between(d, 0, 2);
     if (features & ACT) {
         p->alpha = 0;
         p->act = one_in(d, 2) ? CONVOY_ACT_PRELU : CONVOY_ACT_CLIP;
@@ -336,8 +338,10 @@ convoy_problem cvy_draw_problem(cvy_draw draw, uint64_t seed, int64_t index, int
                    : draw == CVY_DRAW_DW ? CONVOY_PASS_DW
                                          : CONVOY_PASS_Y;
         draw_keys(&d);
-        if (draw == CVY_DRAW_FUSED)
-            draw_fusions(&d);
+        if (draw == CVY_DRAW_FUSED || (draw == CVY_DRAW_QUANTIZED && one_in(&d, 6)))
+            draw_fusions(&d, draw == CVY_DRAW_QUANTIZED);
+        if (draw == CVY_DRAW_QUANTIZED)
+            cvy_draw_quantization(&d.p, &d.random);
         if (!fit(&d, (double)products))
             continue;
         convoy_problem viewed = d.p, normal;

@@ -15,7 +15,8 @@ typedef enum cvy_draw {
     CVY_DRAW_FUSED, /* at least one of PReLU, clip, a prologue and statistics */
     CVY_DRAW_DX,
     CVY_DRAW_DW,
-    CVY_DRAW_ANY /* a mix of those */
+    CVY_DRAW_QUANTIZED,
+    CVY_DRAW_ANY /* a mix of those in floating point */
 } cvy_draw;
 
 convoy_problem cvy_draw_problem(cvy_draw draw, uint64_t seed, int64_t index, int64_t products);

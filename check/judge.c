@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "core/arith.h"
-#include "core/element.h"
+#include "core/integer.h"
 #include "core/keys.h"
 
 cvy_point_text cvy_box_text(int rank, const cvy_point *low, const cvy_point *high)
@@ -43,7 +43,7 @@ static cvy_verdict judge_sample(const cvy_reference *r, const cvy_sample *sample
     cvy_verdict v = {.judged = sample->count};
     for (int64_t i = 0; i < sample->count; i++) {
         const cvy_point *point = &sample->points[i];
-        const double got = cvy_load(y, r->dtypes[CVY_Y], cvy_point_offset(&r->y, point));
+        const double got = cvy_load_number(y, r->dtypes[CVY_Y], cvy_point_offset(&r->y, point));
         const cvy_comparison c = cvy_compare(r, tolerance, point, &sample->exact[i], got);
         v.lost_nans += c.match == CVY_MATCH_LOST_NAN;
         if (c.match == CVY_MISMATCH)

@@ -3,6 +3,8 @@ library_sources += check/random.h check/scan.c check/scan.h check/data.c check/d
 	check/generate.c check/generate.h check/shrink.c check/shrink.h check/audit.c check/audit.h \
 	check/margin.c check/margin.h check/uneven.c check/uneven.h check/api.c \
 	check/summaries.c check/summaries.h
+library_sources += check/quantized.c check/quantized.h check/diagnosis/quantized.c \
+	check/diagnosis/quantized.h
 library_sources += check/diagnosis/cause.c check/diagnosis/cause.h \
 	check/diagnosis/rounding.h check/diagnosis/theory.c check/diagnosis/theory.h \
 	check/diagnosis/departure.c check/diagnosis/departure.h check/diagnosis/evidence.c \
@@ -36,6 +38,6 @@ tests_verify_SOURCES = tests/verify.c $(planted_sources)
 
 check_LTLIBRARIES += faulty_module.la
 faulty_module_la_SOURCES = tests/faulty_module.c ref/reference.c ref/activation.c ref/gradient.c \
-	ref/operands.c
+	ref/operands.c ref/quantized.c
 faulty_module_la_LIBADD = libcore.la
 faulty_module_la_LDFLAGS = $(module_ldflags) -rpath /nowhere

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "check/random.h"
-#include "core/element.h"
+#include "core/integer.h"
 #include "cpu/parallel.h"
 
 enum { TASK_ELEMENTS = 1 << 18, VECTOR_BLOCK = 64 };
@@ -95,6 +95,9 @@ cvy_point cvy_point_from_offset(const cvy_view *y, int64_t offset)
 
 static uint32_t bits_at(const cvy_host_tensor *tensor, int64_t offset)
 {
+    if (cvy_is_integer(tensor->dtype))
+        return tensor->dtype == CONVOY_S32 ? ((const uint32_t *)tensor->data)[offset]
+                                           : ((const uint8_t *)tensor->data)[offset];
     return tensor->dtype == CONVOY_F32 ? cvy_float_bits(((const float *)tensor->data)[offset])
                                        : ((const uint16_t *)tensor->data)[offset];
 }
@@ -112,7 +115,8 @@ static uint64_t count_passing(const void *argument, const cvy_run_of *run)
     uint32_t count = 0;
     int64_t i = 0;
     /* Loops of a fixed length are vectorised at -O2. */
-    for (; run->step == 1 && i + VECTOR_BLOCK <= run->count; i += VECTOR_BLOCK) {
+    const bool in_blocks = run->step == 1 && !cvy_is_integer(tensor->dtype);
+    for (; in_blocks && i + VECTOR_BLOCK <= run->count; i += VECTOR_BLOCK) {
         const float *words = (const float *)tensor->data;
         const uint16_t *halves = (const uint16_t *)tensor->data;
         const int64_t at = run->offset + i;
@@ -130,11 +134,14 @@ static uint64_t count_passing(const void *argument, const cvy_run_of *run)
 
 static uint32_t all_bits(convoy_dtype dtype)
 {
-    return dtype == CONVOY_F32 ? UINT32_MAX : UINT16_MAX;
+    return UINT32_MAX >> (32 - 8 * cvy_element_bytes(dtype));
 }
 
+/* For an integer type, above every magnitude. */
 static uint32_t infinity_bits(convoy_dtype dtype)
 {
+    if (cvy_is_integer(dtype))
+        return UINT32_C(1) << 31;
     return dtype == CONVOY_F32 ? 0x7f800000 : dtype == CONVOY_F16 ? 0x7c00 : 0x7f80;
 }
 

@@ -122,7 +122,8 @@ static convoy_status make_inputs(cvy_trial *t, const convoy_problem *p,
     const cvy_sampling sampling = {options->budget ? options->budget : DEFAULT_BUDGET,
                                    options->seed, data->planted, data->planted_count};
     t->reference = cvy_reference_of(p, &inputs);
-    status = cvy_weighting_create(&t->reference, &t->weighting, why);
+    if (!cvy_is_quantized(p))
+        status = cvy_weighting_create(&t->reference, &t->weighting, why);
     if (status == CONVOY_OK)
         status = cvy_sample_create(&t->reference, &sampling, &t->sample, why);
     if (status != CONVOY_OK)

@@ -36,7 +36,8 @@ typedef struct cli_command {
 } cli_command;
 
 #define CLI_PLAN_FLAGS "device threads isa solver allow-vendors workspace-cap tuning "
-#define CLI_OPERAND_FLAGS "x w dy scale bias residual slope pre-scale pre-bias statistics dbias "
+#define CLI_OPERAND_FLAGS                                                                          \
+    "x w dy scale bias residual slope pre-scale pre-bias sum-bias statistics dbias "
 #define CLI_PROBLEM_FLAGS "set only op json "
 
 /* Prints "convoy: ..." on standard error, and gives the exit status that goes with `status`. */

@@ -30,6 +30,8 @@ static const char *beyond_peak(const cli_findings *f)
     const bool gpu = f->plan->core.candidate.solver->device == CONVOY_DEVICE_CUDA;
     if (f->measurement.limit.operations / p->seconds <= f->fp32_flops)
         return NULL;
+    if (cvy_is_integer(p->dtype))
+        return "8-bit dot products";
     if (p->dtype != CONVOY_F32)
         return "16-bit matrix units, or Winograd";
     return gpu ? "TF32 on tensor cores, Winograd, or a timer that did not wait for the GPU"

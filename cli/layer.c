@@ -13,6 +13,11 @@ convoy_status cli_read_array(const char *path, convoy_dtype dtype, cvy_array *ar
                              cvy_reason *why)
 {
     const convoy_status status = cvy_npy_read(path, dtype, array, why);
+    if (status == CONVOY_OK && cvy_is_integer(dtype))
+        return array->overflowed == 0
+                   ? CONVOY_OK
+                   : cvy_invalid(why, "%s: %" PRId64 " of %" PRId64 " elements are outside %s",
+                                 path, array->overflowed, array->elements, cvy_dtype_name(dtype));
     const int usual_bits = dtype == CONVOY_F16 ? 16 : 32;
     if (status == CONVOY_OK && array->overflowed > 0)
         return cvy_invalid(
@@ -75,7 +80,7 @@ static cvy_reason implied_keys(const cli_options *options, const convoy_problem 
         [CVY_OPERAND_RESIDUAL] = "residual=1", [CVY_OPERAND_SCALE] = "scale=1",
         [CVY_OPERAND_BIAS] = "bias=1",         [CVY_OPERAND_PRE_SCALE] = "pre_scale=1",
         [CVY_OPERAND_PRE_BIAS] = "pre_bias=1", [CVY_OPERAND_STATISTICS] = "statistics=1",
-        [CVY_OPERAND_DBIAS] = "bias=1"};
+        [CVY_OPERAND_DBIAS] = "bias=1",        [CVY_OPERAND_SUM_BIAS] = "sum_bias=1"};
     cvy_reason words = {""};
     for (cvy_operand_id id = 0; id < CVY_OPERANDS; id++)
         if (options->files[id] && keys[id] && !cvy_operand_outline(partial, id).present)

@@ -126,6 +126,7 @@ static const struct flag {
     {"residual", FILE_OF(RESIDUAL), "a tensor like y, added before the activation"},
     {"slope", FILE_OF(SLOPE), "a slope for each output channel, for act=prelu"},
     {"pre-scale", FILE_OF(PRE_SCALE), "a factor for each input channel"},
+    {"sum-bias", FILE_OF(SUM_BIAS), "an s32 term for each output channel's sums"},
     {"pre-bias", FILE_OF(PRE_BIAS), "a term for each input channel"},
     {"y", FILE_OF(Y), "the result to diagnose"},
     {"dx", FILE_OF(DX), "the same for pass=dx"},

@@ -38,4 +38,13 @@ static inline double cvy_load_number(const void *tensor, convoy_dtype dtype, int
                                  : (double)cvy_load(tensor, dtype, index);
 }
 
+/* A float is rounded. An integer must be one that the type holds. */
+static inline void cvy_store_number(void *tensor, convoy_dtype dtype, int64_t index, double value)
+{
+    if (cvy_is_integer(dtype))
+        cvy_store_integer(tensor, dtype, index, (int32_t)value);
+    else
+        cvy_store(tensor, dtype, index, (float)value);
+}
+
 #endif

@@ -49,6 +49,9 @@ static bool check_terms(const convoy_problem *p, cvy_reason *why)
 {
     if (p->pass != CONVOY_PASS_Y)
         return cvy_decline(why, "pass=%s does not apply to integers", cvy_pass_name(p->pass));
+    for (int a = 0; a < p->rank && p->dtype == CONVOY_F32; a++)
+        if (p->kernel[a] != 1 || p->pad[a] != 0 || p->pad_end[a] != 0)
+            return cvy_decline(why, "a pooling from f32 to integers needs kernel=1 and no padding");
     if (p->pre_scale || p->pre_bias || p->pre_act || p->statistics)
         return cvy_decline(why, "%s not apply to integers",
                            p->statistics ? "statistics do" : "a prologue does");

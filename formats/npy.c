@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 #include "core/arith.h"
-#include "core/element.h"
-#include "core/shape.h"
+#include "core/integer.h"
+#include "core/keys.h"
 #include "core/units.h"
 #include "dispatch/quota.h"
 #include "formats/file.h"
@@ -19,6 +19,7 @@
 enum { MAGIC_BYTES = 6, MAX_HEADER_BYTES = 4096, HEADER_ALIGNMENT = 64, CHUNK_ELEMENTS = 4096 };
 
 typedef struct {
+    char kind; /* f, i or u */
     int bytes; /* of an element */
     bool swapped, fortran;
 } encoding;
@@ -85,11 +86,15 @@ static bool read_header(FILE *file, encoding *e, cvy_array *array, cvy_reason *w
         return false;
     const char *type = value_of(header, "descr"), *order = value_of(header, "fortran_order");
     const int length = (int)strcspn(type, "'\"\n");
-    if (length != 3 || !strchr("<>=", type[0]) || type[1] != 'f' || !strchr("248", type[2]))
-        return cvy_decline(why, "the element type is '%.*s', not float16, float32 or float64",
-                           (int)cvy_min(length, 20), type);
+    const bool integers = cvy_is_integer(array->dtype);
+    if (length != 3 || !strchr("<>=|", type[0]) || !strchr(integers ? "iu" : "f", type[1]) ||
+        !strchr(integers ? "1248" : "248", type[2]))
+        return cvy_decline(why, "the element type is '%.*s', not %s%s", (int)cvy_min(length, 20),
+                           type, integers ? "an integer such as " : "float16, float32 or float64",
+                           integers ? cvy_dtype_name(array->dtype) : "");
+    e->kind = type[1];
     e->bytes = type[2] - '0';
-    e->swapped = type[0] != '=' && type[0] != HOST_ORDER;
+    e->swapped = type[0] != '=' && type[0] != '|' && type[0] != HOST_ORDER;
     e->fortran = strncmp(order, "True", 4) == 0;
     if (!e->fortran && strncmp(order, "False", 5) != 0)
         return cvy_decline(why, "the header has no fortran_order");
@@ -97,8 +102,26 @@ static bool read_header(FILE *file, encoding *e, cvy_array *array, cvy_reason *w
     return read_shape(value_of(header, "shape"), array, why);
 }
 
+static char kind_of(convoy_dtype dtype)
+{
+    return dtype == CONVOY_U8 ? 'u' : cvy_is_integer(dtype) ? 'i' : 'f';
+}
+
+static double decode_integer(const unsigned char *stored, const encoding *e)
+{
+    const bool big_endian = e->swapped != (HOST_ORDER == '>');
+    double value = 0;
+    for (int i = 0; i < e->bytes; i++) {
+        const int byte = stored[big_endian ? i : e->bytes - 1 - i];
+        value = 256 * value + byte - (i == 0 && e->kind == 'i' && byte > INT8_MAX ? 256 : 0);
+    }
+    return value;
+}
+
 static double decode(const unsigned char *stored, const encoding *e)
 {
+    if (e->kind != 'f')
+        return decode_integer(stored, e);
     union {
         unsigned char bytes[8];
         uint16_t half;
@@ -126,7 +149,7 @@ static int64_t from_fortran(const cvy_array *array, int64_t index)
 static bool read_elements(FILE *file, const encoding *e, cvy_array *array)
 {
     if (!e->swapped && !e->fortran && array->dtype != CONVOY_BF16 &&
-        e->bytes == cvy_element_bytes(array->dtype))
+        e->kind == kind_of(array->dtype) && e->bytes == cvy_element_bytes(array->dtype))
         return fread(array->data, e->bytes, array->elements, file) == (size_t)array->elements;
     unsigned char chunk[CHUNK_ELEMENTS * sizeof(double)];
     for (int64_t first = 0; first < array->elements; first += CHUNK_ELEMENTS) {
@@ -136,10 +159,12 @@ static bool read_elements(FILE *file, const encoding *e, cvy_array *array)
         for (int64_t i = 0; i < count; i++) {
             const double value = decode(chunk + i * e->bytes, e);
             const int64_t place = e->fortran ? from_fortran(array, first + i) : first + i;
-            cvy_store(array->data, array->dtype, place, (float)value);
-            const float held = cvy_load(array->data, array->dtype, place);
+            const bool beyond = e->kind != 'f' && (value < cvy_integer_min(array->dtype) ||
+                                                   value > cvy_integer_max(array->dtype));
+            cvy_store_number(array->data, array->dtype, place, beyond ? 0 : value);
+            const double held = cvy_load_number(array->data, array->dtype, place);
             array->rounded += held != value && value == value;
-            if (isinf(held) && isfinite(value)) {
+            if (beyond || (isinf(held) && isfinite(value))) {
                 array->overflowed++;
                 array->largest_overflow = fmax(array->largest_overflow, fabs(value));
             }
@@ -195,9 +220,10 @@ convoy_status cvy_npy_read(const char *path, convoy_dtype dtype, cvy_array *arra
 
 static void write_header(FILE *file, const cvy_array *array)
 {
+    const int bytes = array->dtype == CONVOY_BF16 ? 4 : (int)cvy_element_bytes(array->dtype);
     cvy_reason dict;
-    cvy_explain(&dict, "{'descr': '%cf%d', 'fortran_order': False, 'shape': (", HOST_ORDER,
-                array->dtype == CONVOY_F16 ? 2 : 4);
+    cvy_explain(&dict, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (",
+                bytes == 1 ? '|' : HOST_ORDER, kind_of(array->dtype), bytes);
     for (int axis = 0; axis < array->dims; axis++)
         cvy_append(&dict, "%" PRId64 ", ", array->shape[axis]);
     cvy_append(&dict, "), }");

@@ -13,13 +13,14 @@ typedef struct cvy_array {
     int64_t elements;
     convoy_dtype dtype;
     void *data;
-    int stored_bits;    /* 16, 32 or 64: the file's type */
+    int stored_bits;    /* of the file's type */
     int64_t rounded;    /* elements that dtype could not hold exactly */
-    int64_t overflowed; /* those of them that were finite and became infinite */
+    int64_t overflowed; /* those of them that were finite, but beyond its range */
     double largest_overflow;
 } cvy_array;
 
-/* Reads float16, float32 or float64, in either order and byte order, as dtype. */
+/* Reads float16, float32 or float64, in either order and byte order, as dtype. An integer dtype
+ * takes integers of any width instead. */
 convoy_status cvy_npy_read(const char *path, convoy_dtype dtype, cvy_array *array, cvy_reason *why);
 convoy_status cvy_npy_read_stream(FILE *file, convoy_dtype dtype, cvy_array *array,
                                   cvy_reason *why);

@@ -6,6 +6,7 @@
 
 #include "core/element.h"
 #include "ref/gradient.h"
+#include "ref/quantized.h"
 
 #define SUM_UNITS 4.0        /* times sqrt(n) u S1: rounding errors add like a random walk */
 #define TRUNCATION_UNITS 0.5 /* times n u S1: a tensor core's errors all have one sign */
@@ -23,6 +24,8 @@ bool cvy_math_admits(const convoy_problem *normal, const cvy_accuracy *accuracy,
 {
     if (accuracy->tf32 && normal->math != CONVOY_MATH_TF32)
         return cvy_decline(why, "it rounds to TF32, which only math=tf32 admits");
+    if (normal->math == CONVOY_MATH_DIRECT && accuracy->flushes)
+        return cvy_decline(why, "it flushes subnormals, which math=direct rules out");
     if (normal->math == CONVOY_MATH_DIRECT && (accuracy->split || accuracy->gain > 0))
         return cvy_decline(why, "it %s, which math=direct rules out",
                            accuracy->split ? "splits products" : "uses a transform");
@@ -74,6 +77,8 @@ static double sum_bound(const convoy_problem *p, const cvy_tolerance *t, const c
         bound += TRUNCATION_UNITS * chain * CVY_UNIT * partial;
     if (a->tf32)
         bound += TF32_PRODUCT * scale * fmin(sum->magnitude, fabs(e->sum.value) + 2 * sum->norm);
+    if (a->flushes) /* a subnormal operand's whole product is lost */
+        bound += n * scale * FLT_MIN * (t->data.x_peak + t->data.w_peak);
     bound *= factor * fmax(a->gain, 1);
     if (t->data.quantum == 0)
         return bound + n * scale * FLT_MIN;
@@ -196,6 +201,8 @@ cvy_comparison cvy_compare(const cvy_reference *r, const cvy_tolerance *toleranc
                            const cvy_point *output, const cvy_exact *exact, double got)
 {
     const convoy_problem *p = &r->problem;
+    if (cvy_is_quantized(p))
+        return cvy_compare_quantized(r, tolerance->accuracy.foreign, exact, got);
     const double error = fabs(got - exact->value);
     double bound = 0;
     if (isfinite(exact->value)) {

@@ -5,6 +5,7 @@
 
 #include "core/element.h"
 #include "ref/gradient.h"
+#include "ref/quantized.h"
 
 enum { AXES = CONVOY_MAX_RANK, DIMS = CONVOY_MAX_DIMS };
 
@@ -241,8 +242,7 @@ static void add_tap(void *argument, const cvy_point *input, const cvy_point *tap
     s->sum = sum;
 }
 
-/* The taps of a window that lie in the input or its padding. */
-static double padded_taps(const cvy_reference *r, const cvy_point *output)
+double cvy_padded_taps(const cvy_reference *r, const cvy_point *output)
 {
     const convoy_problem *p = &r->problem;
     double taps = 1;
@@ -287,7 +287,7 @@ cvy_exact cvy_reference_finish(const cvy_reference *r, const cvy_point *output, 
     if (p->pass == CONVOY_PASS_DX && p->pad_mode != CONVOY_PAD_ZEROS && p->dtype != CONVOY_F32)
         allow_for_copies(r, output, &e.sum);
     if (p->op == CONVOY_OP_AVGPOOL && r->form == CVY_LAYER_SUMS && e.sum.terms > 0) {
-        const double divisor = p->count_pad ? padded_taps(r, output) : (double)e.sum.terms;
+        const double divisor = p->count_pad ? cvy_padded_taps(r, output) : (double)e.sum.terms;
         e.sum.value /= divisor;
         e.sum.magnitude /= divisor;
         e.sum.norm /= divisor;
@@ -310,6 +310,8 @@ cvy_exact cvy_reference_finish(const cvy_reference *r, const cvy_point *output, 
 
 cvy_exact cvy_reference_at(const cvy_reference *r, const cvy_point *output)
 {
+    if (cvy_is_quantized(&r->problem))
+        return cvy_quantized_finish(r, output, cvy_quantized_sum_at(r, output), CVY_ROUND_TO_EVEN);
     if (r->form != CVY_LAYER_SUMS)
         return cvy_reference_finish(r, output, cvy_gradient_sum(r, output, NULL, NULL));
     summing s = {r, cvy_reference_filter(r, output->at[1]), cvy_sum_start(r->problem.op)};

@@ -109,6 +109,9 @@ cvy_filter cvy_reference_filter(const cvy_reference *r, int64_t k);
 int64_t cvy_padded_source(convoy_pad_mode mode, int64_t size, int64_t i);
 int64_t cvy_reference_source(const cvy_reference *r, int axis, int64_t i);
 
+/* The taps of a window that lie in the input or its padding. */
+double cvy_padded_taps(const cvy_reference *r, const cvy_point *output);
+
 cvy_exact cvy_reference_at(const cvy_reference *r, const cvy_point *output);
 
 /* The two halves of cvy_reference_at() for a layer. The first visits each tap that meets an input,

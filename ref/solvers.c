@@ -1,6 +1,6 @@
 /* The reference as a solver, which the planner takes only when it is named. */
 #include "core/arith.h"
-#include "core/element.h"
+#include "core/integer.h"
 #include "core/solver.h"
 #include "ref/gradient.h"
 #include "ref/statistics.h"
@@ -51,14 +51,17 @@ static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason 
                                    .slope = args->slope,
                                    .pre_scale = args->pre_scale,
                                    .pre_bias = args->pre_bias,
-                                   .dy = args->dy};
-    const cvy_reference r = cvy_reference_of(&plan->given, &inputs);
+                                   .dy = args->dy,
+                                   .sum_bias = args->sum_bias};
+    cvy_reference r = cvy_reference_of(&plan->given, &inputs);
+    if (args->x_zero)
+        r.problem.x_zero = cvy_load_integer(args->x_zero, r.dtypes[CVY_X], 0);
     void *const results[] = {args->y, args->dx, args->dw};
     const int64_t outputs = cvy_view_elements(&r.y);
     for (int64_t i = 0; i < outputs; i++) {
         const cvy_point output = cvy_point_at(&r.y, i);
-        cvy_store(results[plan->given.pass], r.dtypes[CVY_Y], cvy_point_offset(&r.y, &output),
-                  (float)cvy_reference_at(&r, &output).value);
+        cvy_store_number(results[plan->given.pass], r.dtypes[CVY_Y],
+                         cvy_point_offset(&r.y, &output), cvy_reference_at(&r, &output).value);
     }
     if (args->statistics)
         write_statistics(&r, args);
@@ -72,8 +75,9 @@ static const cvy_solver reference = {
     .device = CONVOY_DEVICE_CPU,
     .named_only = true,
     .capabilities = {CVY_FORWARD | CVY_DATA_GRADIENT | CVY_WEIGHT_GRADIENT,
-                     CVY_CONVOLUTIONS | CVY_POOLINGS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
-                     CVY_ALL_ACTS, CVY_PROLOGUE | CVY_STATISTICS},
+                     CVY_CONVOLUTIONS | CVY_POOLINGS, CVY_FLOAT_TYPES | CVY_BYTE_TYPES,
+                     CVY_MAPPED_PADDINGS, CVY_ALL_ACTS,
+                     CVY_PROLOGUE | CVY_STATISTICS | CVY_MIXED_TYPES | CVY_QUANTIZED},
     .list = list,
     .pack = pack,
     .run = run};

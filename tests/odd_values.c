@@ -141,8 +141,8 @@ static void non_finite_inputs_reach_exactly_their_outputs(void **state)
     sweep_conclude(&s);
     const cvy_solver *solver;
     for (int i = 0; s.context->wanted == CONVOY_DEVICE_CPU && (solver = cvy_solver_at(i)); i++)
-        if (solver->device == CONVOY_DEVICE_CPU && strcmp(solver->name, "ref") != 0 &&
-            !sweep_reached(&s, solver))
+        if (solver->device == CONVOY_DEVICE_CPU &&
+            !(solver->capabilities.features & CVY_QUANTIZED) && !sweep_reached(&s, solver))
             fail_msg("no layer here reaches %s", solver->name);
 }
 

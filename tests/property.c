@@ -1,6 +1,6 @@
 /* Random problems through every variant of every solver, at every instruction set and on a GPU.
  * tests/sweep.h lists the settings. `property cuda` runs that test alone, as for
- * compute-sanitizer. */
+ * compute-sanitizer, and `property quantized` those of integers. */
 #include <stdlib.h>
 
 #include "check/generate.h"
@@ -42,7 +42,7 @@ static bool same_bits_on(const cvy_pool *pool, cvy_trial *trial, const convoy_pl
 static bool residual_can_be_y(const convoy_problem *p)
 {
     static const int64_t as_y[CONVOY_MAX_DIMS];
-    return p->residual && memcmp(p->residual_strides, as_y, sizeof as_y) == 0;
+    return p->residual && !p->residual_dtype && memcmp(p->residual_strides, as_y, sizeof as_y) == 0;
 }
 
 static bool is_right_and_repeats(sweep *s, cvy_trial *trial, cvy_binding *binding, cvy_reason *why)
@@ -84,6 +84,27 @@ static void random_problems(void **state)
     sweep_conclude(&s);
 }
 
+static void quantized_problems(void **state)
+{
+    const sweep_target *target = *state;
+    convoy_context *context = sweep_open(target);
+    const uint64_t seed = (uint64_t)sweep_setting("CONVOY_TEST_SEED", target->isa);
+    const cvy_cpu real = context->machine.cpu;
+    sweep s = {context, .data.budget = REFERENCE_PRODUCTS / 4, .check = is_right_and_repeats};
+    for (int64_t i = 0; i < sweep_setting("CONVOY_TEST_PROBLEMS", USUAL_PROBLEMS); i++) {
+        const convoy_problem p = cvy_draw_problem(CVY_DRAW_QUANTIZED, seed, i, 0);
+        s.data.kind = (cvy_data_kind)(i % CVY_DATA_EVEN_KINDS);
+        s.data.seed = seed + (uint64_t)i;
+        s.place = (fence_place)(i / CVY_DATA_EVEN_KINDS % FENCE_PLACES);
+        /* Tiny caches cut small problems into many boxes. */
+        context->machine.cpu.l1_bytes = real.l1_bytes / (i % 3 ? 1 : 8);
+        context->machine.cpu.l2_bytes = real.l2_bytes / (i % 3 ? 1 : 64);
+        sweep_problem(&s, &p);
+    }
+    convoy_context_destroy(context);
+    sweep_conclude(&s);
+}
+
 int main(int argc, char **argv)
 {
     int failed = 0;
@@ -92,6 +113,10 @@ int main(int argc, char **argv)
             {target->name, random_problems, .initial_state = (void *)target}};
         if (argc < 2 || strcmp(argv[1], target->name) == 0)
             failed += cmocka_run_group_tests(tests, NULL, NULL);
+        const struct CMUnitTest quantized[] = {
+            {target->name, quantized_problems, .initial_state = (void *)target}};
+        if (target->device == CONVOY_DEVICE_CPU && (argc < 2 || strcmp(argv[1], "quantized") == 0))
+            failed += cmocka_run_group_tests(quantized, NULL, NULL);
     }
     return failed;
 }

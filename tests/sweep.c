@@ -19,7 +19,7 @@ int64_t sweep_setting(const char *name, int64_t usual)
 
 convoy_problem sweep_draw(uint64_t seed, int64_t index)
 {
-    static const char *const names[] = {"plain", "fused", "dx", "dw"};
+    static const char *const names[] = {"plain", "fused", "dx", "dw", "quantized"};
     const char *wanted = getenv("CONVOY_TEST_DRAW");
     cvy_draw draw = CVY_DRAW_PLAIN;
     while (draw < CVY_DRAW_ANY && (!wanted || strcmp(wanted, names[draw]) != 0))
@@ -176,8 +176,10 @@ static bool some_solver_is_capable(const convoy_context *context, const convoy_p
 
 void sweep_problem(sweep *s, const convoy_problem *normal)
 {
-    const cvy_query query = {
-        s->context, normal, {.solver = getenv("CONVOY_TEST_SOLVER")}, CVY_EVERY};
+    const cvy_query query = {s->context,
+                             normal,
+                             {.solver = s->solver ? s->solver : getenv("CONVOY_TEST_SOLVER")},
+                             CVY_EVERY};
     cvy_reason why;
     cvy_survey survey;
     cvy_entry unused;

@@ -3,7 +3,7 @@
  * The environment sizes the tests that use it:
  *     CONVOY_TEST_PROBLEMS  how many random problems
  *     CONVOY_TEST_SEED      which
- *     CONVOY_TEST_DRAW      plain, fused, dx or dw: only such problems (check/generate.h)
+ *     CONVOY_TEST_DRAW      plain, fused, dx, dw or quantized: only such problems
  *     CONVOY_TEST_SOLVER    only solvers whose name starts so
  *     CONVOY_TEST_VARIANTS  at most this many of a solver's variants for each problem; 0 for all
  *     CONVOY_TEST_GPU       plan as for this described card, and run on the real one
@@ -47,6 +47,7 @@ typedef struct sweep {
     fence_place place;
     /* Gives false, and the reason, for a fault. The default is sweep_judge(). */
     bool (*check)(struct sweep *s, cvy_trial *trial, cvy_binding *binding, cvy_reason *why);
+    const char *solver;    /* only those whose name starts so; NULL for the environment's */
     int64_t most_variants; /* of a solver for one problem; 0 for all */
     bool quiet;
     int64_t checked, faults;

@@ -71,6 +71,16 @@ static const struct {
      "They are N x K pairs: the mean, then the variance over the pixel count, without\n"
      "Bessel's correction. The mean square less the squared mean cancels under a large mean.\n"},
     {"dbias", "dbias is the sum of dy over images and pixels. It replaces what its buffer held.\n"},
+    {"saturation",
+     "Libraries do this on x86 processors without VNNI. Weights of 7 bits avoid it.\n"
+     "ONNX Runtime: quantize with reduce_range=True, or set session.x64quantprecision to 1.\n"
+     "PyTorch: reduce_range=True in the activations' observer.\n"},
+    {"zero_point",
+     "Padding stands for the real number 0, so it holds x's zero point.\n"
+     "Check any explicit padding of a quantized tensor, and a shift between s8 and u8.\n"},
+    {"rounding",
+     "ONNX Runtime rounds to the nearest integer, ties to even, and then adds y's zero point.\n"
+     "C's round() takes ties away from zero, and a cast truncates.\n"},
     {"nan", "cuDNN: CUDNN_PROPAGATE_NAN, and engines with CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP.\n"
             "oneDNN's ReLU and max pooling lose NaNs. Winograd and FFT spread them.\n"},
     {"unwritten", "Check the call's status, that its stream had finished before y was read, the\n"

@@ -5,6 +5,7 @@
 
 #include "check/diagnosis/conclude.h"
 #include "check/diagnosis/fit.h"
+#include "check/diagnosis/quantized.h"
 #include "check/diagnosis/region.h"
 #include "check/diagnosis/screen.h"
 #include "check/diagnosis/transform.h"
@@ -71,8 +72,10 @@ static convoy_status draw_points(cvy_evidence *e, cvy_reason *why)
 
 static convoy_status gather(const cvy_case *c, cvy_evidence *e, cvy_diagnosis *d, cvy_reason *why)
 {
-    e->facts = c->facts ? *c->facts : find_facts(e);
-    convoy_status status = find_nearby(e, why);
+    const bool floats = !cvy_is_quantized(c->normal);
+    if (floats)
+        e->facts = c->facts ? *c->facts : find_facts(e);
+    convoy_status status = floats ? find_nearby(e, why) : CONVOY_OK;
     if (status == CONVOY_OK)
         status = draw_points(e, why);
     if (status == CONVOY_OK && e->drawn < d->outputs && c->screen)
@@ -273,7 +276,8 @@ convoy_status cvy_diagnose(const cvy_case *c, cvy_diagnosis *d, cvy_reason *why)
     convoy_status status = f.factors && f.offsets && f.order ? gather(c, &e, d, why)
                                                              : cvy_no_memory(why, "a diagnosis");
     if (status == CONVOY_OK)
-        status = examine(&f, d, why);
+        status =
+            cvy_is_quantized(c->normal) ? cvy_examine_quantized(&e, d, why) : examine(&f, d, why);
     if (status == CONVOY_OK)
         examine_summaries(&e, d);
     free(f.factors);

@@ -18,7 +18,7 @@ static inline const char *cvy_width_name(cvy_width width)
 
 static inline cvy_width cvy_width_of(convoy_dtype dtype)
 {
-    return dtype == CONVOY_F32 ? CVY_AS_F32 : dtype == CONVOY_F16 ? CVY_AS_F16 : CVY_AS_BF16;
+    return dtype == CONVOY_BF16 ? CVY_AS_BF16 : dtype == CONVOY_F16 ? CVY_AS_F16 : CVY_AS_F32;
 }
 
 /* The largest relative error of rounding to nearest. */

@@ -4,7 +4,7 @@
 #include <float.h>
 
 #include "core/arith.h"
-#include "core/element.h"
+#include "core/integer.h"
 #include "cpu/parallel.h"
 #include "dispatch/plan.h"
 #include "dispatch/quota.h"
@@ -66,14 +66,18 @@ static void compare_stretch(void *argument, int64_t task, int worker)
     cvy_point point = cvy_point_at(&r->y, first);
     for (int64_t i = first; i < end; i++, step(&r->y, &point)) {
         const int64_t offset = cvy_point_offset(&r->y, &point), k = point.at[1];
-        const float got = cvy_load(e->y, r->problem.dtype, offset);
-        const float expected = c->expected     ? cvy_load(c->expected, r->problem.dtype, offset)
-                               : isfinite(got) ? got
-                                               : 0;
+        const double got = cvy_load_number(e->y, r->dtypes[CVY_Y], offset);
+        const double expected = c->expected ? cvy_load_number(c->expected, r->dtypes[CVY_Y], offset)
+                                : isfinite(got) ? got
+                                                : 0;
         if (got == expected || (isnan(got) && isnan(expected)))
             continue;
-        const double difference = fabs((double)got - expected);
-        const double size = fabsf(expected) + (r->problem.bias ? fabsf(r->inputs.bias[k]) : 0);
+        const double difference = fabs(got - expected);
+        if (cvy_is_quantized(&r->problem)) {
+            propose(&best[OF_OUTPUT], &point, difference, 1);
+            continue;
+        }
+        const double size = fabs(expected) + (r->problem.bias ? fabsf(r->inputs.bias[k]) : 0);
         const double nearby = cvy_nearby_sum(&e->nearby, &point).norm *
                               (r->problem.scale ? fabsf(r->inputs.scale[k]) : 1);
         if (isfinite(got) || !cvy_nearby_has_non_finite(&e->nearby, &point))

@@ -7,6 +7,11 @@
 #define DOT VPDPWSSD
 #include "cpu/dot/tile.h"
 
-const cvy_dot_kernel cvy_dot_avx512_vnni_s16 = {
-    .name = "avx512_vnni_s16", .operands = CVY_DOT_S16, .features = CVY_AVX512_VNNI,  TILE_SHAPE, .cycles = 0.5, .dense = dense, .depthwise = depthwise};
+const cvy_dot_kernel cvy_dot_avx512_vnni_s16 = {.name = "avx512_vnni_s16",
+                                                .operands = CVY_DOT_S16,
+                                                .features = CVY_AVX512_VNNI,
+                                                TILE_SHAPE,
+                                                .cycles = 0.5,
+                                                .dense = dense,
+                                                .depthwise = depthwise};
 #endif

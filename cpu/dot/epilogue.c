@@ -1,9 +1,11 @@
 /* cpu/dot/epilogue.h, for each instruction set. Bytes with a short activation take one pass over
- * the sums, and everything else takes three. */
+ * the sums, and everything else takes two. */
 #include "cpu/dot/epilogue.h"
 
 #include "cpu/simd/activation.h"
 #include "cpu/simd/bytes.h"
+
+enum { ACTIVATED_ROWS = 4 }; /* at once, to overlap their long chains */
 
 typedef enum { CLAMPS, LEAKS, HARDSWISH, ALREADY_ACTIVATED } pass_kind;
 
@@ -56,11 +58,6 @@ CVY_INLINE vec read_bytes(const char *from, int count, byte_reading reading)
     return (vec)(bytes_widen_part(from, count) ^ reading.bits) - reading.zero;
 }
 
-CVY_INLINE vec leak(vec t, const float *slope)
-{
-    return vec_select(vec_less(t, vec_zero()), t * vec_load(slope), t);
-}
-
 /* Channels c and onwards of each pixel, as far as `vectors` reach. */
 CVY_INLINE void store_bytes(const cvy_dot_epilogue *e, const cvy_dot_rows *rows, int c,
                             const int vectors, const pass_kind kind, const bool adds)
@@ -96,7 +93,7 @@ CVY_INLINE void store_bytes(const cvy_dot_epilogue *e, const cvy_dot_rows *rows,
                                              v == vectors - 1 ? last : VEC_LANES, reading),
                                   residual_scale, t);
             if (kind == LEAKS)
-                t = leak(t, e->slope + k) * inverse;
+                t = vec_leak(t, vec_load(e->slope + k)) * inverse;
             if (kind == HARDSWISH)
                 t = vec_hardswish(t) * inverse;
             rounded[v] = vec_round(vec_at_most(t, high));
@@ -131,62 +128,47 @@ CVY_INLINE void in_one_pass(const cvy_dot_epilogue *e, const cvy_dot_rows *r, co
         store_all_bytes(e, r, kind, false);
 }
 
-static void scale_and_add(const cvy_dot_epilogue *e, const cvy_dot_rows *r)
+CVY_INLINE vec add_residual(const cvy_dot_epilogue *e, const char *from, int c, vec t)
 {
-    const cvy_problem *p = e->problem;
-    const bool adds = p->epilogue.residual, float_sums = e->float_sums;
-    const convoy_dtype dtype = p->residual_dtype;
-    const byte_reading reading = residual_reading(p);
-    const vec residual_scale = vec_splat(e->residual_scale);
-    for (int c = 0; c < e->channels; c += VEC_LANES) {
-        const int count = vec_count(e->channels - c);
-        const vec scale = vec_load(e->scale + c), bias = vec_load(e->bias + c);
-        float *sums = (float *)r->sums + c;
-        for (int i = 0; i < r->count; i++, sums += CVY_DOT_PANEL) {
-            vec t = vec_load(sums);
-            t = vec_fma_exact(float_sums ? t : __builtin_convertvector((ivec)t, vec), scale, bias);
-            if (adds) {
-                const char *from = r->residual + r->residual_at[i];
-                t = vec_fma_exact(cvy_is_integer(dtype) ? read_bytes(from + c, count, reading)
-                                                        : vec_load_as(from, dtype, c, count),
-                                  residual_scale, t);
-            }
-            vec_store(sums, t);
-        }
-    }
+    const convoy_dtype dtype = e->problem->residual_dtype;
+    const int count = vec_count(e->channels - c);
+    return vec_fma_exact(cvy_is_integer(dtype)
+                             ? read_bytes(from + c, count, residual_reading(e->problem))
+                             : vec_load_as(from, dtype, c, count),
+                         vec_splat(e->residual_scale), t);
 }
 
-/* Leaves the values in units of y_scale. `act` is the problem's, for the compiler's sake. */
-CVY_INLINE void activate_as(const cvy_dot_epilogue *e, const cvy_dot_rows *r, const convoy_act act)
+/* Leaves floats in units of y_scale. It runs into the spare rows. */
+static void activate(const cvy_dot_epilogue *e, const cvy_dot_rows *rows)
 {
     const cvy_problem *p = e->problem;
-    const vec low = vec_splat(e->low), high = vec_splat(e->high);
-    const float alpha = p->epilogue.alpha, y_scale = p->quantization.y_scale;
-    const bool divides = !cvy_is_integer(p->dtype) && y_scale != 1;
+    const cvy_dot_rows r = *rows;
+    const cvy_activation activation = {p->epilogue.act, p->epilogue.alpha, e->low, e->high};
+    const float y_scale = p->quantization.y_scale;
     const float factor = works_in_steps(p) ? 1 : e->inverse_y_scale;
+    const bool adds = p->epilogue.residual, float_sums = e->float_sums;
+    const bool divides = !cvy_is_integer(p->dtype) && y_scale != 1;
     for (int c = 0; c < e->channels; c += VEC_LANES) {
-        float *sums = (float *)r->sums + c;
-        for (int i = r->count; i > 0; i--, sums += CVY_DOT_PANEL) {
-            vec t = vec_load(sums);
-            t = cvy_act_clamps(act)       ? vec_at_most(vec_at_least(t, low), high)
-                : act == CONVOY_ACT_PRELU ? leak(t, e->slope + c)
-                                          : vec_activate(t, act, alpha);
-            vec_store(sums, divides ? t / y_scale : t * factor);
+        const vec scale = vec_load(e->scale + c), bias = vec_load(e->bias + c);
+        for (int64_t first = 0; first < r.count; first += ACTIVATED_ROWS) {
+            float *const sums = (float *)r.sums + first * CVY_DOT_PANEL + c;
+            vec t[ACTIVATED_ROWS];
+            CVY_UNROLL
+            for (int64_t i = 0; i < ACTIVATED_ROWS; i++) {
+                const vec sum = vec_load(sums + i * CVY_DOT_PANEL);
+                t[i] = vec_fma_exact(float_sums ? sum : __builtin_convertvector((ivec)sum, vec),
+                                     scale, bias);
+                if (adds)
+                    t[i] = add_residual(e, r.residual + r.residual_at[first + i], c, t[i]);
+                if (activation.act == CONVOY_ACT_PRELU)
+                    t[i] = vec_leak(t[i], vec_load(e->slope + c));
+            }
+            vec_activate_all(t, ACTIVATED_ROWS, &activation);
+            CVY_UNROLL
+            for (int64_t i = 0; i < ACTIVATED_ROWS; i++)
+                vec_store(sums + i * CVY_DOT_PANEL, divides ? t[i] / y_scale : t[i] * factor);
         }
     }
-}
-
-static void activate(const cvy_dot_epilogue *e, const cvy_dot_rows *r)
-{
-    const convoy_act act = e->problem->epilogue.act;
-    if (cvy_act_clamps(act))
-        activate_as(e, r, CONVOY_ACT_CLIP);
-    else if (act == CONVOY_ACT_SILU)
-        activate_as(e, r, CONVOY_ACT_SILU);
-    else if (act == CONVOY_ACT_GELU)
-        activate_as(e, r, CONVOY_ACT_GELU);
-    else
-        activate_as(e, r, act);
 }
 
 /* An s32 goes as the bits of an f32. */
@@ -216,10 +198,8 @@ static void apply(const cvy_dot_epilogue *e, const cvy_dot_rows *r)
     } else if (plain && act == CONVOY_ACT_HARDSWISH) {
         in_one_pass(e, r, HARDSWISH);
     } else {
-        if (p->y_dtype != CONVOY_S32) {
-            scale_and_add(e, r);
+        if (p->y_dtype != CONVOY_S32)
             activate(e, r);
-        }
         if (bytes)
             store_all_bytes(e, r, ALREADY_ACTIVATED, false);
         else

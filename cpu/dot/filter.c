@@ -110,10 +110,9 @@ static inline int32_t pack_term(const packing *k, int64_t index, char *column, i
                                 int64_t term)
 {
     const cvy_dot_operands operands = k->f->kernel->operands;
-    const int32_t value =
-        operands == CVY_DOT_BF16
-            ? ((const uint16_t *)k->w)[index]
-            : cvy_load_integer(k->w, k->p->w_dtype, index) - k->p->quantization.w_zero;
+    const int32_t value = operands == CVY_DOT_BF16 ? ((const uint16_t *)k->w)[index]
+                                                   : cvy_load_integer(k->w, k->p->w_dtype, index) -
+                                                         k->p->quantization.w_zero;
     if (operands == CVY_DOT_BYTES)
         column[(term >> 2) * pitch + (term & 3)] = (char)value;
     else

@@ -5,3 +5,8 @@ library_sources += cpu/dot/epilogue.h cpu/dot/estimate.c cpu/dot/filter.c cpu/do
 isa_sources += cpu/dot/amx.c cpu/dot/avx512_bf16.c cpu/dot/avx512_vnni.c \
 	cpu/dot/avx512_vnni_s16.c cpu/dot/avx_vnni.c cpu/dot/epilogue.c cpu/dot/move.c cpu/dot/pool.c \
 	cpu/dot/s16.c
+
+unit_tests += tests/dot_model
+tests_dot_model_SOURCES = tests/dot_model.c tests/model/amx.c tests/model/avx512_bf16.c \
+	tests/model/avx512_vnni.c tests/model/avx512_vnni_s16.c tests/model/avx_vnni.c \
+	tests/model/instructions.c tests/model/instructions.h $(sweep_sources)

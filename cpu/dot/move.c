@@ -116,7 +116,8 @@ static void gather(const cvy_move *move)
         return;
     }
     const bool flat = m.pixel_stride == m.pitch && m.pitch == m.channels * m.element;
-    const int64_t rows = flat ? 1 : m.pixels, bytes = (flat ? m.pixels : 1) * m.channels * m.element;
+    const int64_t rows = flat ? 1 : m.pixels,
+                  bytes = (flat ? m.pixels : 1) * m.channels * m.element;
     const int64_t whole = bytes & -VEC_BYTES;
     const int rest = (int)(bytes - whole);
     for (int64_t row = 0; row < rows; row++) {

@@ -1,4 +1,5 @@
-/* What takes a kernel's place in a pooling: each step of a job is a tap, and there are no weights. */
+/* What takes a kernel's place in a pooling: each step of a job is a tap, and there are no weights.
+ */
 #ifndef CVY_CPU_DOT_POOL_H
 #define CVY_CPU_DOT_POOL_H
 

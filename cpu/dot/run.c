@@ -194,7 +194,8 @@ static void compute_strips(dot_worker *w, const char *x, const int32_t *start, c
         w->job.count = rows->count = left <= s->strip * 3 / 2 ? left : s->strip;
         w->job.pixels = list_at(w, s->scratch.pixels) + first;
         rows->y_at = list_at(w, s->scratch.y_at) + first;
-        rows->residual_at = s->problem.epilogue.residual ? list_at(w, s->scratch.residual_at) + first : NULL;
+        rows->residual_at =
+            s->problem.epilogue.residual ? list_at(w, s->scratch.residual_at) + first : NULL;
         cvy_enter(w->args, CVY_MULTIPLYING);
         if (s->filter.kernel)
             multiply(w, x, start);
@@ -292,7 +293,8 @@ static const char *fetch_inputs(dot_worker *w)
             offset += (w->box.first[i] * s->axis[i].stride + s->axis[i].first) * s->axis[i].x;
         return (const char *)w->args->x + offset;
     }
-    char *const staged = w->scratch + s->scratch.staged, *const widened = w->scratch + s->scratch.widened;
+    char *const staged = w->scratch + s->scratch.staged, *const widened =
+                                                             w->scratch + s->scratch.widened;
     cvy_enter(w->args, CVY_STAGING);
     cvy_dot_stage(s, &w->box, w->args->x, p->op == CONVOY_OP_MAXPOOL ? 0 : (uint8_t)w->x_zero,
                   staged);
@@ -334,13 +336,14 @@ static void run_task(void *argument, int64_t task, int worker)
     const cvy_dot_state *state = r->plan->state;
     const cvy_problem *p = &state->scheme.problem;
     const cvy_dot_kernel *kernel = state->scheme.filter.kernel;
-    dot_worker w = {.epilogue = {.problem = p,
-                                 .float_sums = !cvy_is_integer(p->dtype) || p->op == CONVOY_OP_AVGPOOL},
-                    .state = state,
-                    .s = &state->scheme,
-                    .args = r->args,
-                    .scratch = cvy_worker_scratch(r->plan, r->args, worker),
-                    .x_zero = r->x_zero};
+    dot_worker w = {
+        .epilogue = {.problem = p,
+                     .float_sums = !cvy_is_integer(p->dtype) || p->op == CONVOY_OP_AVGPOOL},
+        .state = state,
+        .s = &state->scheme,
+        .args = r->args,
+        .scratch = cvy_worker_scratch(r->plan, r->args, worker),
+        .x_zero = r->x_zero};
     if (kernel && kernel->begin)
         kernel->begin();
     for (int64_t unit = r->units * task / r->tasks; unit < r->units * (task + 1) / r->tasks; unit++)

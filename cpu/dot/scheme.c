@@ -22,7 +22,8 @@ enum {
 
 static bool lies_as(const cvy_problem *p, const cvy_strides *a, const cvy_strides *b)
 {
-    bool same = (p->batch == 1 || a->image == b->image) && (p->groups == 1 || a->channel == b->channel);
+    bool same =
+        (p->batch == 1 || a->image == b->image) && (p->groups == 1 || a->channel == b->channel);
     for (int i = 0; i < CVY_AXES; i++)
         same &= p->in[i] == 1 || a->axis[i] == b->axis[i];
     return same;
@@ -146,7 +147,8 @@ static int64_t staged_pitch(const cvy_dot_scheme *s)
 
 static int64_t buffer_pitch(const cvy_dot_scheme *s, convoy_dtype dtype)
 {
-    return cvy_round_up(cvy_min(s->filter.set_out, CVY_DOT_PANEL), PIECE) * cvy_element_bytes(dtype);
+    return cvy_round_up(cvy_min(s->filter.set_out, CVY_DOT_PANEL), PIECE) *
+           cvy_element_bytes(dtype);
 }
 
 /* What a box needs, in numbers that cannot overflow. */
@@ -268,7 +270,7 @@ static int64_t spare_pixels(const cvy_dot_scheme *s)
     const cvy_dot_axis *w = &s->axis[CVY_BOX_W];
     const cvy_dot_filter *f = &s->filter;
     return CVY_MOVE_SPARE_PIXELS +
-           (f->form == CVY_DOT_DEPTHWISE       ? (f->word_taps - 1) * cvy_dot_tap_step(w)
+           (f->form == CVY_DOT_DEPTHWISE        ? (f->word_taps - 1) * cvy_dot_tap_step(w)
             : f->kernel && f->kernel->depth > 1 ? CVY_DOT_SPARE_ROWS * cvy_dot_position_step(w)
                                                 : 0);
 }
@@ -309,7 +311,8 @@ static void lay_out(cvy_dot_scheme *s, const cvy_cpu *cpu)
     scratch->residual = take(scratch, s->residual_planar * outputs * residual_pitch);
 }
 
-/* The sets of a channels-last box share lines and pages of x and y, so all of them should fit L2. */
+/* The sets of a channels-last box share lines and pages of x and y, so all of them should fit L2.
+ */
 static double most_pixels(const cvy_dot_scheme *s, const cvy_cpu *cpu)
 {
     const cvy_problem *p = &s->problem;

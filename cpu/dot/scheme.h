@@ -33,9 +33,9 @@ typedef struct cvy_dot_scheme {
     cvy_dot_filter filter;
     convoy_isa isa;
     cvy_dot_axis axis[CVY_BOX_AXES];
-    bool in_place;               /* the kernel reads x itself */
+    bool in_place;                  /* the kernel reads x itself */
     bool y_planar, residual_planar; /* it goes through a buffer, since its channels lie apart */
-    int strip;                   /* pixels between one epilogue and the next */
+    int strip;                      /* pixels between one epilogue and the next */
     /* A depthwise layer expands a few columns of a box at a time, so that they stay in L1. It keeps
      * every `word_step`-th staged position, `words` in a row. Elsewhere `columns` is the box's. */
     int64_t columns, word_step, words;

@@ -33,7 +33,8 @@ static void stage_padding(staging *g, const char *row, const row_run *run, int64
     const convoy_pad_mode mode = g->s->problem.pad_mode;
     if (mode == CONVOY_PAD_ZEROS) {
         if (begin < end)
-            memset(to + begin * w->staged_bytes, g->fill, (size_t)((end - begin) * w->staged_bytes));
+            memset(to + begin * w->staged_bytes, g->fill,
+                   (size_t)((end - begin) * w->staged_bytes));
         return;
     }
     for (int64_t i = begin; i < end; i++) {
@@ -72,7 +73,8 @@ static void stage_axis(staging *g, int axis, const char *from, char *to)
     const int64_t first = g->box->first[axis] * a->stride + a->first;
     const int64_t extent = cvy_dot_extent(a, g->box->size[axis]);
     for (int64_t i = 0; i < extent; i++, to += a->staged_bytes) {
-        const int64_t at = first + (a->apart ? i % a->box * a->stride + i / a->box * a->dilation : i);
+        const int64_t at =
+            first + (a->apart ? i % a->box * a->stride + i / a->box * a->dilation : i);
         const int64_t source = cvy_pad_source(at, a->in, g->s->problem.pad_mode);
         if (source < 0)
             memset(to, g->fill, (size_t)a->staged_bytes);
@@ -131,8 +133,10 @@ static void move_outputs(const cvy_dot_scheme *s, const cvy_dot_box *box, char *
     for (int64_t n = 0; n < size[CVY_BOX_N]; n++)
         for (int64_t d = 0; d < size[CVY_BOX_D]; d++)
             for (int64_t h = 0; h < size[CVY_BOX_H]; h++) {
-                move.tensor = tensor + n * outer[CVY_BOX_N] + d * outer[CVY_BOX_D] + h * outer[CVY_BOX_H];
-                move.buffer = buffer + n * inner[CVY_BOX_N] + d * inner[CVY_BOX_D] + h * inner[CVY_BOX_H];
+                move.tensor =
+                    tensor + n * outer[CVY_BOX_N] + d * outer[CVY_BOX_D] + h * outer[CVY_BOX_H];
+                move.buffer =
+                    buffer + n * inner[CVY_BOX_N] + d * inner[CVY_BOX_D] + h * inner[CVY_BOX_H];
                 (is_y ? ops->scatter : ops->gather)(&move);
             }
 }

@@ -10,7 +10,8 @@ typedef struct cvy_dot_box {
     int64_t first_channel, channels;
 } cvy_dot_box;
 
-/* Stages the inputs that a box reads, with s8 turned into u8. Each byte of zero padding is `fill`. */
+/* Stages the inputs that a box reads, with s8 turned into u8. Each byte of zero padding is `fill`.
+ */
 void cvy_dot_stage(const cvy_dot_scheme *s, const cvy_dot_box *box, const void *x, uint8_t fill,
                    char *staged);
 

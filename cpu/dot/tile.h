@@ -1,7 +1,8 @@
 /* The loops of every kernel whose sums are vectors. Define these, and then include this:
  *
  *   LANES, REGISTERS
- *   DOT(sum, x, w)      a statement that adds each lane's dot product to `sum`; all three are `words`
+ *   DOT(sum, x, w)      a statement that adds each lane's dot product to `sum`; all three are
+ * `words`
  *
  * It gives dense(), depthwise() and TILE_SHAPE, for the descriptor. */
 #ifndef CVY_CPU_DOT_TILE_H
@@ -51,8 +52,9 @@ CVY_INLINE void tile(cvy_dot_job *job, int first, const int rows, const int vect
             memcpy(&word, x[i] + at, sizeof word);
             CVY_UNROLL
             for (int v = 0; v < vectors; v++) {
-                const words inputs =
-                    own_words ? ((const stored_words *)(x[i] + at))[v] : (words){0} + word;
+                words inputs = (words){0} + word;
+                if (own_words)
+                    inputs = ((const stored_words *)(x[i] + at))[v];
                 DOT(sums[i][v], inputs, weights[v]);
             }
         }

@@ -101,9 +101,9 @@ dnnl_status_t cvy_dnnl_term_pd(dnnl_primitive_desc_t *pd, const cvy_dnnl_term *t
         pd, engine, dnnl_forward_inference, term->algorithm, y, y, term->alpha, term->beta, attr);
 }
 
-dnnl_status_t cvy_dnnl_append_sum(dnnl_post_ops_t post_ops, float factor)
+dnnl_status_t cvy_dnnl_append_sum(dnnl_post_ops_t post_ops, float factor, int32_t zero)
 {
-    return dnnl_post_ops_append_sum(post_ops, factor, 0, dnnl_data_type_undef);
+    return dnnl_post_ops_append_sum(post_ops, factor, zero, dnnl_data_type_undef);
 }
 
 dnnl_status_t cvy_dnnl_set_math(dnnl_primitive_attr_t attr, bool tf32)
@@ -204,9 +204,9 @@ dnnl_status_t cvy_dnnl_term_pd(dnnl_primitive_desc_t *pd, const cvy_dnnl_term *t
                                   : dnnl_primitive_desc_create(pd, &op, attr, engine, NULL);
 }
 
-dnnl_status_t cvy_dnnl_append_sum(dnnl_post_ops_t post_ops, float factor)
+dnnl_status_t cvy_dnnl_append_sum(dnnl_post_ops_t post_ops, float factor, int32_t zero)
 {
-    return dnnl_post_ops_append_sum(post_ops, factor);
+    return zero ? dnnl_unimplemented : dnnl_post_ops_append_sum(post_ops, factor);
 }
 
 dnnl_status_t cvy_dnnl_set_math(dnnl_primitive_attr_t attr, bool tf32)

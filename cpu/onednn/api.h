@@ -48,8 +48,8 @@ dnnl_status_t cvy_dnnl_term_pd(dnnl_primitive_desc_t *pd, const cvy_dnnl_term *t
                                cvy_dnnl_md_ref y, const_dnnl_primitive_attr_t attr,
                                dnnl_engine_t engine);
 dnnl_status_t cvy_dnnl_append_term(dnnl_post_ops_t post_ops, const cvy_dnnl_term *term);
-/* Adds what the output held before, times the factor. */
-dnnl_status_t cvy_dnnl_append_sum(dnnl_post_ops_t post_ops, float factor);
+/* Adds what the output held before, less the zero point, times the factor. */
+dnnl_status_t cvy_dnnl_append_sum(dnnl_post_ops_t post_ops, float factor, int32_t zero);
 dnnl_status_t cvy_dnnl_set_math(dnnl_primitive_attr_t attr, bool tf32);
 
 #endif

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/arith.h"
-#include "cpu/onednn/pipeline.h"
+#include "cpu/onednn/quantized.h"
 
 enum { MAX_TERMS = 4 };
 
@@ -11,7 +11,6 @@ typedef struct {
     const cvy_problem *p;
     const cvy_dnnl_route *route;
     int rank, first_axis;
-    dnnl_data_type_t type;
     cvy_dnnl_tensor x, y, residual;
     bool y_is_view;
 } builder;
@@ -19,11 +18,12 @@ typedef struct {
 /* An image tensor, and how it would lie if it were dense. */
 typedef struct image {
     int dims;
+    dnnl_data_type_t type;
     dnnl_dims_t size, first, last;
 } image;
 
 /* The element-wise operations that end a step. A term without an algorithm is oneDNN's sum, with
- * alpha as its factor. */
+ * alpha as its factor and beta as its zero point. */
 typedef struct epilogue {
     int count;
     cvy_dnnl_term terms[MAX_TERMS];
@@ -52,9 +52,12 @@ static void dense_strides(int dims, const dnnl_dims_t size, dnnl_dims_t strides)
         strides[i - 1] = strides[i] * size[i];
 }
 
-static image image_of(const builder *b, int64_t channels, const int64_t size[CVY_AXES])
+static image image_of(const builder *b, convoy_dtype dtype, int64_t channels,
+                      const int64_t size[CVY_AXES])
 {
-    image t = {.dims = b->rank + 2, .size = {b->p->batch, channels * b->p->groups}};
+    image t = {.dims = b->rank + 2,
+               .type = cvy_dnnl_type(dtype),
+               .size = {b->p->batch, channels * b->p->groups}};
     memcpy(t.size + 2, size + b->first_axis, (size_t)b->rank * sizeof *size);
     dense_strides(t.dims, t.size, t.first);
     t.last[0] = t.first[0];
@@ -80,19 +83,19 @@ static cvy_dnnl_md_ref callers_md(builder *b, const image *t, const cvy_strides 
     const bool last = lies_as(t, strides, t->last);
     *dense = last || lies_as(t, strides, t->first);
     if (*dense)
-        return make_md(b, t->dims, t->size, b->type, last ? t->last : t->first);
+        return make_md(b, t->dims, t->size, t->type, last ? t->last : t->first);
     int64_t span = 1;
     for (int i = 0; i < t->dims; i++)
         span = cvy_max(span, t->size[i] > 1 ? t->size[i] * strides[i] : 1);
     for (int i = 0; i < t->dims; i++)
         strides[i] = t->size[i] > 1 ? strides[i] : span;
-    return make_md(b, t->dims, t->size, b->type, strides);
+    return make_md(b, t->dims, t->size, t->type, strides);
 }
 
 static const char *layout_name(builder *b, const image *t, cvy_dnnl_md_ref md)
 {
-    const cvy_dnnl_md_ref last = make_md(b, t->dims, t->size, b->type, t->last);
-    const cvy_dnnl_md_ref first = make_md(b, t->dims, t->size, b->type, t->first);
+    const cvy_dnnl_md_ref last = make_md(b, t->dims, t->size, t->type, t->last);
+    const cvy_dnnl_md_ref first = make_md(b, t->dims, t->size, t->type, t->first);
     if (failed(b))
         return "";
     return dnnl_memory_desc_equal(md, last)    ? "nhwc"
@@ -146,7 +149,7 @@ static dnnl_primitive_attr_t attributes(builder *b, cvy_dnnl_step *step, const e
     for (int i = first; i < e->count; i++) {
         const cvy_dnnl_term *term = &e->terms[i];
         ATTEMPT(b, term->algorithm == dnnl_alg_kind_undef
-                       ? cvy_dnnl_append_sum(post_ops, term->alpha)
+                       ? cvy_dnnl_append_sum(post_ops, term->alpha, (int32_t)term->beta)
                        : cvy_dnnl_append_term(post_ops, term));
         if (term->operand)
             bind(step, DNNL_ARG_ATTR_MULTIPLE_POST_OP(i - first) | DNNL_ARG_SRC_1, e->operands[i]);
@@ -210,10 +213,16 @@ static void add_binary(epilogue *e, dnnl_alg_kind_t algorithm, cvy_dnnl_tensor o
     e->terms[e->count++] = (cvy_dnnl_term){.algorithm = algorithm, .operand = operand.md};
 }
 
+/* A quantized convolution has scales of its own. */
+static bool scales_afterwards(const cvy_problem *p)
+{
+    return p->epilogue.scale && !cvy_is_integer(p->dtype);
+}
+
 /* A convolution adds its own bias, but before any post-op, so not where a scale comes first. */
 static bool has_own_bias(const cvy_problem *p)
 {
-    return p->epilogue.bias && !p->epilogue.scale && !cvy_is_pooling(p->op);
+    return p->epilogue.bias && !scales_afterwards(p) && !cvy_is_pooling(p->op);
 }
 
 /* The epilogue for an output in the layout md. */
@@ -225,12 +234,13 @@ static epilogue plan_epilogue(builder *b, cvy_dnnl_md_ref md)
     dense_strides(b->rank + 2, size, strides);
     const cvy_dnnl_md_ref channels = make_md(b, b->rank + 2, size, dnnl_f32, strides);
     epilogue e = {0};
-    if (p->epilogue.scale)
+    if (scales_afterwards(p))
         add_binary(&e, dnnl_binary_mul, (cvy_dnnl_tensor){channels, CVY_DNNL_SCALE, 0});
     if (p->epilogue.bias && !has_own_bias(p))
         add_binary(&e, dnnl_binary_add, (cvy_dnnl_tensor){channels, CVY_DNNL_BIAS, 0});
     if (p->epilogue.residual && b->route->fusion == CVY_DNNL_SUMMED)
-        e.terms[e.count++].alpha = 1;
+        e.terms[e.count++] = (cvy_dnnl_term){.alpha = p->quantization.residual_scale,
+                                             .beta = (float)p->quantization.residual_zero};
     else if (p->epilogue.residual)
         add_binary(&e, dnnl_binary_add, safe_residual(b, md));
     if (p->epilogue.act != CONVOY_ACT_NONE)
@@ -292,8 +302,8 @@ static cvy_dnnl_layer describe_layer(builder *b)
     dnnl_dims_t weights = {0};
     memcpy(weights, size + skip, (size_t)dims * sizeof *size);
     dense_strides(dims, weights, strides);
-    b->line->plain_weights = make_md(b, dims, weights, b->type, strides);
-    layer.w = make_md(b, dims, weights, b->type, NULL);
+    b->line->plain_weights = make_md(b, dims, weights, cvy_dnnl_type(p->w_dtype), strides);
+    layer.w = make_md(b, dims, weights, cvy_dnnl_type(p->w_dtype), NULL);
     if (has_own_bias(p))
         layer.bias =
             make_md(b, 1, (dnnl_dims_t){p->groups * p->out_channels}, dnnl_f32, (dnnl_dims_t){1});
@@ -317,6 +327,8 @@ static void append_layer(builder *b, const cvy_dnnl_layer *layer, const epilogue
     cvy_dnnl_step step = {.job = "layer"};
     dnnl_primitive_attr_t attr = attributes(b, &step, fused, 0);
     ATTEMPT(b, cvy_dnnl_set_math(attr, b->p->math == CONVOY_MATH_TF32));
+    if (layer->w && cvy_is_integer(b->p->dtype))
+        ATTEMPT(b, cvy_dnnl_quantize(line, b->p, attr, &step));
     ATTEMPT(b, cvy_dnnl_layer_pd(&step.pd, layer, b->route->implementation, attr, line->engine));
     dnnl_primitive_attr_destroy(attr);
     if (failed(b))
@@ -358,12 +370,12 @@ static void choose_layouts(builder *b, const image *in, const image *out, cvy_dn
         layer->x = b->x.md;
     else
         layer->x =
-            make_md(b, in->dims, in->size, b->type, forms == CVY_DNNL_CHOSEN ? NULL : in->last);
+            make_md(b, in->dims, in->size, in->type, forms == CVY_DNNL_CHOSEN ? NULL : in->last);
     const bool chosen = forms == CVY_DNNL_CHOSEN || forms == CVY_DNNL_CHOSEN_Y;
     if (y_dense && forms == CVY_DNNL_CALLERS)
         layer->y = b->y.md;
     else
-        layer->y = make_md(b, out->dims, out->size, b->type, chosen ? NULL : out->last);
+        layer->y = make_md(b, out->dims, out->size, out->type, chosen ? NULL : out->last);
     /* A post-op's operand needs a layout before oneDNN has chosen one. */
     if (chosen && b->p->epilogue.residual && b->route->fusion == CVY_DNNL_FUSED)
         ATTEMPT(b, dnnl_unimplemented);
@@ -372,16 +384,14 @@ static void choose_layouts(builder *b, const image *in, const image *out, cvy_dn
 dnnl_status_t cvy_dnnl_build(cvy_dnnl_pipeline *line, const cvy_problem *p, int rank,
                              const cvy_dnnl_route *route, dnnl_engine_t engine)
 {
-    static const dnnl_data_type_t types[] = {
-        [CONVOY_F32] = dnnl_f32, [CONVOY_F16] = dnnl_f16, [CONVOY_BF16] = dnnl_bf16};
     memset(line, 0, sizeof *line);
     line->engine = engine;
-    builder b = {.line = line, .p = p, .route = route, .type = types[p->dtype]};
+    builder b = {.line = line, .p = p, .route = route};
     b.rank = route->lifted ? 2 : rank;
     b.first_axis = CVY_AXES - b.rank;
 
-    const image in = image_of(&b, p->in_channels, p->in);
-    const image out = image_of(&b, p->out_channels, p->out);
+    const image in = image_of(&b, p->dtype, p->in_channels, p->in);
+    const image out = image_of(&b, p->y_dtype, p->out_channels, p->out);
     cvy_dnnl_layer layer = describe_layer(&b);
     choose_layouts(&b, &in, &out, &layer);
     const bool split = route->fusion == CVY_DNNL_SPLIT;

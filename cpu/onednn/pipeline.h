@@ -41,6 +41,7 @@ typedef enum cvy_dnnl_home {
     CVY_DNNL_BIAS,
     CVY_DNNL_RESIDUAL,
     CVY_DNNL_Y,
+    CVY_DNNL_QUANTIZATION, /* the pipeline's own */
     CVY_DNNL_WORKSPACE,
     CVY_DNNL_SAVED_RESIDUAL /* the residual, or its copy in the workspace where it is y itself */
 } cvy_dnnl_home;
@@ -48,13 +49,13 @@ typedef enum cvy_dnnl_home {
 typedef struct cvy_dnnl_tensor {
     cvy_dnnl_md_ref md;
     cvy_dnnl_home home;
-    size_t offset; /* in the workspace */
+    size_t offset; /* in the workspace, or in cvy_quantization */
 } cvy_dnnl_tensor;
 
 /* When a step runs: some depend on whether the residual is y itself. */
 typedef enum cvy_dnnl_when { CVY_DNNL_ALWAYS, CVY_DNNL_IN_PLACE, CVY_DNNL_APART } cvy_dnnl_when;
 
-enum { CVY_DNNL_STEPS = 6, CVY_DNNL_OPERANDS = 8, CVY_DNNL_MDS = 16 };
+enum { CVY_DNNL_STEPS = 6, CVY_DNNL_OPERANDS = 12, CVY_DNNL_MDS = 24 };
 
 typedef struct cvy_dnnl_step {
     dnnl_primitive_desc_t pd;
@@ -80,6 +81,7 @@ typedef struct cvy_dnnl_pipeline {
     cvy_dnnl_md mds[CVY_DNNL_MDS];
     cvy_dnnl_md_ref plain_weights, packed_weights; /* NULL for a pooling */
     const char *implementation, *x_layout, *y_layout;
+    cvy_quantization quantization;
     size_t workspace_bytes;
     size_t moved_bytes; /* read and written by the steps around the layer */
     cvy_dnnl_handles handles;

@@ -55,7 +55,7 @@ void cvy_dnnl_destroy(cvy_dnnl_pipeline *line)
         cvy_dnnl_md_destroy(line->mds[i]);
 }
 
-static void *address(const cvy_dnnl_tensor *t, const cvy_args *args)
+static void *address(const cvy_dnnl_pipeline *line, const cvy_dnnl_tensor *t, const cvy_args *args)
 {
     switch (t->home) {
     case CVY_DNNL_X:
@@ -70,6 +70,8 @@ static void *address(const cvy_dnnl_tensor *t, const cvy_args *args)
         return (void *)args->residual;
     case CVY_DNNL_Y:
         return args->y;
+    case CVY_DNNL_QUANTIZATION:
+        return (char *)&line->quantization + t->offset;
     default:
         if (t->home == CVY_DNNL_SAVED_RESIDUAL && args->residual != args->y)
             return (void *)args->residual;
@@ -86,7 +88,7 @@ static dnnl_status_t execute_step(const cvy_dnnl_pipeline *line, const cvy_dnnl_
     dnnl_status_t status = dnnl_success;
     for (int i = 0; i < step->operands && status == dnnl_success; i++)
         status = dnnl_memory_set_data_handle(handles->args[s][i].memory,
-                                             address(&step->tensors[i], args));
+                                             address(line, &step->tensors[i], args));
     if (status == dnnl_success)
         status = dnnl_primitive_execute(step->primitive, handles->stream, step->operands,
                                         handles->args[s]);
@@ -152,7 +154,7 @@ dnnl_status_t cvy_dnnl_run(cvy_dnnl_pipeline *line, const cvy_args *args)
 /* oneDNN takes no negative strides, so it could not read a flipped kernel itself. */
 static void gather_weights(const cvy_problem *p, const char *w, char *plain)
 {
-    const int64_t bytes = cvy_element_bytes(p->dtype);
+    const int64_t bytes = cvy_element_bytes(p->w_dtype);
     const int64_t *kernel = p->kernel, *step = p->w.axis;
     for (int64_t k = 0; k < p->groups * p->out_channels; k++)
         for (int64_t c = 0; c < p->in_channels; c++) {

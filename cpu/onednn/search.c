@@ -9,6 +9,7 @@
 #include "core/keys.h"
 #include "cpu/onednn/estimate.h"
 #include "cpu/onednn/library.h"
+#include "cpu/onednn/quantized.h"
 
 enum { MAX_OFFERS = 192 };
 
@@ -57,7 +58,7 @@ static bool accepts(const cvy_problem *p, cvy_reason *why)
     for (int a = 0; a < CVY_AXES && cvy_is_pooling(p->op); a++)
         if (!accepts_window(p, a, why))
             return false;
-    return true;
+    return cvy_dnnl_accepts_quantization(p, why);
 }
 
 static cvy_accuracy accuracy_of(const cvy_dnnl_pipeline *line, const cvy_problem *p, bool winograd)
@@ -90,7 +91,9 @@ void cvy_dnnl_set_sizes(cvy_candidate *c, const cvy_problem *p, const cvy_dnnl_r
     c->workspace_bytes = line->workspace_bytes;
     if (!line->packed_weights)
         return;
-    int64_t words[1 + CVY_DNNL_LAYOUT_WORDS] = {route->lifted};
+    /* Packed integers carry corrections for an s8 x, and for its zero point. */
+    const int corrections = (p->dtype == CONVOY_S8) + 2 * (p->quantization.x_zero != 0);
+    int64_t words[1 + CVY_DNNL_LAYOUT_WORDS] = {route->lifted + 2 * corrections};
     const int count = 1 + cvy_dnnl_md_words(line->packed_weights, words + 1);
     c->weight_format = cvy_weight_format(p, "onednn", words, count);
     c->packed_bytes = dnnl_memory_desc_get_size(line->packed_weights);
@@ -130,6 +133,8 @@ static bool route_applies(const search *s, const cvy_dnnl_route *route)
     if (route->winograd && (p->op != CONVOY_OP_CONV || p->math == CONVOY_MATH_DIRECT))
         return false;
     if (route->fusion == CVY_DNNL_SUMMED && (!p->epilogue.residual || cvy_is_pooling(p->op)))
+        return false;
+    if (cvy_is_integer(p->dtype) && !cvy_dnnl_quantized_route_applies(p, route))
         return false;
     return !route->lifted || s->request->given->rank == 1;
 }

@@ -117,19 +117,19 @@ static void describe(const cvy_plan *plan, cvy_description *description)
              line->implementation, line->x_layout, line->y_layout, line->moved_bytes);
 }
 
-static const cvy_solver solver = {.name = "onednn",
-                                  .device = CONVOY_DEVICE_CPU,
-                                  .vendor = true,
-                                  .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS | CVY_POOLINGS,
-                                                   CVY_FLOAT_TYPES, CVY_ZERO_PADDING,
-                                                   CVY_BASIC_ACTS, 0},
-                                  .list = cvy_dnnl_list,
-                                  .prepare = prepare,
-                                  .pack = pack,
-                                  .run = run,
-                                  .describe = describe,
-                                  .conversion_share = conversion_share,
-                                  .release = release};
+static const cvy_solver solver = {
+    .name = "onednn",
+    .device = CONVOY_DEVICE_CPU,
+    .vendor = true,
+    .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS | CVY_POOLINGS, CVY_FLOAT_TYPES | CVY_BYTE_TYPES,
+                     CVY_ZERO_PADDING, CVY_BASIC_ACTS, CVY_QUANTIZED | CVY_MIXED_TYPES},
+    .list = cvy_dnnl_list,
+    .prepare = prepare,
+    .pack = pack,
+    .run = run,
+    .describe = describe,
+    .conversion_share = conversion_share,
+    .release = release};
 
 CONVOY_API const cvy_module convoy_module = {.abi = CVY_MODULE_ABI,
                                              .package_version = PACKAGE_VERSION,
