@@ -4,6 +4,8 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -I$(top_srcdir) -I$(top_srcdir)/include -D_GNU_SOURCE \
 	-DCVY_MODULE_DIR='"$(pkglibdir)"' $(HWLOC_CFLAGS) $(JANSSON_CFLAGS)
 AM_CFLAGS = -std=c11 -Wall -Wextra -Wshadow -Wvla $(WERROR) -fvisibility=hidden $(OPENMP_CFLAGS)
+# Each file is compiled once, as position-independent code, which the static library takes too.
+AM_LIBTOOLFLAGS = --tag=disable-static
 DEFS = -DPACKAGE_VERSION='"$(PACKAGE_VERSION)"'
 
 # linked into the library and into each module
@@ -91,6 +93,7 @@ endif
 
 lib_LTLIBRARIES = libconvoy.la
 libconvoy_la_SOURCES =
+libconvoy_la_LIBTOOLFLAGS =
 libconvoy_la_LIBADD = libinternal.la
 libconvoy_la_LDFLAGS = -version-info 0:0:0 -no-undefined
 
