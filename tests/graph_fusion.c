@@ -20,7 +20,7 @@ static const struct {
     {"e = number number=1e-5\nv = add c e\nr = sqrt v\ns = divide c r\nm = multiply c s\n"
      "t = subtract c m\na = conv x w\nb = multiply a s\ny = add b t",
      1, 0},
-    {"a = conv x w pad=1\nb = conv x w pad=1\nd = subtract a b\ny = activation d act=elu", 2, 0},
+    {"a = conv x w pad=1\nb = conv x w pad=1\nd = subtract a b\ny = activation d c act=prelu", 2, 0},
     {"a = conv x w\ns = activation a act=sigmoid\ny = multiply s a", 1, 0},
     {"a = conv x w\nt = number number=3\nsix = number number=6\ns = add a t\n"
      "r = activation s act=clip clip_min=0 clip_max=6\nm = multiply a r\ny = divide m six",

@@ -171,7 +171,7 @@ static convoy_value activate(drawing *d, convoy_value x, convoy_act act)
 
 static convoy_value activation(drawing *d, convoy_value x)
 {
-    return activate(d, x, (convoy_act)draw(d, 0, CONVOY_ACT_MISH));
+    return activate(d, x, (convoy_act)draw(d, 0, CONVOY_ACT_CLIP));
 }
 
 static convoy_value spelled_activation(drawing *d, convoy_value x)
