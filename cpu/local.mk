@@ -4,3 +4,4 @@ isa_sources += cpu/peak.c
 library_sources += cpu/features.c cpu/features.h
 library_sources += cpu/microarchitecture.c cpu/microarchitecture.h cpu/prices.h \
 	cpu/prices/emerald_rapids.c cpu/prices/generic.c cpu/prices/ice_lake.c
+library_sources += cpu/crowding.c cpu/crowding.h

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cpu/crowding.h"
 #include "tests/fixture.h"
 
 enum { THREADS = 4, CALLERS = 3 };
@@ -206,9 +207,35 @@ static void a_forked_child_runs_on_one_thread(void **state)
     close_network(&n);
 }
 
+/* Regions of ten tasks of 100 us, after which the caller waits so long. Gives the workers allowed.
+ */
+static int after_regions(cvy_crowding *crowding, double *now, int count, double wait)
+{
+    for (int i = 0; i < count && cvy_uncrowded_workers(crowding, 2, *now) == 2; i++) {
+        const cvy_region_times region = {2, 10, 5, *now, *now + 500e-6, *now + 500e-6 + wait};
+        cvy_note_region(crowding, &region);
+        *now = region.end;
+    }
+    return cvy_uncrowded_workers(crowding, 2, *now);
+}
+
+static void a_thread_that_keeps_the_others_waiting_is_rested(void **state)
+{
+    cvy_crowding crowding = {0};
+    double now = 100;
+    (void)state;
+    for (int i = 0; i < 10; i++) {
+        assert_int_equal(after_regions(&crowding, &now, 100, 90e-6), 2);
+        assert_int_equal(after_regions(&crowding, &now, 1, 4e-3), 2);
+    }
+    assert_int_equal(after_regions(&crowding, &now, 3, 4e-3), 1);
+    assert_int_equal(cvy_uncrowded_workers(&crowding, 2, now + 1), 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_thread_that_keeps_the_others_waiting_is_rested),
         cmocka_unit_test(callers_share_a_context_and_its_plans),
         cmocka_unit_test(workers_round_as_the_caller_does),
         cmocka_unit_test(affinity_and_locale_stay_as_they_were),
