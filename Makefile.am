@@ -32,6 +32,7 @@ pkglib_LTLIBRARIES =
 noinst_LTLIBRARIES = libcore.la libinternal.la libisa_generic.la
 check_LTLIBRARIES =
 check_PROGRAMS =
+EXTRA_PROGRAMS =
 EXTRA_DIST = CHANGELOG.md LICENSE README.md quickstart
 CLEANFILES =
 DISTCLEANFILES =

@@ -6,3 +6,8 @@ tool_sources += bench/ceilings.c bench/ceilings.h bench/clock.c bench/clock.h \
 suitesdir = $(pkgdatadir)/suites
 dist_suites_DATA = bench/suites/cliffs.txt bench/suites/cpu.txt bench/suites/edges.txt \
 	bench/suites/gpu.txt bench/suites/headline.txt bench/suites/unfitted.txt
+
+# `make bench/scaling` builds the simulation of many cores.
+EXTRA_PROGRAMS += bench/scaling
+CLEANFILES += bench/scaling
+bench_scaling_LDFLAGS = -Wl,--wrap=cvy_parallel_for
