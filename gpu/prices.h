@@ -26,6 +26,7 @@ typedef struct cvy_gemm_kind_prices {
 typedef struct cvy_gemm_prices {
     double cluster, rank;   /* clocks to gather a cluster's sums, and more for each of its blocks */
     double curve;           /* clocks more for a block of N, for an activation that is no clamp */
+    double prologue[2];     /* clocks more for a chunk of x: piecewise, smooth */
     double memory;          /* the share of the nominal bandwidth that a kernel reaches */
     double partial_sectors; /* how much more a byte of y costs in rows that start anywhere */
     double cached;          /* the share of the L2 cache that tensors can count on */
@@ -66,6 +67,7 @@ typedef struct cvy_halo_prices {
     double batch[3];        /* for a thread's 16 words, by loader */
     double wide_pairs;      /* its factor for pairs of f32 */
     double convert[5];      /* likewise, by math */
+    double prologue[2];     /* for a thread's 16 inputs: piecewise, smooth */
     double word[3];         /* for a warp's word, by loader */
     double narrow_slot;     /* likewise, over a slot's bytes */
     double short_row;       /* likewise, over a band's bytes */

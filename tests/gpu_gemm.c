@@ -169,7 +169,8 @@ static void check_stages(const convoy_problem *normal, const cvy_gemm_task *task
     const bool residual = task->problem->epilogue.residual;
     for (int shift = 0; shift < 3 * p->element_bytes; shift += p->element_bytes) {
         char *const start = memory + shift;
-        cvy_product_run run = {*p, .x = start, .y = start, .residual = residual ? memory : NULL};
+        cvy_product_run run = {*p, .x = start, .y = start,
+                               .epilogue.residual = residual ? memory : NULL};
         cvy_lay_stages(&run, task->accesses);
         check_stage(task, &p->k, &p->x, &run.x_stage, (uintptr_t)run.x);
         check_stage(task, &p->n, &p->y, &run.y_stage, (uintptr_t)run.y);

@@ -1,9 +1,8 @@
-/* The CUDA module on a real GPU: memory, passes, occupancy and peaks. Skipped without one. */
+/* The CUDA module on a real GPU: memory, occupancy and peaks. Skipped without one. */
 #include <dlfcn.h>
 #include <pthread.h>
 
 #include "core/arith.h"
-#include "core/tensor_ops.h"
 #include "dispatch/context.h"
 #include "gpu/driver.h"
 #include "gpu/occupancy.h"
@@ -34,31 +33,6 @@ static const cvy_device *gpu_or_skip(void)
     if (!context)
         skip();
     return &context->gpu;
-}
-
-static void a_pass_converts_a_layout_and_applies_an_epilogue(void **state)
-{
-    (void)state;
-    enum { CHANNELS = 37, PIXELS = 45, COUNT = CHANNELS * PIXELS };
-    const cvy_device *d = gpu_or_skip();
-    static float x[COUNT], y[COUNT];
-    for (int i = 0; i < COUNT; i++)
-        x[i] = (float)(i % 2 ? i : -i);
-    void *memory;
-    assert_ok(d->ops->allocate(d, 2 * sizeof x, &memory, &why), &why);
-    const cvy_elementwise pass = {
-        .extent = {1, CHANNELS, {1, 1, PIXELS}},
-        .x = {memory, CONVOY_F32, {COUNT, PIXELS, {PIXELS, PIXELS, 1}}},
-        .y = {(float *)memory + COUNT, CONVOY_F32, {COUNT, 1, {COUNT, COUNT, CHANNELS}}},
-        .epilogue.act = CONVOY_ACT_RELU,
-    };
-    assert_ok(d->ops->copy(d, memory, x, sizeof x, CVY_TO_DEVICE, NULL, &why), &why);
-    assert_ok(d->ops->tensor->elementwise(d, &pass, NULL, &why), &why);
-    assert_ok(d->ops->copy(d, y, pass.y.data, sizeof y, CVY_TO_HOST, NULL, &why), &why);
-    assert_ok(d->ops->synchronize(d, NULL, &why), &why);
-    d->ops->release(d, memory);
-    for (int i = 0; i < COUNT; i++)
-        assert_int_equal((int)y[i % PIXELS * CHANNELS + i / PIXELS], i % 2 ? i : 0);
 }
 
 static void memory_that_is_not_there_is_an_error(void **state)
@@ -161,7 +135,6 @@ static void a_peak_counts_no_work_that_was_not_done(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_pass_converts_a_layout_and_applies_an_epilogue),
         cmocka_unit_test(memory_that_is_not_there_is_an_error),
         cmocka_unit_test(a_thread_without_a_context_is_left_without),
         cmocka_unit_test(occupancy_agrees_with_the_runtime_for_every_kernel),

@@ -49,6 +49,24 @@ static void dense_layers_of_many_tiles_are_right(void **state)
     sweep_gpu_layers(dense, CVY_COUNT(dense), 3, 4);
 }
 
+static void prologues_and_slopes_reach_their_channels(void **state)
+{
+    (void)state;
+    static const char *const fused[] = {
+        "x=5x72x58x62 w=136x72x3x3 pad=1 pre_scale=1 pre_bias=1 pre_per_image=1 pre_act=silu",
+        "x=1x16x21x60x66 w=32x16x3x3x3 pad=1 pre_scale=1 pre_bias=1 pre_act=leaky_relu act=prelu",
+        "x=3x42x9001 w=40x21x7 pad=9 dilation=3 groups=2 pre_bias=1 pre_act=relu act=prelu",
+        "x=1x520x10x10 w=200x520x3x3 pad=1 pad_mode=reflect pre_scale=1 pre_act=silu residual=1",
+        "x=30x200x7x8 w=72x100x1x1 groups=2 pre_scale=1 pre_bias=1 pre_per_image=1 pre_act=relu",
+        "x=9x96x28x28 w=136x96x1x1 pre_scale=1 pre_per_image=1 residual=1 act=prelu",
+        "op=transposed x=2x24x6x8 w=24x40x2x2 stride=2 pre_bias=1 pre_act=silu act=prelu",
+        "x=2x3x70x66 w=40x3x7x7 stride=2 pad=3 bias=1 act=prelu",
+        "x=2x3x70x66 w=16x3x3x3 stride=2 pad=1 bias=1 act=hardswish",
+        "x=4x40x30x32 w=40x1x3x3 pad=1 groups=40 bias=1 act=prelu",
+        "x=4x40x30x32 w=40x1x3x3 pad=1 groups=40 act=clip clip_min=-0.3 clip_max=0.7"};
+    sweep_gpu_layers(fused, CVY_COUNT(fused), 4, 3);
+}
+
 enum { PIXELS = 64, OUTPUTS = 32, MOST_TERMS = 4096 };
 
 typedef struct operands {
@@ -148,6 +166,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_variant_computes_thin_layers),
         cmocka_unit_test(dense_layers_of_many_tiles_are_right),
+        cmocka_unit_test(prologues_and_slopes_reach_their_channels),
         cmocka_unit_test(split_products_are_as_accurate_as_fp32),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

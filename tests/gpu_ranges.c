@@ -1,5 +1,6 @@
 /* Inputs of very different sizes, NaNs and infinities on a real GPU, in layers large enough for
  * several tiles to a block, split sums and clusters. Skipped without a GPU. */
+#include <float.h>
 #include <math.h>
 
 #include "check/random.h"
@@ -106,11 +107,94 @@ static void non_finite_inputs_reach_exactly_their_outputs(void **state)
     sweep_conclude(&s);
 }
 
+/* One filter of 1e9 times the others, and a few inputs near f32's largest. */
+static void make_one_filter_loud(cvy_data *data, const convoy_problem *p, const void *unused)
+{
+    (void)unused;
+    const cvy_view x = cvy_view_of(p, CVY_X), w = cvy_view_of(p, CVY_W_TENSOR);
+    for (int64_t i = 0; i < cvy_view_elements(&w); i++) {
+        const cvy_point at = cvy_point_at(&w, i);
+        if (at.at[p->op == CONVOY_OP_TRANSPOSED] == 0)
+            ((float *)data->w)[cvy_point_offset(&w, &at)] *= 1e9f;
+    }
+    cvy_random r = {(uint64_t)cvy_view_elements(&x)};
+    for (data->planted_count = 0; data->planted_count < CVY_MAX_PLANTED; data->planted_count++) {
+        const cvy_point at = cvy_point_at(&x, cvy_random_in(&r, 0, cvy_view_elements(&x) - 1));
+        ((float *)data->x)[cvy_point_offset(&x, &at)] = -FLT_MAX / 64;
+        data->planted[data->planted_count] = at;
+    }
+}
+
+/* Every output of the quiet filters is close. The usual judge allows no output to overflow. */
+static bool overflows_only_where_it_must(sweep *s, cvy_trial *trial, cvy_binding *binding,
+                                         cvy_reason *why)
+{
+    (void)s;
+    if (cvy_trial_run(trial, binding, why) != CONVOY_OK)
+        return false;
+    const cvy_reference *r = cvy_trial_reference(trial);
+    for (int64_t i = 0; i < cvy_view_elements(&r->y); i++) {
+        const cvy_point at = cvy_point_at(&r->y, i);
+        const float got = ((const float *)cvy_trial_output(trial))[cvy_point_offset(&r->y, &at)];
+        if (at.at[1] == 0)
+            continue;
+        const double exact = cvy_reference_at(r, &at).value;
+        if (!(fabs(got - exact) <=
+              1e-4 * (fabs(exact) + 1) + (fabs(exact) > 1e6) * 1e-7 * FLT_MAX / 64))
+            return cvy_decline(why, "y[%s] is %g, not %g",
+                               cvy_box_text(r->problem.rank, &at, &at).text, got, exact);
+    }
+    return true;
+}
+
+static void an_overflow_in_one_filter_spares_the_others(void **state)
+{
+    (void)state;
+    static const char *const dense[] = {
+        "x=2x40x20x22 w=72x40x3x3 pad=1", "x=2x72x16x16 w=40x72x1x1 layout=nhwc",
+        "x=2x3x30x30 w=40x3x5x5 stride=2", "op=transposed x=2x24x9x9 w=24x16x3x3 stride=2"};
+    convoy_context *context = sweep_open_gpu();
+    sweep s = {context, .data = {.budget = REFERENCE_PRODUCTS, .adjust = make_one_filter_loud},
+               .check = overflows_only_where_it_must, .most_variants = VARIANTS};
+    for (int i = 0; i < CVY_COUNT(dense); i++) {
+        const convoy_problem p = problem_of(dense[i]);
+        sweep_problem(&s, &p);
+    }
+    convoy_context_destroy(context);
+    sweep_conclude(&s);
+}
+
+/* A prologue comes before the choice of scales and before repairs, so the same promises hold. */
+static void uneven_data_pass_through_a_prologue(void **state)
+{
+    (void)state;
+    static const char *const fused[] = {
+        "x=9x24x70x74 w=40x24x3x3 pad=1 pre_scale=1 pre_bias=1 pre_per_image=1 pre_act=silu",
+        "x=3x48x9000 w=32x48x7 pad=3 pre_act=leaky_relu pre_alpha=0.1 residual=1",
+        "op=transposed x=2x40x50x54 w=40x48x3x3 stride=2 pad=1 pre_scale=1 pre_act=relu",
+        "x=40x72x14x14 w=48x72x1x1 pre_scale=1 pre_per_image=1"};
+    static const cvy_data_kind kinds[] = {CVY_DATA_FILL_VALUES, CVY_DATA_NON_FINITE,
+                                          CVY_DATA_MASKED};
+    convoy_context *context = sweep_open_gpu();
+    sweep s = {context, .data.budget = REFERENCE_PRODUCTS, .most_variants = VARIANTS};
+    for (int i = 0; i < CVY_COUNT(fused) * CVY_COUNT(modes); i++) {
+        const convoy_problem p =
+            problem_with(fused[i / CVY_COUNT(modes)], modes[i % CVY_COUNT(modes)]);
+        s.data.kind = kinds[(i + i / CVY_COUNT(modes)) % CVY_COUNT(kinds)];
+        s.place = ++s.data.seed % 5 == 0 ? FENCE_ASKEW : FENCE_AT_END;
+        sweep_problem(&s, &p);
+    }
+    convoy_context_destroy(context);
+    sweep_conclude(&s);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(uneven_data_spoil_no_other_window),
         cmocka_unit_test(non_finite_inputs_reach_exactly_their_outputs),
+        cmocka_unit_test(an_overflow_in_one_filter_spares_the_others),
+        cmocka_unit_test(uneven_data_pass_through_a_prologue),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

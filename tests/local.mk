@@ -12,7 +12,7 @@ check_LTLIBRARIES += stale_module.la
 stale_module_la_SOURCES = tests/stale_module.c
 stale_module_la_LDFLAGS = $(module_ldflags) -rpath /nowhere
 
-EXTRA_PROGRAMS += tests/large
+EXTRA_PROGRAMS += tests/large bench/gpu_passes
 CLEANFILES += tests/large
 .PHONY: check-large
 check-large: all tests/large

@@ -1,10 +1,13 @@
-/* The CPU's passes between layers against plain loops in f64, on seeded shapes, types and views. */
+/* Each device's passes between layers against plain loops in f64, on seeded shapes, types and
+ * views. The GPU's are skipped without one. */
 #include <stdlib.h>
 
 #include "check/random.h"
 #include "core/formula.h"
+#include "core/tensor_ops.h"
 #include "cpu/device.h"
 #include "cpu/norm/norm.h"
+#include "dispatch/context.h"
 #include "tests/test.h"
 
 enum { CASES = 150, MOST_ELEMENTS = 150000, MOST_TERMS = 3 * 600, UNTOUCHED = 0x7b };
@@ -17,14 +20,60 @@ static void backwards(void *argument, int32_t workers, void (*work)(void *, int3
         work(data, workers);
 }
 
+static cvy_reason why;
+static convoy_context *gpu;
+
+/* A test without an instruction set is the GPU's. */
 static cvy_device device_or_skip(void **state)
 {
+    const convoy_context_options options = {.size = sizeof options, .device = CONVOY_DEVICE_CUDA};
+    if (!*state && !gpu && convoy_context_create(&options, &gpu) != CONVOY_OK) {
+        print_message("%s\n", convoy_last_error());
+        skip();
+    }
+    if (!*state)
+        return gpu->gpu;
     if (isa_of(state) > cvy_best_isa()) {
         print_message("this processor lacks the instruction set\n");
         skip();
     }
     return (cvy_device){CONVOY_DEVICE_CPU, .ops = &cvy_cpu_ops, .pool = {backwards, NULL, 1},
                         .isa = isa_of(state)};
+}
+
+/* Host memory, and its copies on the device for one call. */
+static struct loan {
+    const void *host;
+    void *there;
+    size_t bytes;
+} loans[8];
+static int loan_count;
+
+static void *lend(const cvy_device *d, const void *host, size_t bytes)
+{
+    if (d->kind == CONVOY_DEVICE_CPU || !host || bytes == 0)
+        return (void *)host;
+    for (int i = 0; i < loan_count; i++)
+        if (loans[i].host == host)
+            return loans[i].there;
+    struct loan *l = &loans[loan_count++];
+    *l = (struct loan){host, NULL, bytes};
+    assert_ok(d->ops->allocate(d, bytes, &l->there, &why), &why);
+    assert_ok(d->ops->copy(d, l->there, host, bytes, CVY_TO_DEVICE, NULL, &why), &why);
+    return l->there;
+}
+
+/* Ends a call, and brings back all that it was lent. */
+static void conclude(const cvy_device *d, convoy_status status)
+{
+    assert_ok(status, &why);
+    for (; loan_count > 0; loan_count--) {
+        const struct loan *l = &loans[loan_count - 1];
+        assert_ok(d->ops->copy(d, (void *)l->host, l->there, l->bytes, CVY_TO_HOST, NULL, &why),
+                  &why);
+        assert_ok(d->ops->synchronize(d, NULL, &why), &why);
+        d->ops->release(d, l->there);
+    }
 }
 
 static float uniform(cvy_random *r)
@@ -42,8 +91,19 @@ static int64_t elements_of(const cvy_extent *e)
     return e->batch * e->channels * pixels_of(e);
 }
 
-static cvy_extent draw_extent(cvy_random *r)
+/* A GPU takes its widest vectors, and splits its sums, only for large and even tensors. So those
+ * make up some of its cases: they are dense, and mostly of 16 bits and of one layout. */
+static enum { UNEVEN, EVEN_NCHW, EVEN_NHWC } case_kind;
+
+static cvy_extent draw_extent(const cvy_device *d, cvy_random *r)
 {
+    static const cvy_extent large[] = {{2, 40, {1, 100, 136}}, {1, 8, {3, 8, 6000}},
+                                       {3, 600, {1, 8, 75}},   {3, 96, {1, 14, 14}},
+                                       {2, 64, {1, 8, 24}},    {1, 136, {2, 4, 8}}};
+    const bool even = d->kind == CONVOY_DEVICE_CUDA && cvy_one_in(r, 5);
+    case_kind = !even ? UNEVEN : cvy_one_in(r, 2) ? EVEN_NCHW : EVEN_NHWC;
+    if (even)
+        return CVY_RANDOM_OF(r, large);
     static const int64_t channels[] = {1, 2, 3, 7, 16, 24, 33, 64, 96, 130, 600};
     static const int64_t widths[] = {1, 1, 3, 7, 16, 19, 64, 131, 700, 5000};
     const int64_t most = cvy_one_in(r, 12) ? MOST_ELEMENTS : MOST_ELEMENTS / 25;
@@ -85,7 +145,11 @@ static cvy_tensor draw_tensor(cvy_random *r, const cvy_extent *e, bool repeats, 
     int64_t *const strides[] = {&s->image, &s->channel, s->axis, s->axis + 1, s->axis + 2};
     const int64_t sizes[] = {e->batch, e->channels, e->size[0], e->size[1], e->size[2]};
     const int *order = orders[cvy_random_in(r, 0, 1)];
-    const bool gaps = cvy_one_in(r, 3);
+    const bool gaps = cvy_one_in(r, 3) && case_kind == UNEVEN;
+    if (case_kind != UNEVEN && !cvy_one_in(r, 6))
+        order = orders[case_kind == EVEN_NHWC];
+    if (case_kind != UNEVEN && !cvy_one_in(r, 6))
+        t.dtype = cvy_one_in(r, 2) ? CONVOY_F16 : CONVOY_BF16;
     repeats = repeats && cvy_one_in(r, 4);
     int64_t stride = gaps && cvy_one_in(r, 3) ? 2 : 1;
     for (int i = 0; i < 5; i++)
@@ -103,6 +167,19 @@ static cvy_tensor copy_of(cvy_tensor t, const cvy_extent *e)
 {
     t.data = memcpy(malloc(bytes_of(&t, e)), t.data, bytes_of(&t, e));
     return t;
+}
+
+static void lend_tensor(const cvy_device *d, cvy_tensor *t, const cvy_extent *e)
+{
+    t->data = lend(d, t->data, bytes_of(t, e));
+}
+
+static void lend_terms(const cvy_device *d, const float **scale, const float **bias,
+                       const float **slope)
+{
+    *scale = lend(d, *scale, MOST_TERMS * sizeof(float));
+    *bias = lend(d, *bias, MOST_TERMS * sizeof(float));
+    *slope = lend(d, *slope, MOST_TERMS * sizeof(float));
 }
 
 static const float *draw_terms(cvy_random *r, float terms[MOST_TERMS])
@@ -179,7 +256,7 @@ static void elementwise_follows_its_formula(void **state)
     static float terms[3][MOST_TERMS];
     cvy_random r = {1};
     for (int n = 0; n < 2 * CASES; n++) {
-        cvy_elementwise op = {draw_extent(&r), .scale = draw_terms(&r, terms[0])};
+        cvy_elementwise op = {draw_extent(&d, &r), .scale = draw_terms(&r, terms[0])};
         const cvy_extent *e = &op.extent;
         op.epilogue = draw_epilogue(&r);
         op.bias = draw_terms(&r, terms[1]);
@@ -199,7 +276,11 @@ static void elementwise_follows_its_formula(void **state)
             cvy_tensor *const inputs[] = {&run.x, &run.factor, &run.residual};
             if (in_place < 3 && inputs[in_place]->data)
                 *inputs[in_place] = run.y;
-            assert_int_equal(d.ops->tensor->elementwise(&d, &run, NULL, NULL), CONVOY_OK);
+            for (int i = 0; i < 3; i++)
+                lend_tensor(&d, inputs[i], e);
+            lend_tensor(&d, &run.y, e);
+            lend_terms(&d, &run.scale, &run.bias, &run.slope);
+            conclude(&d, d.ops->tensor->elementwise(&d, &run, NULL, &why));
         }
         for (int64_t i = 0; i < elements_of(e); i++) {
             const int64_t c = i / pixels_of(e) % e->channels;
@@ -237,16 +318,20 @@ static void a_large_mean_costs_the_variance_nothing(void **state)
     static float statistics[2][2 * MOST_TERMS];
     cvy_random r = {2};
     for (int n = 0; n < CASES; n++) {
-        cvy_moments op = {.extent = draw_extent(&r)};
+        cvy_moments op = {.extent = draw_extent(&d, &r)};
         const cvy_extent *e = &op.extent;
         op.x = draw_tensor(&r, e, true, n % 2 ? 30000 : 0);
         if (n % 3 == 0) /* a first value far from the others */
             cvy_store(op.x.data, op.x.dtype, 0, -9000);
         op.workspace = malloc(ops->moments_workspace(e));
-        for (int run = 0; run < 2; run++) {
-            d.pool.threads = 1 + 2 * run;
-            op.statistics = statistics[run];
-            assert_int_equal(ops->moments(&d, &op, NULL, NULL), CONVOY_OK);
+        for (int turn = 0; turn < 2; turn++) {
+            d.pool.threads = 1 + 2 * turn;
+            op.statistics = statistics[turn];
+            cvy_moments run = op;
+            lend_tensor(&d, &run.x, e);
+            run.statistics = lend(&d, op.statistics, sizeof *statistics);
+            run.workspace = lend(&d, op.workspace, ops->moments_workspace(e));
+            conclude(&d, ops->moments(&d, &run, NULL, &why));
         }
         assert_true(memcmp(statistics, statistics + 1, sizeof *statistics) == 0);
         for (int64_t i = 0; i < e->batch * e->channels; i++) {
@@ -265,7 +350,7 @@ static void channel_norm_follows_its_formula(void **state)
     static float terms[3][MOST_TERMS];
     cvy_random r = {3};
     for (int n = 0; n < CASES; n++) {
-        cvy_channel_norm op = {draw_extent(&r), .centred = n % 3 != 0, .epsilon = 1e-5f};
+        cvy_channel_norm op = {draw_extent(&d, &r), .centred = n % 3 != 0, .epsilon = 1e-5f};
         const cvy_extent *e = &op.extent;
         op.epilogue = draw_epilogue(&r);
         op.epilogue.act = n % 5 < 3 ? CONVOY_ACT_NONE : op.epilogue.act;
@@ -280,7 +365,10 @@ static void channel_norm_follows_its_formula(void **state)
             cvy_channel_norm run = op;
             run.y = d.pool.threads == 1 ? op.y : twin;
             run.x = in_place ? run.y : op.x;
-            assert_int_equal(d.ops->tensor->channel_norm(&d, &run, NULL, NULL), CONVOY_OK);
+            lend_tensor(&d, &run.x, e);
+            lend_tensor(&d, &run.y, e);
+            lend_terms(&d, &run.scale, &run.bias, &run.slope);
+            conclude(&d, d.ops->tensor->channel_norm(&d, &run, NULL, &why));
         }
         const int64_t pixels = pixels_of(e);
         for (int64_t pixel = 0; pixel < e->batch * pixels; pixel++) {
@@ -301,47 +389,76 @@ static void channel_norm_follows_its_formula(void **state)
     }
 }
 
+static void find_norm_factors(const cvy_device *d, cvy_norm_factors op)
+{
+    const size_t of_image = (size_t)op.channels * sizeof(float), all = (size_t)op.batch * of_image;
+    op.statistics = lend(d, op.statistics, 2 * all);
+    op.gamma = lend(d, op.gamma, of_image);
+    op.beta = lend(d, op.beta, of_image);
+    op.scale = lend(d, op.scale, all);
+    op.bias = lend(d, op.bias, all);
+    conclude(d, d->ops->tensor->norm_factors(d, &op, NULL, &why));
+}
+
 static void norm_factors_pool_each_group(void **state)
 {
-    (void)state;
+    const cvy_device d = device_or_skip(state);
     /* The groups have means of 2 and 10, and variances of 3 and 15. */
-    const float statistics[] = {1, 1, 3, 3, 10, 10, 10, 20}, gamma[] = {1, 2, 3, 4};
-    const float beta[] = {5, 6, 7, 8};
-    float scale[4], bias[4];
+    float statistics[] = {1, 1, 3, 3, 10, 10, 10, 20}, gamma[] = {1, 2, 3, 4};
+    float beta[] = {5, 6, 7, 8};
+    float scale[4] = {0}, bias[4] = {0};
     cvy_norm_factors op = {1, 4, 2, statistics, gamma, beta, 1, scale, bias};
-    assert_int_equal(cvy_cpu_tensor_ops.norm_factors(NULL, &op, NULL, NULL), CONVOY_OK);
+    find_norm_factors(&d, op);
     assert_memory_equal(scale, ((float[]){0.5f, 1, 0.75f, 1}), sizeof scale);
     assert_memory_equal(bias, ((float[]){4, 4, -0.5f, -2}), sizeof bias);
     op = (cvy_norm_factors){2, 2, 1, statistics, NULL, NULL, 1, scale, bias};
-    assert_int_equal(cvy_cpu_tensor_ops.norm_factors(NULL, &op, NULL, NULL), CONVOY_OK);
+    find_norm_factors(&d, op);
     assert_memory_equal(scale, ((float[]){0.5f, 0.5f, 0.25f, 0.25f}), sizeof scale);
     assert_memory_equal(bias, ((float[]){-1, -1, -2.5f, -2.5f}), sizeof bias);
 }
 
 static void formulas_run_on_a_stack(void **state)
 {
-    (void)state;
-    const float a[] = {3, 15}, b = 8;
-    const uint16_t c[] = {cvy_to_bf16(2), cvy_to_bf16(-3)};
-    float result[2];
-    const cvy_formula f = {
-        /* (c - b / sqrt(a + 1)) * c */
-        result,
-        2,
-        10,
-        {2, 1, 0, 3, CVY_STEP_ADD, CVY_STEP_SQRT, CVY_STEP_DIVIDE, CVY_STEP_SUBTRACT, 2,
-         CVY_STEP_MULTIPLY},
-        {{a, 0, CONVOY_F32, 1}, {&b, 0, CONVOY_F32, 0}, {c, 0, CONVOY_BF16, 1}, {.number = 1}}};
-    assert_int_equal(cvy_cpu_tensor_ops.fold(NULL, &f, 1, NULL, NULL), CONVOY_OK);
-    assert_memory_equal(result, ((float[]){-4, 15}), sizeof result);
+    const cvy_device d = device_or_skip(state);
+    enum { FORMULAS = 45 }; /* more than one launch takes */
+    float a[] = {3, 15}, b = 8, results[FORMULAS][2] = {0};
+    uint16_t c[] = {cvy_to_bf16(2), cvy_to_bf16(-3)};
+    const cvy_formula f = {/* (c - b / sqrt(a + 1)) * number */
+                           lend(&d, results, sizeof results),
+                           2,
+                           10,
+                           {2, 1, 0, 3, CVY_STEP_ADD, CVY_STEP_SQRT, CVY_STEP_DIVIDE,
+                            CVY_STEP_SUBTRACT, 4, CVY_STEP_MULTIPLY},
+                           {{lend(&d, a, sizeof a), 0, CONVOY_F32, 1},
+                            {lend(&d, &b, sizeof b), 0, CONVOY_F32, 0},
+                            {lend(&d, c, sizeof c), 0, CONVOY_BF16, 1},
+                            {.number = 1}}};
+    cvy_formula formulas[FORMULAS];
+    for (int i = 0; i < FORMULAS; i++) {
+        formulas[i] = f;
+        formulas[i].result += 2 * i;
+        formulas[i].operands[4].number = (float)(i + 1);
+    }
+    conclude(&d, d.ops->tensor->fold(&d, formulas, FORMULAS, NULL, &why));
+    for (int i = 0; i < FORMULAS; i++)
+        assert_memory_equal(results[i], ((float[]){-2.0f * (i + 1), -5.0f * (i + 1)}),
+                            sizeof *results);
 }
+
+#define ON_GPU(test)                                                                               \
+    {                                                                                              \
+#test " (GPU)", test, NULL, NULL, NULL                                                     \
+    }
+#define EVERYWHERE(test) AT_EACH_ISA(test), ON_GPU(test)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {AT_EACH_ISA(elementwise_follows_its_formula),
-                                       AT_EACH_ISA(a_large_mean_costs_the_variance_nothing),
-                                       AT_EACH_ISA(channel_norm_follows_its_formula),
-                                       cmocka_unit_test(norm_factors_pool_each_group),
-                                       cmocka_unit_test(formulas_run_on_a_stack)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest tests[] = {EVERYWHERE(elementwise_follows_its_formula),
+                                       EVERYWHERE(a_large_mean_costs_the_variance_nothing),
+                                       EVERYWHERE(channel_norm_follows_its_formula),
+                                       EVERYWHERE(norm_factors_pool_each_group),
+                                       EVERYWHERE(formulas_run_on_a_stack)};
+    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    convoy_context_destroy(gpu);
+    return failures;
 }

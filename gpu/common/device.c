@@ -140,7 +140,7 @@ const cvy_device_ops cvy_cuda_ops = {
     .copy = copy,
     .fill = fill,
     .synchronize = synchronize,
-    .tensor = &(const cvy_tensor_ops){.elementwise = cvy_cuda_apply},
+    .tensor = &cvy_cuda_tensor_ops,
     .capture = capture,
     .replay = replay,
     .discard = discard,

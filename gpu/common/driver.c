@@ -44,22 +44,32 @@ static convoy_status describe(int index, cvy_gpu *gpu, char bus_id[CVY_BUS_ID_SI
     return CONVOY_OK;
 }
 
-/* The list is complete once the module has loaded. The lock guards each kernel's `on`. */
-static cvy_registration *kernels;
+/* A hash table, since a pass looks its kernel up at every launch. It is complete once the module
+ * has loaded. The lock guards each kernel's `on`. */
+static cvy_registration *kernels[128];
 static pthread_mutex_t kernels_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static cvy_registration **bucket_of(const char *name)
+{
+    unsigned hash = 0;
+    while (*name)
+        hash = 31 * hash + (unsigned char)*name++;
+    return &kernels[hash % CVY_COUNT(kernels)];
+}
 
 void cvy_register(cvy_registration *kernel)
 {
-    kernel->next = kernels;
-    kernels = kernel;
+    kernel->next = *bucket_of(kernel->name);
+    *bucket_of(kernel->name) = kernel;
 }
 
 static const char *kernel_name(int index)
 {
-    const cvy_registration *k = kernels;
-    for (; k && index > 0; index--)
-        k = k->next;
-    return k ? k->name : NULL;
+    for (int bucket = 0; bucket < CVY_COUNT(kernels); bucket++)
+        for (const cvy_registration *k = kernels[bucket]; k; k = k->next)
+            if (index-- == 0)
+                return k->name;
+    return NULL;
 }
 
 /* Loads a kernel on a GPU, and lets it use all the shared memory of a block. */
@@ -93,7 +103,7 @@ static convoy_status load(const cvy_registration *k, int index, cvy_kernel *kern
 static convoy_status find(const cvy_device *d, const char *name, cvy_kernel *kernel,
                           cvy_reason *why)
 {
-    cvy_registration *k = kernels;
+    cvy_registration *k = *bucket_of(name);
     while (k && strcmp(k->name, name) != 0)
         k = k->next;
     if (!k)

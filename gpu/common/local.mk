@@ -1,6 +1,6 @@
 cuda_sources += gpu/common/module.c gpu/common/module.h gpu/common/device.c \
-	gpu/common/driver.c gpu/common/registry.h gpu/common/apply.c gpu/common/apply.h \
-	gpu/common/pass.cu gpu/common/common.cuh gpu/common/element.cuh gpu/common/epilogue.cuh \
+	gpu/common/driver.c gpu/common/registry.h gpu/common/access.cuh gpu/common/activation.cuh \
+	gpu/common/prologue.cuh gpu/common/common.cuh gpu/common/element.cuh gpu/common/epilogue.cuh \
 	gpu/common/mma.cuh gpu/common/padding.cuh gpu/common/peak.cu gpu/common/visit.c \
 	gpu/common/visit.h
 hopper_sources += gpu/common/peak_hopper.cu gpu/common/hopper.cuh gpu/common/wgmma.cuh

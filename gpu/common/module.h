@@ -8,8 +8,6 @@
 
 extern const cvy_device_ops cvy_cuda_ops;
 extern const cvy_driver cvy_cuda_driver;
-
-convoy_status cvy_cuda_apply(const cvy_device *d, const cvy_elementwise *pass, void *stream,
-                             cvy_reason *why);
+extern const cvy_tensor_ops cvy_cuda_tensor_ops; /* gpu/norm/ */
 
 #endif

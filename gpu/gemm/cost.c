@@ -53,7 +53,10 @@ static tile_cost tile_cost_of(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy
     cvy_access x = task->accesses.x;
     if (stem)
         x.piece_bytes = p->element_bytes;
-    const double load = step_of(&c->load, x) + tensor + c->operand * tile.n * task->parts +
+    const cvy_prologue *pre = &task->problem->prologue;
+    const double prologue =
+        cvy_has_prologue(pre) ? gpu->prices->gemm.prologue[!cvy_act_is_piecewise(pre->act)] : 0;
+    const double load = step_of(&c->load, x) + prologue + tensor + c->operand * tile.n * task->parts +
                         (task->parts - 1) * c->split;
     const double store = step_of(&c->store, task->accesses.y) +
                          (epilogue->residual ? step_of(&c->residual, task->accesses.residual) : 0);

@@ -128,9 +128,7 @@ static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason 
     cvy_plain_run job = s->run;
     job.x = args->x;
     job.packed = args->packed;
-    job.scale = args->scale;
-    job.bias = args->bias;
-    job.residual = args->residual;
+    job.epilogue = cvy_gpu_epilogue_of(&plan->problem.epilogue, args);
     job.y = args->y;
     return cvy_call_launch(&s->convolve, plan->device, &job, args->stream, why);
 }
@@ -147,7 +145,7 @@ const cvy_solver cvy_cuda_plain = {
     .name = "cuda.plain",
     .device = CONVOY_DEVICE_CUDA,
     .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
-                     CVY_KERNEL_ACTS, 0},
+                     CVY_ALL_ACTS, 0},
     .list = list,
     .prepare = prepare,
     .pack = pack,

@@ -2,7 +2,7 @@
 #ifndef CVY_GPU_GEMM_PLAIN_H
 #define CVY_GPU_GEMM_PLAIN_H
 
-#include "core/problem.h"
+#include "gpu/fusion.h"
 
 enum {
     CVY_PLAIN_PIXELS = 128, /* of a tile, and the threads of a block */
@@ -16,8 +16,9 @@ typedef struct cvy_plain_run {
     int64_t phases[CVY_AXES], grid[CVY_AXES]; /* grid: the pixels of an image in one phase */
     int32_t tap_step[CVY_AXES], input_step[CVY_AXES]; /* between the taps of a phase */
     int64_t row, pixel_tiles, n_tiles, tiles;
-    const void *x, *residual;
-    const float *packed, *scale, *bias;
+    const void *x;
+    const float *packed;
+    cvy_gpu_epilogue epilogue;
     void *y;
 } cvy_plain_run;
 

@@ -10,6 +10,7 @@
 
 #include "core/problem.h"
 #include "gpu/divider.h"
+#include "gpu/fusion.h"
 
 enum {
     CVY_DIGITS = 1 + CVY_AXES,
@@ -103,11 +104,14 @@ typedef struct cvy_stage_layout {
     int32_t pass_offset;
 } cvy_stage_layout;
 
+/* Times 2 to this power, every f32 has exact TF32 parts. */
+enum { CVY_MOST_K_EXPONENT = 24 };
+
 /* TF32 parts lose digits near underflow, which shows where the other factor is huge. So a k with
  * extreme weights has them divided by a power of two, and its inputs multiplied. */
 typedef struct cvy_k_scales {
     uint32_t any;  /* of the scales is not 1 */
-    float scale[]; /* [group][chunk][k] */
+    float scale[]; /* [group][chunk][k]: at most 2^CVY_MOST_K_EXPONENT; 0 past the end of K */
 } cvy_k_scales;
 
 /* `peers` blocks share each tile of N of each group, and deal out the tiles of pixels among
@@ -117,10 +121,10 @@ typedef struct cvy_product_run {
     cvy_stage_layout x_stage, y_stage, residual_stage;
     cvy_divider splits, cluster, n_tiles, groups;
     int32_t peers, peer_pixels, depth, slots;
-    convoy_act act;
-    float alpha, floor; /* 0 for relu; minus infinity for no activation */
-    const void *x, *packed, *residual;
-    const float *scale, *bias;
+    cvy_gpu_prologue prologue;
+    cvy_divider image_pixels; /* for the prologue */
+    cvy_gpu_epilogue epilogue;
+    const void *x, *packed;
     const cvy_k_scales *k_scales; /* for split products */
     void *y;
 } cvy_product_run;

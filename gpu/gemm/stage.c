@@ -157,12 +157,12 @@ static cvy_stage_layout layout_of(cvy_access a, const void *tensor, int element_
 void cvy_lay_stages(cvy_product_run *run, cvy_accesses accesses)
 {
     const int element_bytes = run->product.element_bytes;
-    const uintptr_t outputs = (uintptr_t)run->y | (uintptr_t)run->residual;
+    const uintptr_t outputs = (uintptr_t)run->y | (uintptr_t)run->epilogue.residual;
     if (accesses.y.rows == CVY_PAIR_ROWS && outputs % (2 * (uintptr_t)element_bytes) != 0)
         accesses.y = accesses.residual = (cvy_access){CVY_INDEX_ROWS, element_bytes, 0};
     run->x_stage = layout_of(accesses.x, run->x, element_bytes);
     run->y_stage = layout_of(accesses.y, run->y, element_bytes);
-    run->residual_stage = layout_of(accesses.residual, run->residual, element_bytes);
+    run->residual_stage = layout_of(accesses.residual, run->epilogue.residual, element_bytes);
 }
 
 bool cvy_lay_matrix(const cvy_side *side, const cvy_offsets *o, cvy_stage_layout *stage)

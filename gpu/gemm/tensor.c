@@ -82,7 +82,7 @@ static bool accepts(const cvy_problem *p, const cvy_gpu *gpu, cvy_gemm_kind kind
                            MOST_STEM_CHANNELS);
     if ((kind == CVY_STEM || kind == CVY_LEAN) && p->pad_mode != CONVOY_PAD_ZEROS)
         return cvy_decline(why, "pad_mode is not zeros");
-    return true;
+    return cvy_gpu_fuses_prologue(p, why);
 }
 
 /* Whether each 16 bytes of K lie together in x, and n is a channel. */
@@ -138,6 +138,9 @@ static bool list_kind(cvy_gemm_kind kind, const cvy_request *request, cvy_offers
         return false;
     if (kind >= CVY_MATRIX && task.product.lacks_taps)
         return cvy_decline(why, "the phases of this transposed layer have different taps");
+    if (cvy_has_prologue(&p->prologue) &&
+        (task.product.k.count != p->in_channels || task.product.k.guards != 2 * CVY_PRESENT))
+        return cvy_decline(why, "a prologue needs each output to read one pixel of x");
     /* A batch may lack the alignment of the one image that chose the variant. */
     cvy_product_run aligned = {.product = task.product};
     if (kind >= CVY_MATRIX && !(request->batch_invariant && p->batch > 1) &&
@@ -186,9 +189,7 @@ static convoy_status prepare_form(const cvy_plan *plan, const cvy_gemm_task *tas
                 .peer_pixels = (int32_t)cvy_ceil_div(t.pixel_tiles, t.peers) * CVY_TILE_PIXELS,
                 .depth = tile.depth,
                 .slots = t.slots,
-                .act = p->epilogue.act,
-                .alpha = p->epilogue.alpha,
-                .floor = p->epilogue.act == CONVOY_ACT_RELU ? 0 : -INFINITY},
+                .image_pixels = cvy_divider_of(task->product.pixels / p->batch)},
         .call.launch = {.grid = {(uint32_t)t.blocks},
                         .threads = (uint32_t)t.block.threads,
                         .shared_bytes = (uint32_t)t.dynamic_bytes,
@@ -265,15 +266,15 @@ static convoy_status pack(const cvy_plan *plan, const void *w, void *packed, voi
     return status == CONVOY_OK ? cvy_call_launch(&s->pack, d, &job, stream, why) : status;
 }
 
-static cvy_product_run job_of(const state *s, const form *f, const cvy_args *args)
+static cvy_product_run job_of(const cvy_plan *plan, const form *f, const cvy_args *args)
 {
+    const state *s = plan->state;
     cvy_product_run job = f->run;
     job.x = args->x;
     job.packed = args->packed;
     job.k_scales = (const void *)((const char *)args->packed + s->weight_bytes);
-    job.scale = args->scale;
-    job.bias = args->bias;
-    job.residual = args->residual;
+    job.prologue = cvy_gpu_prologue_of(&plan->problem.prologue, args);
+    job.epilogue = cvy_gpu_epilogue_of(&plan->problem.epilogue, args);
     job.y = args->y;
     return job;
 }
@@ -281,10 +282,10 @@ static cvy_product_run job_of(const state *s, const form *f, const cvy_args *arg
 static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason *why)
 {
     const state *s = plan->state;
-    cvy_product_run job = job_of(s, &s->usual, args);
+    cvy_product_run job = job_of(plan, &s->usual, args);
     if (lay_out(s->tile.kind, s->accesses, args->residual, &job))
         return cvy_call_launch(&s->usual.call, plan->device, &job, args->stream, why);
-    job = job_of(s, &s->spare, args);
+    job = job_of(plan, &s->spare, args);
     cvy_lay_stages(&job, s->accesses);
     return cvy_call_launch(&s->spare.call, plan->device, &job, args->stream, why);
 }
@@ -331,17 +332,17 @@ static bool list_stem(const cvy_request *request, cvy_offers *offers, cvy_reason
     return list_kind(CVY_STEM, request, offers, why);
 }
 
-#define SOLVER(solver_name, lister, acts)                                                          \
+#define SOLVER(solver_name, lister, features)                                                      \
     {                                                                                              \
         .name = (solver_name), .device = CONVOY_DEVICE_CUDA,                                       \
         .capabilities = {CVY_FORWARD,         CVY_CONVOLUTIONS, CVY_FLOAT_TYPES,                   \
-                         CVY_MAPPED_PADDINGS, (acts),           0},                                \
+                         CVY_MAPPED_PADDINGS, CVY_ALL_ACTS,     (features)},                       \
         .list = (lister), .prepare = prepare, .pack = pack, .run = run, .describe = describe       \
     }
 
-const cvy_solver cvy_cuda_mma = SOLVER("cuda.mma", list_mma, CVY_KERNEL_ACTS);
-const cvy_solver cvy_cuda_small = SOLVER("cuda.small", list_small, CVY_KERNEL_ACTS);
-const cvy_solver cvy_cuda_gather = SOLVER("cuda.gather", list_gather, CVY_KERNEL_ACTS);
-const cvy_solver cvy_cuda_lean = SOLVER("cuda.lean", list_lean, CVY_KERNEL_ACTS);
-const cvy_solver cvy_cuda_stem = SOLVER("cuda.stem", list_stem, CVY_BASIC_ACTS);
-const cvy_solver cvy_cuda_matrix = SOLVER("cuda.matrix", list_matrix, CVY_KERNEL_ACTS);
+const cvy_solver cvy_cuda_mma = SOLVER("cuda.mma", list_mma, 0);
+const cvy_solver cvy_cuda_small = SOLVER("cuda.small", list_small, 0);
+const cvy_solver cvy_cuda_gather = SOLVER("cuda.gather", list_gather, 0);
+const cvy_solver cvy_cuda_lean = SOLVER("cuda.lean", list_lean, 0);
+const cvy_solver cvy_cuda_stem = SOLVER("cuda.stem", list_stem, 0);
+const cvy_solver cvy_cuda_matrix = SOLVER("cuda.matrix", list_matrix, CVY_PROLOGUE);

@@ -104,8 +104,12 @@ static double bringing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, co
             ? w->price->narrow_slot / (widened * t->choice.slot_bytes)
             : (t->choice.bands > 1 ? w->price->short_row / row_bytes : 0) +
                   w->price->strided * (layer->line[CVY_W].stride > t->cut[CVY_W].phases);
-    return w->price->staging[layer->scaled] +
-           ceil(words / CVY_HALO_LOAD_WORDS) * w->price->load_latency[w->uncached] +
+    const bool smooth = !cvy_act_is_piecewise(layer->problem.prologue.act);
+    const double prologue =
+        layer->prologue ? ceil(words / 16) * 4 / layer->element_bytes * w->price->prologue[smooth] : 0;
+    const int in_flight = CVY_HALO_LOAD_WORDS - 16 * layer->prologue * (1 + (t->loader == CVY_HALO_ELEMENTS));
+    return w->price->staging[layer->scaled] + prologue +
+           ceil(words / in_flight) * w->price->load_latency[w->uncached] +
            ceil(words / 16) *
                (w->price->batch[t->loader] *
                     (t->loader == CVY_HALO_PAIRS && layer->element_bytes == 4 ? w->price->wide_pairs

@@ -216,7 +216,15 @@ bool cvy_halo_layer_of(const cvy_problem *p, cvy_halo_form form, cvy_halo_layer 
         return cvy_decline(why, "a group has %" PRId64 " input channels, needs %d", p->in_channels,
                            FEWEST_CHANNELS);
 
-    *layer = (cvy_halo_layer){.problem = *p, .math = form.math, .paired_axis = form.paired_axis};
+    if (form.math == CVY_HALO_TF32 && cvy_has_prologue(&p->prologue))
+        return cvy_decline(why, "TF32 operands take no prologue");
+    if (!cvy_gpu_fuses_prologue(p, why))
+        return false;
+
+    *layer = (cvy_halo_layer){.problem = *p,
+                              .math = form.math,
+                              .prologue = cvy_has_prologue(&p->prologue),
+                              .paired_axis = form.paired_axis};
     cvy_fold_axes(&layer->problem);
     p = &layer->problem;
     if (!sizes_fit(p, why))

@@ -197,8 +197,6 @@ void cvy_halo_parameter_of(const cvy_halo_layer *layer, const cvy_halo_tiling *t
     parameter->y_strides = strides_of(&p->y);
     parameter->residual_strides = strides_of(&p->residual);
     parameter->pad_mode = p->pad_mode;
-    parameter->act = p->epilogue.act;
-    parameter->alpha = p->epilogue.alpha;
     parameter->repairs = layer->lacks_taps || layer->math == CVY_HALO_TF32;
     fill_taps(layer, parameter->taps);
     set_items(layer, tiling, parameter);
@@ -269,14 +267,13 @@ convoy_status cvy_halo_bind(const cvy_halo_layer *layer, const cvy_halo_tiling *
                             cvy_halo_parameter *parameter, cvy_reason *why)
 {
     parameter->x = args->x;
-    parameter->residual = args->residual;
     parameter->y = args->y;
     parameter->row_scale = args->packed;
     parameter->channel_scale =
         parameter->row_scale + cvy_halo_row_scale_bytes(layer) / sizeof(float);
     parameter->weights = (const char *)args->packed + cvy_halo_scale_bytes(layer);
-    parameter->scale = args->scale;
-    parameter->bias = args->bias;
+    parameter->prologue = cvy_gpu_prologue_of(&layer->problem.prologue, args);
+    parameter->epilogue = cvy_gpu_epilogue_of(&layer->problem.epilogue, args);
 
     const int load_bytes =
         tiling->loader == CVY_HALO_PAIRS ? 2 * layer->element_bytes : CHUNK_BYTES;

@@ -55,7 +55,8 @@ static explorer explorer_of(cvy_halo_search *search)
                   {{CVY_INNER_NONE, 1}},
                   1,
                   WIDEST_SLOT,
-                  layer->loader == CVY_HALO_VECTORS && !layer->scaled && !search->invariant};
+                  layer->loader == CVY_HALO_VECTORS && !layer->scaled && !layer->prologue &&
+                      !search->invariant};
     if (w->taps > 1)
         e.halos[e.halo_count++] = (halo){CVY_INNER_W, 1};
     if (h->taps > 1)

@@ -245,7 +245,7 @@ static const cvy_solver halo = {
     .name = "cuda.halo",
     .device = CONVOY_DEVICE_CUDA,
     .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
-                     CVY_KERNEL_ACTS, 0},
+                     CVY_ALL_ACTS, CVY_PROLOGUE},
     .list = list,
     .prepare = prepare,
     .pack = pack,

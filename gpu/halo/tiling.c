@@ -105,7 +105,7 @@ static bool offsets_fit(const cvy_problem *p, int images)
 
 /* Images that are kept apart each start a tile, which sees no other. That keeps offsets within 32
  * bits. A scaled tile follows its largest value, so it needs this for the same bits in any batch.
- */
+ * So does a prologue with factors for each image, since a producer holds one set. */
 static bool count_items(const cvy_halo_layer *layer, const cvy_gpu *gpu, cvy_halo_tiling *t)
 {
     const cvy_problem *p = &layer->problem;
@@ -114,7 +114,8 @@ static bool count_items(const cvy_halo_layer *layer, const cvy_gpu *gpu, cvy_hal
     if (period > MOST_POSITIONS)
         return false;
     const int spanned = (int)cvy_min(p->batch, t->span / (int)period + 2);
-    const bool apart = (t->choice.invariant && layer->scaled) || !offsets_fit(p, spanned);
+    const bool apart = (t->choice.invariant && layer->scaled) ||
+                       (p->batch > 1 && p->prologue.image_stride != 0) || !offsets_fit(p, spanned);
     if ((period + t->tile_positions * apart) * (double)p->batch > MOST_POSITIONS ||
         (apart && t->choice.tma))
         return false;
@@ -165,9 +166,9 @@ static bool suits_tma(const cvy_halo_layer *layer, cvy_halo_tiling *t)
     const cvy_problem *p = &layer->problem;
     const int64_t bytes =
         p->batch * p->groups * p->in_channels * cvy_volume(p->in) * layer->element_bytes;
-    if (layer->scaled || layer->loader != CVY_HALO_VECTORS || p->pad_mode != CONVOY_PAD_ZEROS ||
-        t->choice.bands > 1 || t->choice.invariant || t->span > LONGEST_COPY ||
-        bytes < SMALLEST_MAP_BYTES || (p->batch > 1 && p->x.image == 0) ||
+    if (layer->scaled || layer->prologue || layer->loader != CVY_HALO_VECTORS ||
+        p->pad_mode != CONVOY_PAD_ZEROS || t->choice.bands > 1 || t->choice.invariant ||
+        t->span > LONGEST_COPY || bytes < SMALLEST_MAP_BYTES || (p->batch > 1 && p->x.image == 0) ||
         (p->groups > 1 && p->in_channels * layer->element_bytes % t->choice.slot_bytes != 0))
         return false;
 

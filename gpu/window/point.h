@@ -5,17 +5,15 @@
 
 #include "core/problem.h"
 #include "gpu/divider.h"
+#include "gpu/fusion.h"
 
 enum { CVY_POINT_THREADS = 256, CVY_POINT_VECTOR_BYTES = 16 };
 
 /* What follows a sum on its way to y. */
 typedef struct cvy_window_output {
     void *y;
-    const void *residual;
-    const float *scale, *bias;
     convoy_dtype dtype;
-    convoy_act act;
-    float alpha;
+    cvy_gpu_epilogue epilogue;
 } cvy_window_output;
 
 typedef struct cvy_point_axis {

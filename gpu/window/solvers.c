@@ -90,9 +90,10 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 
 #define WINDOW_SOLVER(solver_name, ops, list_kind, pack_weights)                                   \
     {                                                                                              \
-        .name = (solver_name), .device = CONVOY_DEVICE_CUDA,                                       \
-        .capabilities = {CVY_FORWARD,         (ops),           CVY_FLOAT_TYPES,                    \
-                         CVY_MAPPED_PADDINGS, CVY_KERNEL_ACTS, 0},                                 \
+        .name = (solver_name),                                                                     \
+        .device = CONVOY_DEVICE_CUDA, .capabilities = {CVY_FORWARD,     (ops),                     \
+                                                       CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,       \
+                                                       CVY_ALL_ACTS,    0},                        \
         .list = (list_kind), .prepare = prepare, .pack = (pack_weights), .run = run,               \
         .describe = describe                                                                       \
     }

@@ -75,11 +75,5 @@ int cvy_batch_as_axis(cvy_problem *p)
 
 cvy_window_output cvy_window_output_of(const cvy_problem *p, const cvy_args *args)
 {
-    return (cvy_window_output){.y = args->y,
-                               .residual = args->residual,
-                               .scale = args->scale,
-                               .bias = args->bias,
-                               .dtype = p->dtype,
-                               .act = p->epilogue.act,
-                               .alpha = p->epilogue.alpha};
+    return (cvy_window_output){args->y, p->dtype, cvy_gpu_epilogue_of(&p->epilogue, args)};
 }

@@ -119,8 +119,8 @@ static void fill_epilogue(const cvy_problem *p, const cvy_epilogue *e, cvy_tile_
     }
     k->factor = average && !k->uneven ? 1.0f / (float)cvy_volume(p->kernel) : 1.0f;
     k->clamped = !k->uneven && !e->residual && cvy_act_clamps(e->act);
-    k->least = cvy_act_low(e->act);
-    k->most = cvy_act_high(e->act);
+    k->least = cvy_clamp_low(e);
+    k->most = cvy_clamp_high(e);
 }
 
 static void fill_parameter(const cvy_tile_problem *t, const cvy_fit *fit, const cvy_tiling *g,
@@ -215,8 +215,8 @@ static void align_walks(const tile_state *state, cvy_tile_parameter *k)
 {
     const cvy_tiling *g = &state->tiling;
     const int x = cvy_aligned_vector(k->x, NULL, k->dtype, g->in.vector);
-    const int y =
-        cvy_aligned_vector(k->output.y, k->output.residual, k->output.dtype, g->out.vector);
+    const int y = cvy_aligned_vector(k->output.y, k->output.epilogue.residual, k->output.dtype,
+                                     g->out.vector);
     if (x < g->in.vector)
         k->in.walk = walk_of(&g->in, k->in.walk.across,
                              cvy_staging_vector(&state->t, &state->fit, x), g->shape.threads);

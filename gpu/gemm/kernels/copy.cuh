@@ -2,8 +2,8 @@
 #ifndef CVY_GPU_GEMM_KERNELS_COPY_CUH
 #define CVY_GPU_GEMM_KERNELS_COPY_CUH
 
+#include "gpu/common/access.cuh"
 #include "gpu/common/padding.cuh"
-#include "gpu/gemm/kernels/access.cuh"
 #include "gpu/gemm/kernels/index.cuh"
 
 namespace gemm
@@ -43,7 +43,7 @@ template <typename T> class stage_copy
             const int offset = __shfl_sync(~0u, row.offset, first + i, s.lanes);
             const uint32_t row_word = __shfl_sync(~0u, row.word, first + i, s.lanes);
             f(i, address + (first + i) * s.pass_bytes,
-              step(base, offset, tensor.product.element_bytes),
+              cvy_step_to(base, offset, tensor.product.element_bytes),
               missing(word, row_word, tensor.side));
         }
     }
@@ -53,14 +53,14 @@ template <typename T> class stage_copy
         if constexpr (BYTES == 2) {
             uint32_t v[N];
             visit<N>(first, [&](int i, uint32_t, T *from, uint32_t absent) {
-                v[i] = load_element(from, absent);
+                v[i] = cvy_load_element(from, absent);
             });
             CVY_UNROLL
             for (int i = 0; i < N; i++)
-                store_word<2>(address + (first + i) * tensor.stage.pass_bytes, v[i]);
+                cvy_store_word<2>(address + (first + i) * tensor.stage.pass_bytes, v[i]);
         } else {
             visit<N>(first, [](int, uint32_t to, T *from, uint32_t absent) {
-                copy_async<BYTES>(to, from, absent);
+                cvy_copy_async<BYTES>(to, from, absent);
             });
         }
     }
@@ -70,9 +70,9 @@ template <typename T> class stage_copy
         uint32_t v[N][(BYTES + 3) / 4];
         CVY_UNROLL
         for (int i = 0; i < N; i++)
-            load_shared<BYTES>(v[i], address + (first + i) * tensor.stage.pass_bytes);
+            cvy_load_shared<BYTES>(v[i], address + (first + i) * tensor.stage.pass_bytes);
         visit<N>(first, [&](int i, uint32_t, T *to, uint32_t absent) {
-            store_global<BYTES>(to, v[i], absent);
+            cvy_store_global<BYTES>(to, v[i], absent);
         });
     }
 
@@ -99,7 +99,7 @@ template <typename T> class stage_copy
         const bool by_pixel = t.stage.rows == CVY_PIXEL_ROWS;
         const place piece = by_pixel ? index : own_pixel;
         row = by_pixel ? own_pixel : index;
-        base = step(t.base, piece.offset, t.product.element_bytes);
+        base = cvy_step_to(t.base, piece.offset, t.product.element_bytes);
         word = piece.word;
         const bool half = !by_pixel && end - first <= int(CVY_CHUNK_BYTES / 2 / sizeof(T));
         bytes = half ? THREAD_BYTES / 2 : THREAD_BYTES;
@@ -137,13 +137,13 @@ template <typename T> class stage_copy
                     absent = 0;
                 }
                 if (s.piece_bytes == 16)
-                    copy_async<16>(to, from, absent);
+                    cvy_copy_async<16>(to, from, absent);
                 else if (s.piece_bytes == 8)
-                    copy_async<8>(to, from, absent);
+                    cvy_copy_async<8>(to, from, absent);
                 else if (s.piece_bytes == 4 || sizeof(T) == 4)
-                    copy_async<4>(to, from, absent);
+                    cvy_copy_async<4>(to, from, absent);
                 else
-                    store_word<2>(to, load_element(from, absent));
+                    cvy_store_word<2>(to, cvy_load_element(from, absent));
             });
     }
 

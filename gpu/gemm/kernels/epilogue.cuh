@@ -20,14 +20,14 @@ CVY_DEVICE void fetch_factors(const cvy_product_run &run, const block_tile &own,
     const digits n_index(p.n, own.first_n + member());
     const int channel = own.group * p.channels + n_index.channel(p.n);
     const uint32_t scale = table + member() / 2 * 16 + member() % 2 * 4, bias = scale + 8;
-    if (run.scale && n_index.present)
-        copy_async<4>(scale, run.scale + channel);
+    if (run.epilogue.scale && n_index.present)
+        cvy_copy_async<4>(scale, run.epilogue.scale + channel);
     else
-        store_word<4>(scale, __float_as_uint(1.0f));
-    if (run.bias && n_index.present)
-        copy_async<4>(bias, run.bias + channel);
+        cvy_store_word<4>(scale, __float_as_uint(1.0f));
+    if (run.epilogue.bias && n_index.present)
+        cvy_copy_async<4>(bias, run.epilogue.bias + channel);
     else
-        store_word<4>(bias, 0);
+        cvy_store_word<4>(bias, 0);
 }
 
 /* Where in a stage a thread starts to write its sums. Those of 16 bits lie as fragments do. */
@@ -50,9 +50,9 @@ template <typename T, bool STORE> struct block_view {
     template <int BYTES> CVY_DEVICE void move_words(int first, uint32_t address)
     {
         if constexpr (STORE)
-            store_shared<BYTES>(address, word + first);
+            cvy_store_shared<BYTES>(address, word + first);
         else
-            load_shared<BYTES>(word + first, address);
+            cvy_load_shared<BYTES>(word + first, address);
     }
 
     template <bool TRANSPOSED> CVY_DEVICE void move_matrices(uint32_t address, int eight_bytes)
@@ -60,7 +60,7 @@ template <typename T, bool STORE> struct block_view {
         CVY_UNROLL
         for (int i = 0; i < WORDS; i += 4) {
             if constexpr (STORE)
-                store_matrices<TRANSPOSED>(address + i / 2 * eight_bytes, word + i);
+                cvy_store_matrices<TRANSPOSED>(address + i / 2 * eight_bytes, word + i);
             else
                 cvy_load_matrices<TRANSPOSED>(word + i, address + i / 2 * eight_bytes);
         }
@@ -138,7 +138,7 @@ CVY_DEVICE void scale_block(float (&v)[BLOCK_SUMS], const float (&sum)[N], int n
         CVY_UNROLL
         for (int i = 0; i < BLOCK_SUMS; i += 4) {
             uint32_t f[4];
-            load_shared<16>(f, table + (FIRST * BLOCK_SUMS + i) * 16);
+            cvy_load_shared<16>(f, table + (FIRST * BLOCK_SUMS + i) * 16);
             CVY_UNROLL
             for (int j = 0; j < 4; j++)
                 v[i + j] = fmaf(sum[FIRST * BLOCK_SUMS + i + j], __uint_as_float(f[j % 2]),
@@ -147,26 +147,37 @@ CVY_DEVICE void scale_block(float (&v)[BLOCK_SUMS], const float (&sum)[N], int n
     }
 }
 
+/* Of a thread's i-th sum in the block that starts at the tile's n = first. For a whole warp. */
+CVY_DEVICE int channel_of_sum(const cvy_product &p, const block_tile &own, int first, int i)
+{
+    const digits n(p.n, min(own.first_n + first + lane(), p.n.count - 1));
+    return __shfl_sync(~0u, own.group * p.channels + n.channel(p.n),
+                       i / 4 * 8 + lane() % 4 * 2 + i % 2);
+}
+
 /* Takes n in [first, end) of the tile, up to a stage of them. `table` and `address` are the
  * thread's own, and repair(v, n) sees each block before the residual is added. One copy of the
  * code serves every block of N, since unrolling would overflow the instruction cache. */
 template <typename Math, int N, typename F>
-CVY_DEVICE void apply_epilogue(const cvy_product_run &run, const float (&sum)[N], uint32_t table,
-                               uint32_t address, int first, int end, F repair)
+CVY_DEVICE void write_stage(const cvy_product_run &run, const float (&sum)[N], uint32_t table,
+                            uint32_t address, int first, int end, F repair)
 {
     using T = typename Math::element;
+    const cvy_gpu_epilogue &e = run.epilogue;
     int in_stage = 0;
     CVY_NO_UNROLL
     do {
         float v[BLOCK_SUMS];
         scale_block<0, N / BLOCK_SUMS>(v, sum, first + in_stage, table);
         repair(v, first + in_stage);
-        if (run.residual)
+        if (e.residual)
             add_block<T>(v, run.y_stage.rows, address, in_stage);
-        if (run.act <= CONVOY_ACT_RELU) /* a branch would cost more */
-            cvy_map(v, [&](float x) { return cvy_max_nan(x, run.floor); });
+        if (e.activation.act <= CONVOY_ACT_RELU) /* a branch would cost more */
+            cvy_map(v, [&](float x) { return cvy_max_nan(x, e.activation.low); });
         else
-            cvy_activate(v, run.act, run.alpha);
+            cvy_activate(v, e.activation, [&](int i) {
+                return channel_of_sum(run.product, block_tile(run, 2 * N), first + in_stage, i);
+            });
         put_block<T>(v, run.y_stage.rows, address, in_stage);
         in_stage += CVY_N_BLOCK;
     } while (!Math::WIDE && N > BLOCK_SUMS && in_stage < Math::CHUNK && first + in_stage < end);

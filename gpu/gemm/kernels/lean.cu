@@ -34,7 +34,7 @@ template <typename Math, int TILE_N> class lean_ring
     {
         CVY_UNROLL
         for (int i = 0; i < PIECE; i++)
-            store_word<sizeof(T)>(to + i * sizeof(T), load_element(from + i, absent));
+            cvy_store_word<sizeof(T)>(to + i * sizeof(T), cvy_load_element(from + i, absent));
     }
 
   public:
@@ -74,8 +74,8 @@ template <typename Math, int TILE_N> class lean_ring
                      missing(rows[i].word, k_index.word, run.product.k));
         };
         if (run.x_stage.rows == CVY_PIXEL_ROWS && run.x_stage.piece_bytes == PIECE_BYTES) {
-            for_rows(copy_async<PIECE_BYTES>);
-            arrive_after_copies(gate);
+            for_rows(cvy_copy_async<PIECE_BYTES>);
+            cvy_arrive_after_copies(gate);
         } else {
             for_rows(copy_elements);
             cvy_barrier_arrive(gate, true);
@@ -89,9 +89,9 @@ template <typename Math, int TILE_N> class lean_ring
         fragments a;
         cvy_barrier_wait(gates + at.index * sizeof(uint64_t), at.parity);
         read_fragments<T>(a, CVY_PIXEL_ROWS, stage + fragment_address<T>(CVY_PIXEL_ROWS));
-        balance(a, chunk);
+        const float2 unscale = balance(a, chunk);
         mainloop::template multiply<FRAGMENTS>(sum, a, mainloop::matrix_at(stage + CVY_STAGE_BYTES),
-                                               false, [] {});
+                                               false, unscale, [] {});
     }
 };
 
@@ -122,7 +122,7 @@ template <typename T, int TILE_N, int WARPGROUPS> class lean_epilogue
 
     CVY_DEVICE const T *residual_at(int pixel, int i) const
     {
-        return (const T *)run.residual + pixels[pixel * PASS].residual +
+        return (const T *)run.epilogue.residual + pixels[pixel * PASS].residual +
                (int64_t)(n_index + i) * p.residual.digit[0];
     }
 
@@ -140,8 +140,8 @@ template <typename T, int TILE_N, int WARPGROUPS> class lean_epilogue
         } else {
             CVY_UNROLL
             for (int i = 0; i < PIXELS * VECTOR; i++) {
-                const uint32_t word = load_element(residual_at(i / VECTOR, i % VECTOR),
-                                                   lacks(i / VECTOR, i % VECTOR));
+                const uint32_t word = cvy_load_element(residual_at(i / VECTOR, i % VECTOR),
+                                                       lacks(i / VECTOR, i % VECTOR));
                 v[i] += cvy_element_of<T>(&word, 0);
             }
         }
@@ -153,8 +153,8 @@ template <typename T, int TILE_N, int WARPGROUPS> class lean_epilogue
         for (int i = 0; i < PIXELS * VECTOR; i += N) {
             uint32_t words[(N * sizeof(T) + 3) / 4];
             cvy_narrow_into<T, N>(words, v + i);
-            store_global<N * sizeof(T)>(y_at(i / VECTOR, i % VECTOR), words,
-                                        lacks(i / VECTOR, i % VECTOR));
+            cvy_store_global<N * sizeof(T)>(y_at(i / VECTOR, i % VECTOR), words,
+                                            lacks(i / VECTOR, i % VECTOR));
         }
     }
 
@@ -173,13 +173,13 @@ template <typename T, int TILE_N, int WARPGROUPS> class lean_epilogue
         CVY_UNROLL
         for (int i = 0; i < VECTOR; i++) {
             const bool exists = n_index + i < p.n.count;
-            scale[i] = run.scale && exists ? run.scale[channel + i] : 1;
-            bias[i] = run.bias && exists ? run.bias[channel + i] : 0;
+            scale[i] = run.epilogue.scale && exists ? run.epilogue.scale[channel + i] : 1;
+            bias[i] = run.epilogue.bias && exists ? run.epilogue.bias[channel + i] : 0;
         }
-        if (run.residual && has_vectors(run.residual_stage)) {
+        if (run.epilogue.residual && has_vectors(run.residual_stage)) {
             CVY_UNROLL
             for (int i = 0; i < PIXELS; i++)
-                load_global<VECTOR_BYTES>(residual[i], residual_at(i, 0), lacks(i, 0));
+                cvy_load_global<VECTOR_BYTES>(residual[i], residual_at(i, 0), lacks(i, 0));
         }
     }
 
@@ -190,11 +190,11 @@ template <typename T, int TILE_N, int WARPGROUPS> class lean_epilogue
         CVY_UNROLL
         for (int i = 0; i < TILE_N / 2; i += 2) {
             const uint32_t pair[] = {__float_as_uint(sum[i]), __float_as_uint(sum[i + 1])};
-            store_shared<8>(to + (i / 4 * 8 + i / 2 % 2 * 8 * PITCH) * 4, pair);
+            cvy_store_shared<8>(to + (i / 4 * 8 + i / 2 % 2 * 8 * PITCH) * 4, pair);
         }
     }
 
-    CVY_DEVICE void apply_epilogue(uint32_t memory, int warpgroup_bytes) const
+    CVY_DEVICE void add_and_store(uint32_t memory, int warpgroup_bytes) const
     {
         const uint32_t from =
             memory + (threadIdx.x / LANES * PITCH + threadIdx.x % LANES * VECTOR) * 4;
@@ -204,7 +204,8 @@ template <typename T, int TILE_N, int WARPGROUPS> class lean_epilogue
             uint32_t splits[WARPGROUPS][VECTOR];
             CVY_UNROLL
             for (int t = 0; t < WARPGROUPS; t++)
-                load_shared<16>(splits[t], from + t * warpgroup_bytes + pixel * PASS * PITCH * 4);
+                cvy_load_shared<16>(splits[t],
+                                    from + t * warpgroup_bytes + pixel * PASS * PITCH * 4);
             CVY_UNROLL
             for (int i = 0; i < VECTOR; i++) {
                 float sum = __uint_as_float(splits[0][i]);
@@ -214,9 +215,10 @@ template <typename T, int TILE_N, int WARPGROUPS> class lean_epilogue
                 v[pixel * VECTOR + i] = fmaf(sum, scale[i], bias[i]);
             }
         }
-        if (run.residual)
-            add_residual(v);
-        cvy_activate(v, run.act, run.alpha);
+        cvy_complete_epilogue(
+            v, run.epilogue,
+            [&](int i) { return channel + min(i % VECTOR, p.n.count - 1 - n_index); },
+            [&](auto &sums) { add_residual(sums); });
         if (has_vectors(run.y_stage))
             store<VECTOR>(v);
         else
@@ -291,7 +293,7 @@ __global__ void __launch_bounds__(WARPGROUPS *CVY_WARPGROUP_THREADS,
     sync_warpgroup(own_warpgroup);
     out.write_sums(sum, slots.memory);
     cvy_sync_block(0, WARPGROUPS * CVY_WARPGROUP_THREADS);
-    out.apply_epilogue(memory, warpgroup_bytes);
+    out.add_and_store(memory, warpgroup_bytes);
 }
 
 #define CVY_LEAN_KERNELS(math)                                                                     \

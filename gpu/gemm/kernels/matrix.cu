@@ -69,7 +69,7 @@ template <typename Math, int TILE_N> class matrix_sweep
                                  const balancer<Math> &balance)
     {
         const bool last_tile = first_pixel + job.stride >= job.pixels_end;
-        const int chunks = run.product.chunks, refills = chunks - !run.residual;
+        const int chunks = run.product.chunks, refills = chunks - !run.epilogue.residual;
         CVY_NO_UNROLL
         for (int chunk = 0; chunk < chunks; chunk++) {
             fragments a;
@@ -78,17 +78,19 @@ template <typename Math, int TILE_N> class matrix_sweep
             mainloop.sync();
             if (chunk < refills)
                 refill();
-            balance(a, chunk);
-            mainloop.multiply(run, own, sum, a, {chunk, 0, chunk == 0, false, last_tile});
+            if (run.prologue.present)
+                apply_prologue<Math>(a, run, own, first_pixel, chunk);
+            const float2 unscale = balance(a, chunk);
+            mainloop.multiply(run, own, sum, a, {chunk, 0, chunk == 0, false, last_tile, unscale});
         }
         tile_view target;
         out.y.aim(target, first_pixel);
         CVY_NO_UNROLL
         for (int step = 0; step < out.steps; step++) {
-            if (run.residual)
+            if (run.epilogue.residual)
                 await_stage();
             out.store(target, sum, stage, step);
-            if (run.residual || step + 1 == out.steps)
+            if (run.epilogue.residual || step + 1 == out.steps)
                 refill();
         }
     }
@@ -96,8 +98,9 @@ template <typename Math, int TILE_N> class matrix_sweep
   public:
     CVY_DEVICE explicit matrix_sweep(const cvy_product_run &r)
         : run(r), own(r, TILE_N), out(r, own, mainloop_type::table_memory(r)), x(tabulated_x()),
-          fragment(kept(fragment_address<T>(r.x_stage.rows))), mainloop(r),
-          job(mainloop.duty_of(r, own)), steps(r.product.chunks + (r.residual ? out.steps : 0)),
+          fragment(cvy_kept(fragment_address<T>(r.x_stage.rows))), mainloop(r),
+          job(mainloop.duty_of(r, own)),
+          steps(r.product.chunks + (r.epilogue.residual ? out.steps : 0)),
           stage(out.stages), ahead{{}, job.pixel, 0}
     {
     }
@@ -116,7 +119,7 @@ template <typename Math, int TILE_N> class matrix_sweep
         CVY_NO_UNROLL
         for (int first = job.pixel; first < job.pixels_end; first += job.stride)
             compute_tile(sum, first, balance);
-        await_copies<0>();
+        cvy_await_copies<0>();
     }
 };
 

@@ -34,21 +34,21 @@ template <typename T> class matrix
         uint32_t v[PIECES][(BYTES + 3) / 4];
         CVY_UNROLL
         for (int i = 0; i < PIECES && STORE; i++)
-            load_shared<BYTES>(v[i], at + i * pass_bytes);
+            cvy_load_shared<BYTES>(v[i], at + i * pass_bytes);
         CVY_UNROLL
         for (int i = 0; i < PIECES; i++) {
-            T *const element = step(origin, tile.offset[i], p.element_bytes);
+            T *const element = cvy_step_to(origin, tile.offset[i], p.element_bytes);
             const bool absent = reach <= i * layout.pass_items;
             if constexpr (STORE)
-                store_global<BYTES>(element, v[i], absent);
+                cvy_store_global<BYTES>(element, v[i], absent);
             else if constexpr (BYTES == 2)
-                v[i][0] = load_element(element, absent);
+                v[i][0] = cvy_load_element(element, absent);
             else
-                copy_async<BYTES>(at + i * pass_bytes, element, absent);
+                cvy_copy_async<BYTES>(at + i * pass_bytes, element, absent);
         }
         CVY_UNROLL
         for (int i = 0; i < PIECES && BYTES == 2 && !STORE; i++)
-            store_shared<2>(at + i * pass_bytes, v[i]);
+            cvy_store_shared<2>(at + i * pass_bytes, v[i]);
     }
 
     template <bool STORE, int BYTES>
@@ -67,9 +67,10 @@ template <typename T> class matrix
     CVY_DEVICE matrix(const cvy_product &product, const cvy_offsets &o, const cvy_stage_layout &s,
                       const void *tensor, uint32_t table)
         : p(product), offsets(o), layout(s), base((T *)tensor),
-          entry(kept(table + ENTRY_BYTES * (s.rows == CVY_PIXEL_ROWS ? member() % ROW_THREADS
-                                                                     : member() >> s.piece_shift))),
-          address(kept(dealt(s, s.address)))
+          entry(cvy_kept(table + ENTRY_BYTES * (s.rows == CVY_PIXEL_ROWS
+                                                    ? member() % ROW_THREADS
+                                                    : member() >> s.piece_shift))),
+          address(cvy_kept(dealt(s, s.address)))
     {
     }
 
@@ -86,7 +87,7 @@ template <typename T> class matrix
             const uint32_t start = offsets.origin + group * offsets.group;
             const uint32_t words[2] = {start + place_of_index(side, offsets, index, end).offset,
                                        (uint32_t)reach};
-            store_shared<ENTRY_BYTES>(table + i * ENTRY_BYTES, words);
+            cvy_store_shared<ENTRY_BYTES>(table + i * ENTRY_BYTES, words);
         }
     }
 
@@ -112,8 +113,8 @@ template <typename T> class matrix
     CVY_DEVICE void move(const tile_view &tile, uint32_t stage, int number) const
     {
         uint32_t words[2];
-        load_shared<ENTRY_BYTES>(words, entry + number * CVY_STEP_BYTES);
-        T *const origin = step(base, (int)words[0], p.element_bytes);
+        cvy_load_shared<ENTRY_BYTES>(words, entry + number * CVY_STEP_BYTES);
+        T *const origin = cvy_step_to(base, (int)words[0], p.element_bytes);
         const int reach = min(tile.reach, (int)words[1]);
         if (__builtin_expect(layout.piece_bytes == 16, 1))
             move_four<STORE, 16>(tile, origin, stage + address, reach);
@@ -139,17 +140,17 @@ template <typename Math, int TILE_N> struct matrix_epilogue {
     /* Writes the tables, which need a barrier. */
     CVY_DEVICE matrix_epilogue(const cvy_product_run &r, const block_tile &own, uint32_t tables)
         : run(r), y(r.product, r.product.y, r.y_stage, r.y, tables),
-          residual(r.product, r.product.residual, r.residual_stage, r.residual,
+          residual(r.product, r.product.residual, r.residual_stage, r.epilogue.residual,
                    tables + TABLE_BYTES / 2),
           own_warpgroup(warpgroup()), n_count(min(TILE_N, r.product.n.count - own.first_n)),
           steps((n_count - 1) / Math::CHUNK + 1),
           stages(cvy_dynamic_memory() + own_warpgroup * CVY_WARPGROUP_BYTES(r.depth, TILE_N)),
-          factors(kept(stages + r.depth * CVY_STAGE_BYTES + lane() % 4 * 16)),
-          sums(kept(sums_address<T>(r.y_stage.rows)))
+          factors(cvy_kept(stages + r.depth * CVY_STAGE_BYTES + lane() % 4 * 16)),
+          sums(cvy_kept(sums_address<T>(r.y_stage.rows)))
     {
         const int end = own.first_n + n_count;
         y.tabulate(tables, r.product.n, own.group, steps, own.first_n, end);
-        if (r.residual)
+        if (r.epilogue.residual)
             residual.tabulate(tables + TABLE_BYTES / 2, r.product.n, own.group, steps, own.first_n,
                               end);
     }
@@ -163,8 +164,8 @@ template <typename Math, int TILE_N> struct matrix_epilogue {
     CVY_DEVICE void store(const tile_view &tile, const float (&sum)[TILE_N / 2], uint32_t stage,
                           int number) const
     {
-        apply_epilogue<Math>(run, sum, factors, stage + sums, number * Math::CHUNK, n_count,
-                             [](auto &, int) {});
+        write_stage<Math>(run, sum, factors, stage + sums, number * Math::CHUNK, n_count,
+                          [](auto &, int) {});
         sync_warpgroup(own_warpgroup);
         y.template move<true>(tile, stage, number);
         sync_warpgroup(own_warpgroup);

@@ -12,6 +12,7 @@ namespace gemm
 template <typename Math, int TILE_N, int THREADS> struct mma_core {
     static constexpr int SLOT_BYTES = TILE_N / 8 * Math::EIGHT_N_BYTES;
     static constexpr int HALF_BYTES = 8 * CVY_CHUNK_BYTES / 2, PART_BYTES = 2 * HALF_BYTES;
+    static constexpr bool PROLOGUE = false;
     const int own_warpgroup;
     const uint32_t ring;
 
@@ -31,12 +32,13 @@ template <typename Math, int TILE_N, int THREADS> struct mma_core {
         const char *from = own.weights<Math>(run, chunk) + first;
         CVY_UNROLL
         for (int at = 0; at < SLOT_BYTES; at += THREADS * 16)
-            copy_async<16>(ring + slot * SLOT_BYTES + first + at, from + at);
+            cvy_copy_async<16>(ring + slot * SLOT_BYTES + first + at, from + at);
     }
 
     /* Two fragments. Tensor cores truncate their running sum, so a split product starts from zero,
      * takes its small products first, and joins the sum by an ordinary addition. */
-    static CVY_DEVICE void multiply_half(float (&sum)[TILE_N / 2], uint32_t (*a)[4], uint32_t rows)
+    static CVY_DEVICE void multiply_half(float (&sum)[TILE_N / 2], uint32_t (*a)[4], uint32_t rows,
+                                         float2 unscale)
     {
         constexpr int EIGHTS = Math::SPLIT && TILE_N > 32 ? 2 : 4; /* whose products interleave */
         uint32_t low[2][4], w[Math::PARTS][EIGHTS][4];
@@ -61,9 +63,7 @@ template <typename Math, int TILE_N, int THREADS> struct mma_core {
                 add(d, low, 0);
                 add(d, a, 1);
                 add(d, a, 0);
-                CVY_UNROLL
-                for (int i = 0; i < 4 * EIGHTS; i++)
-                    sum[4 * first + i] += d[i];
+                add_chunk(sum + 4 * first, d, unscale);
             } else {
                 add(sum + 4 * first, a, 0);
             }
@@ -76,9 +76,9 @@ template <typename Math, int TILE_N, int THREADS> struct mma_core {
         const uint32_t rows = ring + t.slot * SLOT_BYTES + lane() * 16;
         if (t.first)
             clear(sum);
-        multiply_half(sum, a, rows);
+        multiply_half(sum, a, rows, t.unscale);
         if (!t.half)
-            multiply_half(sum, a + 2, rows + HALF_BYTES);
+            multiply_half(sum, a + 2, rows + HALF_BYTES, t.unscale);
     }
 };
 

@@ -36,8 +36,8 @@ CVY_DEVICE int64_t weight_offset(const cvy_product_pack &job, int64_t group, int
     return at;
 }
 
-/* A warp for each k brings its largest weight between these powers of two. Under the upper one,
- * what an input's parts lose to underflow makes less than the least normal float. */
+/* A warp for each k brings its largest weight towards the range between these powers of two. Under
+ * the upper one, what an input's parts lose to underflow makes less than the least normal float. */
 constexpr int LEAST_WEIGHT = -100, MOST_WEIGHT = 9;
 
 __global__ void find_k_scales(CVY_PARAMETER cvy_product_pack job)
@@ -57,8 +57,9 @@ __global__ void find_k_scales(CVY_PARAMETER cvy_product_pack job)
     if (lane() > 0)
         return;
     const int exponent = largest > 0 ? ilogbf(largest) : 0;
-    const int excess = exponent - min(max(exponent, LEAST_WEIGHT), MOST_WEIGHT);
-    job.k_scales->scale[n] = scalbnf(1, excess);
+    const int excess =
+        min(exponent - min(max(exponent, LEAST_WEIGHT), MOST_WEIGHT), (int)CVY_MOST_K_EXPONENT);
+    job.k_scales->scale[n] = n % k_count < job.product.k.count ? scalbnf(1, excess) : 0;
     if (excess)
         job.k_scales->any = 1;
 }

@@ -190,8 +190,8 @@ CVY_DEVICE void multiply(float (&sum)[OWN][OWN_PIXELS], const tile_memory<TILE_N
 
 /* Neighbouring threads take whichever of channels and pixels is closer in y. */
 template <int TILE_N>
-CVY_DEVICE void apply_epilogue(const cvy_plain_run &run, const tile_memory<TILE_N> &m,
-                               int64_t channel, int n_count)
+CVY_DEVICE void store_pass(const cvy_plain_run &run, const tile_memory<TILE_N> &m, int64_t channel,
+                           int n_count)
 {
     const cvy_problem &p = run.problem;
     CVY_NO_UNROLL
@@ -201,12 +201,14 @@ CVY_DEVICE void apply_epilogue(const cvy_plain_run &run, const tile_memory<TILE_
         if (row >= n_count || m.y[pixel] < 0)
             continue;
         const int64_t k = channel + row;
-        float v = fmaf(m.sums[row][pixel], run.scale ? run.scale[k] : 1.0f,
-                       run.bias ? run.bias[k] : 0.0f);
-        if (run.residual)
-            v += cvy_load_as(run.residual, p.dtype, m.residual[pixel] + k * p.residual.channel);
-        cvy_store_as(run.y, p.dtype, m.y[pixel] + k * p.y.channel,
-                     cvy_activate(v, p.epilogue.act, p.epilogue.alpha));
+        float v[1] = {m.sums[row][pixel]};
+        cvy_apply_epilogue(
+            v, run.epilogue, [&](int) { return k; },
+            [&](float *sum) {
+                *sum += cvy_load_as(run.epilogue.residual, p.dtype,
+                                    m.residual[pixel] + k * p.residual.channel);
+            });
+        cvy_store_as(run.y, p.dtype, m.y[pixel] + k * p.y.channel, v[0]);
     }
 }
 
@@ -254,7 +256,7 @@ CVY_DEVICE void compute_tile(const cvy_plain_run &run, tile_memory<TILE_N> &m, i
                     sum[i / OWN_PIXELS][i % OWN_PIXELS];
         }
         __syncthreads();
-        apply_epilogue(run, m, group * p.out_channels + n_index + first, n_count - first);
+        store_pass(run, m, group * p.out_channels + n_index + first, n_count - first);
     }
     __syncthreads();
 }

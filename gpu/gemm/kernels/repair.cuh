@@ -26,10 +26,8 @@ CVY_DEVICE float plain_sum(const cvy_product_run &run, const block_tile &own, in
             if (__all_sync(~0u, isnan(sum) || own.first_n + n_index >= p.n.count))
                 break;
             const place k_index = place_of_index(p.k, p.x, first + lane(), p.k.count);
-            x = load_element((const T *)run.x + (int)((uint32_t)origin.offset + k_index.offset),
-                             missing(origin.word, k_index.word, p.k));
-            if constexpr (Math::SPLIT)
-                x = __float_as_uint(__uint_as_float(x) * own.k_scales(run, 0)[first + lane()]);
+            x = cvy_load_element((const T *)run.x + (int)((uint32_t)origin.offset + k_index.offset),
+                                 missing(origin.word, k_index.word, p.k));
         }
         const char *from = own.weights<Math>(run, first / Math::CHUNK) +
                            n_index / 8 * Math::EIGHT_N_BYTES + n_index % 8 * 16 +
@@ -41,8 +39,10 @@ CVY_DEVICE float plain_sum(const cvy_product_run &run, const block_tile &own, in
         for (int i = 0; i < PIECE; i++) {
             const uint32_t input = __shfl_sync(~0u, x, first + i);
             const float w = cvy_element_of<T>(high.word, i);
+            const float scale = Math::SPLIT ? own.k_scales(run, 0)[first + i] : 1;
             if (__float_as_uint(w) != NO_TAP<float>)
-                sum = fmaf(cvy_element_of<T>(&input, 0), w + cvy_element_of<T>(low.word, i), sum);
+                sum = fmaf(cvy_element_of<T>(&input, 0),
+                           (w + cvy_element_of<T>(low.word, i)) * scale, sum);
         }
     }
     return sum;
@@ -63,8 +63,8 @@ CVY_DEVICE void repair(float (&v)[BLOCK_SUMS], const cvy_product_run &run, const
         const int pixel = __ffs(suspects) - 1, n_index = first + lane();
         const float sum = plain_sum<Math>(run, own, first_pixel + warp_pixel() + pixel, n_index);
         uint32_t scale, bias;
-        load_shared<4>(&scale, factors + n_index / 2 * 16 + n_index % 2 * 4);
-        load_shared<4>(&bias, factors + n_index / 2 * 16 + n_index % 2 * 4 + 8);
+        cvy_load_shared<4>(&scale, factors + n_index / 2 * 16 + n_index % 2 * 4);
+        cvy_load_shared<4>(&bias, factors + n_index / 2 * 16 + n_index % 2 * 4 + 8);
         const float value = fmaf(sum, __uint_as_float(scale), __uint_as_float(bias));
         CVY_UNROLL
         for (int i = 0; i < BLOCK_SUMS; i++) {

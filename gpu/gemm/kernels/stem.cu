@@ -1,7 +1,5 @@
 /* The product on Hopper for few input channels. Neighbouring windows overlap and nothing comes in
  * wide pieces, so x goes element by element from the L1 cache straight to the registers. */
-#define CVY_ACTS CVY_BASIC_ACTS /* with the others, the 16-bit kernels spill */
-
 #include "gpu/gemm/kernels/matrix.cuh"
 #include "gpu/gemm/kernels/wgmma.cuh"
 
@@ -34,14 +32,14 @@ template <typename Math> class windows
         CVY_UNROLL
         for (int g = 0; g < GROUPS; g++, entries += GROUP_BYTES) {
             uint32_t offsets[4], words[4];
-            load_shared<16>(offsets, entries);
+            cvy_load_shared<16>(offsets, entries);
             if constexpr (CHECKED)
-                load_shared<16>(words, entries + GROUP_BYTES / 2);
+                cvy_load_shared<16>(words, entries + GROUP_BYTES / 2);
             CVY_UNROLL
             for (int i = 0; i < 8; i++)
                 raw[g][i / 2][i % 2] =
-                    load_element(step(from[i % 2], offsets[i / 2], p.element_bytes),
-                                 CHECKED ? missing(word[i % 2], words[i / 2], p.k) : 0);
+                    cvy_load_element(cvy_step_to(from[i % 2], offsets[i / 2], p.element_bytes),
+                                     CHECKED ? missing(word[i % 2], words[i / 2], p.k) : 0);
         }
     }
 
@@ -50,15 +48,15 @@ template <typename Math> class windows
 
     /* Writes the table, which needs a barrier. */
     CVY_DEVICE windows(const cvy_product &product, uint32_t memory)
-        : p(product), table(kept(memory + lane() % 4 * 16)),
+        : p(product), table(cvy_kept(memory + lane() % 4 * 16)),
           last_word(place_of_index(p.k, p.x, p.k.count - 1, p.k.count).word)
     {
         for (int at = threadIdx.x; at < p.chunks * Math::CHUNK; at += blockDim.x) {
             const int number = at - at % GROUP + k_in_group(at / 4 % 4, at % 4);
             const place k_index = place_of_index(p.k, p.x, number, p.k.count);
             const uint32_t entry = memory + at / GROUP * GROUP_BYTES + at % GROUP * 4;
-            store_word<4>(entry, number < p.k.count ? k_index.offset : 0);
-            store_word<4>(entry + GROUP_BYTES / 2, k_index.word);
+            cvy_store_word<4>(entry, number < p.k.count ? k_index.offset : 0);
+            cvy_store_word<4>(entry + GROUP_BYTES / 2, k_index.word);
         }
     }
 
@@ -115,12 +113,12 @@ CVY_DEVICE void store_tile(const matrix_epilogue<Math, TILE_N> &out, const float
     tile_view target;
     CVY_NO_UNROLL
     for (int step = 0; step < out.steps; step++) {
-        if (out.run.residual) {
+        if (out.run.epilogue.residual) {
             out.residual.aim(target, first_pixel);
             out.residual.template move<false>(target, out.stages, step);
             await_warpgroup_copies(out.own_warpgroup);
         }
-        if (step == 0 || out.run.residual)
+        if (step == 0 || out.run.epilogue.residual)
             out.y.aim(target, first_pixel);
         out.store(target, sum, out.stages, step);
     }
@@ -170,10 +168,10 @@ __launch_bounds__(CVY_STEM_WARPGROUPS(TILE_N *Math::PARTS * sizeof(typename Math
             const unsigned fragment = batch * x.BATCH_FRAGMENTS;
             fragments a;
             x.take(a, batch);
-            balance(a, batch * x.BATCH / Math::CHUNK);
+            const float2 unscale = balance(a, batch * x.BATCH / Math::CHUNK);
             mainloop.template multiply<windows<Math>::BATCH_FRAGMENTS>(
                 sum, a, mainloop.weights(fragment / FRAGMENTS, fragment % FRAGMENTS), batch == 0,
-                [&] {
+                unscale, [&] {
                     if (!CROWDED)
                         load_next();
                 });

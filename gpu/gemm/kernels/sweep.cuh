@@ -39,7 +39,7 @@ template <typename Math, int TILE_N> class epilogue
     CVY_DEVICE void fetch_residual(place &source, uint32_t stage, int first_pixel, int first) const
     {
         const cvy_product &p = run.product;
-        const operand<T> r = {p, p.n, p.residual, run.residual_stage, (T *)run.residual};
+        const operand<T> r = {p, p.n, p.residual, run.residual_stage, (T *)run.epilogue.residual};
         if (first == 0)
             source = r.aim(own.group, first_pixel);
         stage_copy<T>(r, stage, source, own.first_n + first, own.first_n + n_count)
@@ -54,12 +54,12 @@ template <typename Math, int TILE_N> class epilogue
         const operand<T> y = {p, p.n, p.y, run.y_stage, (T *)run.y};
         if (first == 0)
             target = y.aim(own.group, first_pixel);
-        apply_epilogue<Math>(run, sum, factors + lane() % 4 * 16,
-                             stage + sums_address<T>(run.y_stage.rows), first, n_count,
-                             [&](auto &v, int n_index) {
-                                 if (__builtin_expect(p.lacks_taps, 0))
-                                     repair<Math>(v, run, own, first_pixel, n_index, factors);
-                             });
+        write_stage<Math>(run, sum, factors + lane() % 4 * 16,
+                          stage + sums_address<T>(run.y_stage.rows), first, n_count,
+                          [&](auto &v, int n_index) {
+                              if (__builtin_expect(p.lacks_taps, 0))
+                                  repair<Math>(v, run, own, first_pixel, n_index, factors);
+                          });
         const stage_copy<T> copy(y, stage, target, own.first_n + first, own.first_n + n_count);
         sync_warpgroup(own_warpgroup);
         copy.template move<true>();
@@ -107,7 +107,7 @@ template <typename Math, int TILE_N, typename Mainloop> class sweep
                 copy.template move<false>();
             else
                 copy.load_padded(c.pixel, c.step * Math::CHUNK);
-        } else if (run.residual) {
+        } else if (run.epilogue.residual) {
             out.fetch_residual(source, stage, c.pixel, first_n_of(c));
         }
     }
@@ -125,11 +125,13 @@ template <typename Math, int TILE_N, typename Mainloop> class sweep
         read_fragments<T>(a, run.x_stage.rows,
                           out.stages + slot * CVY_STAGE_BYTES +
                               fragment_address<T>(run.x_stage.rows));
-        balance(a, c.step);
+        if (Mainloop::PROLOGUE && run.prologue.present)
+            apply_prologue<Math>(a, run, own, c.pixel, c.step);
+        const float2 unscale = balance(a, c.step);
         const bool half = p.k.count - c.step * Math::CHUNK <= Math::CHUNK / 2;
-        mainloop.multiply(
-            run, own, sum, a,
-            {c.step, slot, c.step == job.chunk, half, c.pixel + job.stride >= job.pixels_end});
+        mainloop.multiply(run, own, sum, a,
+                          {c.step, slot, c.step == job.chunk, half,
+                           c.pixel + job.stride >= job.pixels_end, unscale});
         mainloop.sync();
         if (c.step + 1 == job.chunks_end)
             mainloop.complete(run, own, sum);
@@ -137,7 +139,7 @@ template <typename Math, int TILE_N, typename Mainloop> class sweep
 
     CVY_DEVICE void store(cursor c, int slot)
     {
-        if (run.residual)
+        if (run.epilogue.residual)
             await_stage();
         out.store(sum, out.stages + slot * CVY_STAGE_BYTES, c.pixel, first_n_of(c));
     }

@@ -2,7 +2,9 @@
 #ifndef CVY_GPU_GEMM_KERNELS_WARPGROUP_CUH
 #define CVY_GPU_GEMM_KERNELS_WARPGROUP_CUH
 
-#include "gpu/gemm/kernels/access.cuh"
+#include "gpu/common/access.cuh"
+#include "gpu/common/mma.cuh"
+#include "gpu/common/prologue.cuh"
 #include "gpu/gemm/kernels/index.cuh"
 
 namespace gemm
@@ -41,8 +43,8 @@ template <typename T> CVY_DEVICE void read_fragments(fragments &a, cvy_rows rows
     } else if (sizeof(T) == 4) {
         CVY_UNROLL
         for (int i = 0; i < 4 * FRAGMENTS; i++)
-            load_shared<4>(&a[i / 4][i % 4],
-                           address + i / 2 * 4 * INDEX_PITCH<T> + i % 2 * 8 * sizeof(T));
+            cvy_load_shared<4>(&a[i / 4][i % 4],
+                               address + i / 2 * 4 * INDEX_PITCH<T> + i % 2 * 8 * sizeof(T));
     } else {
         CVY_UNROLL
         for (int f = 0; f < FRAGMENTS; f++)
@@ -58,16 +60,59 @@ template <typename Math> struct balancer {
 
     CVY_DEVICE balancer(const cvy_product_run &r, const block_tile &s) : run(r), own(s) {}
 
-    CVY_DEVICE void operator()(fragments &a, int chunk) const
+    /* A scaled input may overflow though its products with small weights do not. That pixel's chunk
+     * is then scaled down. Gives what undoes this in the sums of the thread's two pixels. */
+    CVY_DEVICE float2 operator()(fragments &a, int chunk) const
     {
         if (__builtin_expect(!needed, 1))
-            return;
+            return {1, 1};
+        constexpr float UP = 1 << CVY_MOST_K_EXPONENT;
         const float *scale = own.k_scales(run, chunk) + lane() % 4;
+        bool overflows[2] = {};
         CVY_UNROLL
         for (int i = 0; i < 4 * FRAGMENTS; i++)
-            a[i / 4][i % 4] = __float_as_uint(__uint_as_float(a[i / 4][i % 4]) * scale[i / 2 * 4]);
+            overflows[i % 2] |= isinf(__uint_as_float(a[i / 4][i % 4]) * scale[i / 2 * 4]);
+        CVY_UNROLL
+        for (bool &pixel : overflows) /* four lanes share a pixel */
+            pixel = __ballot_sync(~0u, pixel) >> (lane() & ~3) & 15;
+        CVY_UNROLL
+        for (int i = 0; i < 4 * FRAGMENTS; i++) {
+            const float factor = scale[i / 2 * 4] * (overflows[i % 2] ? 1 / UP : 1);
+            a[i / 4][i % 4] = __float_as_uint(__uint_as_float(a[i / 4][i % 4]) * factor);
+        }
+        return {overflows[0] ? UP : 1, overflows[1] ? UP : 1};
     }
 };
+
+/* Adds a chunk's split products to a thread's sums, which are [n / 8][pixel][n % 2]. */
+template <int N> CVY_DEVICE void add_chunk(float *sum, const float (&chunk)[N], float2 unscale)
+{
+    CVY_UNROLL
+    for (int i = 0; i < N; i++)
+        sum[i] = fmaf(chunk[i], i / 2 % 2 ? unscale.y : unscale.x, sum[i]);
+}
+
+/* Applies the prologue to a chunk of x, where k is an input channel and there is no padding. */
+template <typename Math>
+CVY_DEVICE void apply_prologue(fragments &a, const cvy_product_run &run, const block_tile &own,
+                               int first_pixel, int chunk)
+{
+    constexpr int IN_WORD = Math::WIDE ? 1 : 2, FRAGMENT_K = Math::CHUNK / FRAGMENTS;
+    const cvy_product &p = run.product;
+    const int pixel = first_pixel + warp_pixel() + lane() / 4;
+    const int image[2] = {cvy_divide(min(pixel, p.pixels - 1), run.image_pixels),
+                          cvy_divide(min(pixel + 8, p.pixels - 1), run.image_pixels)};
+    const int first_k = chunk * Math::CHUNK + lane() % 4 * IN_WORD;
+    CVY_UNROLL
+    for (int f = 0; f < FRAGMENTS; f += 2)
+        cvy_apply_prologue_to_words<typename Math::element, 8 * IN_WORD>(
+            &a[0][0] + 4 * f, run.prologue, [&](int i) {
+                const int word = i / IN_WORD;
+                const int k = first_k + f * FRAGMENT_K + word / 2 * (FRAGMENT_K / 2) + i % IN_WORD;
+                return cvy_factors_of(run.prologue, image[word % 2], own.group * p.k.count + k,
+                                      k < p.k.count);
+            });
+}
 
 /* Rounds TF32's operands, or splits them. */
 template <typename Math> CVY_DEVICE void round_fragment(uint32_t (&a)[4], uint32_t (&low)[4])
@@ -97,20 +142,20 @@ CVY_DEVICE void sync_warpgroup(int own_warpgroup)
  * So the shorter ring commits an empty group after each. */
 CVY_DEVICE void commit_turn(const cvy_product_run &run)
 {
-    commit_copies();
+    cvy_commit_copies();
     if (run.depth == 2)
-        commit_copies();
+        cvy_commit_copies();
 }
 
 CVY_DEVICE void await_oldest()
 {
-    await_copies<2>();
+    cvy_await_copies<2>();
 }
 
 CVY_DEVICE void await_warpgroup_copies(int own_warpgroup)
 {
-    commit_copies();
-    await_copies<0>();
+    cvy_commit_copies();
+    cvy_await_copies<0>();
     sync_warpgroup(own_warpgroup);
 }
 
@@ -138,6 +183,7 @@ struct duty {
 struct turn {
     int chunk, slot;
     bool first, half, last_tile;
+    float2 unscale; /* from the balancer */
 };
 
 /* Where a block's weights start. */

@@ -57,6 +57,7 @@ CVY_DEVICE void pin(uint32_t (&a)[4])
 template <typename Math, int TILE_N> struct wgmma_mainloop {
     static constexpr int SLOT_BYTES = TILE_N / 8 * Math::EIGHT_N_BYTES;
     static constexpr int CORE_MATRIX = 8, LOW_PART = 2 * FRAGMENTS * CORE_MATRIX; /* in 16 bytes */
+    static constexpr bool PROLOGUE = TILE_N == 64; /* the tile that stands in for cuda.matrix */
     typedef float sums[TILE_N / 2];
 
     static constexpr int GATE_BYTES = 16,
@@ -78,7 +79,7 @@ template <typename Math, int TILE_N> struct wgmma_mainloop {
         gates = cvy_uniform(cvy_shared_address(gate_memory));
         if ((int)threadIdx.x < run.slots) {
             cvy_barrier_init(full(threadIdx.x), 1);
-            store_word<4>(full(threadIdx.x) + READERS, 0);
+            cvy_store_word<4>(full(threadIdx.x) + READERS, 0);
             cvy_async_fence();
         }
         __syncthreads();
@@ -157,7 +158,8 @@ template <typename Math, int TILE_N> struct wgmma_mainloop {
     /* Tensor cores truncate their running sum, so a chunk of split products starts from zero, takes
      * its small products first, and joins the sum by an ordinary addition; it ignores `first`. */
     template <int COUNT, typename F>
-    static CVY_DEVICE void multiply(sums &sum, fragments &a, cvy_matrix b, bool first, F meanwhile)
+    static CVY_DEVICE void multiply(sums &sum, fragments &a, cvy_matrix b, bool first,
+                                    float2 unscale, F meanwhile)
     {
         fragments low;
         const auto pin_operands = [&] {
@@ -185,9 +187,7 @@ template <typename Math, int TILE_N> struct wgmma_mainloop {
             meanwhile();
             cvy_wgmma_wait<0>();
             cvy_pin(d);
-            CVY_UNROLL
-            for (int i = 0; i < TILE_N / 2; i++)
-                sum[i] += d[i];
+            add_chunk(sum, d, unscale);
         } else {
             cvy_wgmma_fence();
             issue<COUNT>(sum, a, b, !first);
@@ -207,9 +207,9 @@ template <typename Math, int TILE_N> struct wgmma_mainloop {
         if (Math::SPLIT && t.first)
             clear(sum);
         if (t.half)
-            multiply<FRAGMENTS / 2>(sum, a, b, t.first, [] {});
+            multiply<FRAGMENTS / 2>(sum, a, b, t.first, t.unscale, [] {});
         else
-            multiply<FRAGMENTS>(sum, a, b, t.first, [] {});
+            multiply<FRAGMENTS>(sum, a, b, t.first, t.unscale, [] {});
         if (streams(run))
             release(run, own, t);
         reading.advance(run.slots);

@@ -60,14 +60,15 @@ CVY_DEVICE unit<T> locate(const parameter &p, const item &it, const split_range 
 
     const int64_t k = it.group * p.out_channels + channel;
     unit<T> u = {};
+    u.first_channel = (int)k;
     u.channels = max(min(1 << p.run_shift, p.out_channels - channel), 0);
     u.position = s.position;
     u.last_position = mine.end - 1 - (p.storer == CVY_HALO_BY_PAIR && p.phase_shift == 0);
     u.row = first_row + (s.phase << p.run_shift);
     u.y = (T *)p.y + it.image * p.y_strides.image + k * p.y_strides.channel;
     u.y_offset = inside ? pixel_offset(p.y_strides, s.image, out) : -1;
-    if (p.residual) {
-        u.residual = (const T *)p.residual + it.image * p.residual_strides.image +
+    if (p.epilogue.residual) {
+        u.residual = (const T *)p.epilogue.residual + it.image * p.residual_strides.image +
                      k * p.residual_strides.channel;
         u.residual_offset = inside ? pixel_offset(p.residual_strides, s.image, out) : 0;
     }

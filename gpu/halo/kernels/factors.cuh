@@ -28,8 +28,8 @@ template <typename A, int COUNT> struct row_factors {
             const row_place row(p.rows, p.axis[CVY_H].up, p.axis[CVY_W].up,
                                 it.first_row + first_row + i * WARP + lane());
             const int channel = it.group * p.out_channels + min(row.channel, p.out_channels - 1);
-            scale[i] = p.scale ? p.scale[channel] : 1;
-            bias[i] = p.bias && it.split == 0 ? p.bias[channel] : 0;
+            scale[i] = p.epilogue.scale ? p.epilogue.scale[channel] : 1;
+            bias[i] = p.epilogue.bias && it.split == 0 ? p.epilogue.bias[channel] : 0;
             unscale[i] = A::SCALED ? p.row_scale[channel] : 1;
         }
     }

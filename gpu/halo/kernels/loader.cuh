@@ -2,7 +2,8 @@
 #ifndef CVY_GPU_HALO_KERNELS_LOADER_CUH
 #define CVY_GPU_HALO_KERNELS_LOADER_CUH
 
-#include "gpu/common/epilogue.cuh"
+#include "gpu/common/access.cuh"
+#include "gpu/common/prologue.cuh"
 #include "gpu/halo/kernels/range.cuh"
 #include "gpu/halo/kernels/table.cuh"
 
@@ -14,22 +15,6 @@ constexpr uint32_t LOW_HALVES = 0x5410, HIGH_HALVES = 0x7632, LOW_THEN_HIGH = 0x
 
 /* Padding is read from here with a stride of 0, so that no load needs a predicate. */
 static __device__ uint4 zeros[2];
-
-/* Not by ld.global.nc, which is only for memory that nothing writes while this kernel runs: the
- * kernel that makes x may still be running when this one starts. */
-template <int BYTES> CVY_DEVICE void load_input(uint32_t *v, const void *from)
-{
-    if constexpr (BYTES == 2)
-        asm volatile("ld.global.u16 %0, [%1];" : "=r"(v[0]) : "l"(from));
-    else if constexpr (BYTES == 4)
-        asm volatile("ld.global.u32 %0, [%1];" : "=r"(v[0]) : "l"(from));
-    else if constexpr (BYTES == 8)
-        asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(v[0]), "=r"(v[1]) : "l"(from));
-    else
-        asm volatile("ld.global.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
-                     : "l"(from));
-}
 
 CVY_DEVICE void store_chunk(uint32_t stage_address, uint32_t chunk, const uint32_t *v, bool enabled)
 {
@@ -47,14 +32,16 @@ CVY_DEVICE uint32_t pick_halves(uint32_t a, uint32_t b, uint32_t selector)
 }
 
 /* Brings stages from x. A thread keeps one part of the channels, and walks over the table. */
-template <typename A, cvy_halo_loader LOADER> struct loader {
+template <typename A, cvy_halo_loader LOADER, bool PROLOGUE> struct loader {
     using T = typename A::element;
     static constexpr bool VECTORS = LOADER == CVY_HALO_VECTORS, PAIRS = LOADER == CVY_HALO_PAIRS;
     static constexpr int WORDS = VECTORS && !A::SCALED ? 4 : PAIRS ? 4 * sizeof(T) : 8;
     static constexpr int PART_CHANNELS = VECTORS ? 4 * WORDS / sizeof(T) : 8;
     static constexpr int BATCH_WORDS = 16, PASSES = BATCH_WORDS / WORDS;
-    template <bool RAGGED>
-    static constexpr int BATCHES = CVY_HALO_LOAD_WORDS / BATCH_WORDS - RAGGED;
+    /* In flight at once. A prologue needs the registers of one. */
+    template <bool RANGE, bool RAGGED>
+    static constexpr int BATCHES =
+        PROLOGUE &&RANGE ? 1 : CVY_HALO_LOAD_WORDS / BATCH_WORDS - RAGGED - PROLOGUE;
 
     const parameter &p;
     uint32_t memory = cvy_uniform(cvy_shared_address(shared));
@@ -68,6 +55,7 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
     /* Where x is scaled. For a range, `channel_scale` holds roots that include the range's.
      * For a whole tile, it is multiplied by `scale` once the first loads are on their way. */
     float channel_scale[8], scale, unscale, floor, largest;
+    float2 factors[8]; /* of the prologue */
 
     CVY_DEVICE loader(const parameter &parameters, const crew &c) : p(parameters)
     {
@@ -83,9 +71,9 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
         const bool inside = offset >= 0 && channels > 0;
         const T *from = inside ? x + (uint32_t)offset : (const T *)zeros;
         if constexpr (VECTORS) {
-            load_input<CHUNK_BYTES>(v, from);
+            cvy_load_global<CHUNK_BYTES>(v, from);
             if constexpr (WORDS == 8)
-                load_input<CHUNK_BYTES>(v + 4, (channels > 4 ? from : (const T *)zeros) + 4);
+                cvy_load_global<CHUNK_BYTES>(v + 4, (channels > 4 ? from : (const T *)zeros) + 4);
         } else {
             walk along(from, inside ? (uint32_t)p.x_strides.channel : 0);
             CVY_UNROLL
@@ -94,9 +82,29 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
                 const T *const next = along.next();
                 *to = 0;
                 if (!RAGGED || i < channels)
-                    load_input<sizeof(T) << PAIRS>(to, next);
+                    cvy_load_global<sizeof(T) << PAIRS>(to, next);
             }
         }
+    }
+
+    /* Padding stays zero. */
+    CVY_DEVICE void apply_prologue(uint32_t (&v)[PASSES][WORDS],
+                                   const cvy_halo_entry *entries) const
+    {
+        constexpr int IN_WORD = 4 / sizeof(T), AT_ONCE = 16; /* elements */
+        /* Neighbouring elements of one channel: a pair, or a 16-bit element and its word's zeros.
+         */
+        constexpr int REPEATS = WORDS * IN_WORD / PART_CHANNELS;
+        CVY_UNROLL
+        for (int first = 0; first < BATCH_WORDS; first += AT_ONCE / IN_WORD)
+            cvy_apply_prologue_to_words<T, AT_ONCE>(&v[0][0] + first, p.prologue, [&](int i) {
+                return factors[i / REPEATS % PART_CHANNELS];
+            });
+        if (!p.prologue.affine)
+            return;
+        CVY_UNROLL
+        for (int i = 0; i < BATCH_WORDS; i++)
+            v[i / WORDS][i % WORDS] = entries[i / WORDS].source < 0 ? 0 : v[i / WORDS][i % WORDS];
     }
 
     /* Stores the low or the high halves of eight words, as the selector says. */
@@ -229,14 +237,16 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
         for (int j = 0; j < PASSES; j++)
             load<RAGGED>(v[j], entries[j].source);
 
-        if (BATCH + 1 < BATCHES<RAGGED> && first + PASSES * per_pass < p.entries) {
-            if constexpr (BATCH + 1 < BATCHES<RAGGED>)
+        if (BATCH + 1 < BATCHES<RANGE, RAGGED> && first + PASSES * per_pass < p.entries) {
+            if constexpr (BATCH + 1 < BATCHES<RANGE, RAGGED>)
                 bring<RANGE, RAGGED, BATCH + 1>(entries + PASSES, done);
         } else if (done == 0) {
             cvy_barrier_wait(barrier(offsetof(cvy_halo_control, pixels_empty)), ring.parity ^ 1);
             if constexpr (A::SCALED && !RANGE)
                 cvy_map(channel_scale, [&](float factor) { return factor * scale; });
         }
+        if constexpr (PROLOGUE)
+            apply_prologue(v, entries);
         int entry = first + first_entry;
         asm volatile("" : "+r"(entry)); /* recomputed, not kept */
         CVY_UNROLL
@@ -248,7 +258,7 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
      * once. */
     template <bool RANGE, bool RAGGED> CVY_DEVICE void bring_all()
     {
-        constexpr int ENTRIES = BATCHES<RAGGED> * PASSES;
+        constexpr int ENTRIES = BATCHES<RANGE, RAGGED> * PASSES;
         const int per_pass = p.entries_per_pass.value;
         int done = 0;
         CVY_NO_UNROLL
@@ -285,6 +295,11 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
         channels = left - part * PART_CHANNELS;
         stage_address = memory + p.pixels_at + ring.index * p.stage_bytes;
         largest = 0;
+        if (PROLOGUE && p.prologue.affine) {
+            CVY_UNROLL
+            for (int i = 0; i < PART_CHANNELS; i++)
+                factors[i] = cvy_factors_of(p.prologue, it.image, own + i, i < channels);
+        }
         if constexpr (A::SCALED) {
             const float *scales =
                 channel_scales<A>(p, it, st.first_channel_step) + part * PART_CHANNELS;
@@ -297,8 +312,9 @@ template <typename A, cvy_halo_loader LOADER> struct loader {
             scale = chosen.factor();
             unscale = chosen.inverse();
         }
-        if (LOADER == CVY_HALO_ELEMENTS && left % PART_CHANNELS != 0 &&
-            left < p.stage_channel_steps * A::STEP_CHANNELS)
+        if (LOADER == CVY_HALO_ELEMENTS &&
+            (PROLOGUE ||
+             (left % PART_CHANNELS != 0 && left < p.stage_channel_steps * A::STEP_CHANNELS)))
             bring_all<false, LOADER == CVY_HALO_ELEMENTS>();
         else
             bring_all<false, false>();

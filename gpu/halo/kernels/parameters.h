@@ -15,6 +15,7 @@
 #include "core/problem.h"
 #include "gpu/divider.h"
 #include "gpu/driver.h"
+#include "gpu/fusion.h"
 
 typedef enum cvy_halo_math {
     CVY_HALO_TF32,
@@ -113,13 +114,13 @@ typedef struct cvy_halo_control {
 
 typedef struct cvy_halo_parameter {
     cvy_tensor_map weights_map, x_map;
-    const void *x, *residual;
+    const void *x;
     void *y;
-    const float *scale, *bias, *row_scale, *channel_scale;
+    const float *row_scale, *channel_scale;
     cvy_halo_strides x_strides, y_strides, residual_strides;
     convoy_pad_mode pad_mode;
-    convoy_act act;
-    float alpha;
+    cvy_gpu_prologue prologue;
+    cvy_gpu_epilogue epilogue;
 
     /* The flat run. */
     cvy_halo_axis axis[CVY_AXES];

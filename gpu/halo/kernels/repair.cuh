@@ -5,6 +5,7 @@
 #define CVY_GPU_HALO_KERNELS_REPAIR_CUH
 
 #include "gpu/common/padding.cuh"
+#include "gpu/common/prologue.cuh"
 #include "gpu/halo/kernels/block.cuh"
 #include "gpu/halo/kernels/split.cuh"
 
@@ -87,6 +88,19 @@ template <typename A> class patch
         CVY_UNROLL
         for (int i = 0; i < A::STEP_CHANNELS; i++)
             x[i] = i < channels ? s.x[i * (int64_t)p.x_strides.channel] : T{};
+        if (!A::TF32 && p.prologue.present) {
+            const int first = it.group * p.in_channels + s.channel_step * A::STEP_CHANNELS;
+            float v[A::STEP_CHANNELS];
+            CVY_UNROLL
+            for (int i = 0; i < A::STEP_CHANNELS; i++)
+                v[i] = cvy_widen(x[i]);
+            cvy_apply_prologue(v, p.prologue, [&](int i) {
+                return cvy_factors_of(p.prologue, it.image, first + i, i < channels);
+            });
+            CVY_UNROLL
+            for (int i = 0; i < A::STEP_CHANNELS; i++)
+                x[i] = cvy_narrow<T>(v[i]);
+        }
         CVY_UNROLL
         for (int i = 0; i < 4; i++) {
             const int r = i / 2, half = i % 2;
@@ -162,8 +176,8 @@ template <typename A> class patch
             sum[r] += __shfl_xor_sync(~0u, sum[r], 2 * ROW_LANES);
             if (lane() < ROW_LANES)
                 buffered[r * ROW_LANES + lane()] =
-                    fmaf(sum[r], p.scale ? p.scale[channel(r)] : 1,
-                         p.bias && it.split == 0 ? p.bias[channel(r)] : 0);
+                    fmaf(sum[r], p.epilogue.scale ? p.epilogue.scale[channel(r)] : 1,
+                         p.epilogue.bias && it.split == 0 ? p.epilogue.bias[channel(r)] : 0);
         }
     }
 };

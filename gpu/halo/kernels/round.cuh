@@ -3,53 +3,20 @@
 #ifndef CVY_GPU_HALO_KERNELS_ROUND_CUH
 #define CVY_GPU_HALO_KERNELS_ROUND_CUH
 
+#include "gpu/common/access.cuh"
 #include "gpu/common/epilogue.cuh"
 #include "gpu/halo/kernels/block.cuh"
 
 namespace halo
 {
 
-/* N neighbouring elements as they lie in memory. A store does nothing unless `guard` >= 0;
- * written in C++ it would become a branch. */
+/* N neighbouring elements as they lie in memory. A store does nothing unless `guard` >= 0. */
 template <typename T, int N> struct raw_elements {
     static constexpr int BYTES = N * sizeof(T);
     uint32_t word[(BYTES + 3) / 4];
 
-    CVY_DEVICE void load(const T *from)
-    {
-        if constexpr (BYTES == 2)
-            asm volatile("ld.global.u16 %0, [%1];" : "=r"(word[0]) : "l"(from));
-        else if constexpr (BYTES == 4)
-            asm volatile("ld.global.u32 %0, [%1];" : "=r"(word[0]) : "l"(from));
-        else if constexpr (BYTES == 8)
-            asm volatile("ld.global.v2.u32 {%0, %1}, [%2];"
-                         : "=r"(word[0]), "=r"(word[1])
-                         : "l"(from));
-        else
-            asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
-                         : "l"(from));
-    }
-
-    CVY_DEVICE void store(T *to, int guard) const
-    {
-        if constexpr (BYTES == 2)
-            asm volatile(
-                "{.reg .pred p; setp.ge.s32 p, %1, 0; @p st.global.u16 [%0], %2;}" ::"l"(to),
-                "r"(guard), "r"(word[0]));
-        else if constexpr (BYTES == 4)
-            asm volatile(
-                "{.reg .pred p; setp.ge.s32 p, %1, 0; @p st.global.u32 [%0], %2;}" ::"l"(to),
-                "r"(guard), "r"(word[0]));
-        else if constexpr (BYTES == 8)
-            asm volatile("{.reg .pred p; setp.ge.s32 p, %1, 0;"
-                         "@p st.global.v2.u32 [%0], {%2, %3};}" ::"l"(to),
-                         "r"(guard), "r"(word[0]), "r"(word[1]));
-        else
-            asm volatile("{.reg .pred p; setp.ge.s32 p, %1, 0;"
-                         "@p st.global.v4.u32 [%0], {%2, %3, %4, %5};}" ::"l"(to),
-                         "r"(guard), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]));
-    }
+    CVY_DEVICE void load(const T *from) { cvy_load_global<BYTES>(word, from); }
+    CVY_DEVICE void store(T *to, int guard) const { cvy_store_global<BYTES>(to, word, guard < 0); }
 
     CVY_DEVICE float operator[](int i) const { return cvy_element_of<T>(word, i); }
 
@@ -67,9 +34,9 @@ constexpr int ROUND = 32;
 /* Where a warp's unit lies. The offsets are those of this lane's pixel. Without one, y's is -1,
  * and the residual's is 0: loads need no guard where they fall on some element that exists. */
 template <typename T> struct unit {
-    T *y;              /* at the run's first channel */
-    const T *residual; /* likewise */
-    int channels;      /* of the run; 0 for a unit outside y */
+    T *y;                        /* at the run's first channel */
+    const T *residual;           /* likewise */
+    int first_channel, channels; /* of the run; no channels for a unit outside y */
     int y_offset, residual_offset;
     int lane;
     int position, row, last_position; /* in the epilogue buffer */
@@ -81,6 +48,11 @@ template <typename T> struct unit {
     }
 };
 
+/* A lane's i-th sum of a round belongs to channel first + (i >> shift & mask) of the run. */
+struct channel_order {
+    int first, shift, mask;
+};
+
 /* A round in which a lane keeps its own N pixels, and takes some of the channels. */
 template <typename T, int N, bool RAGGED = false> struct pixel_round {
     static constexpr int VECTOR = N, CHANNELS = ROUND / N;
@@ -89,6 +61,7 @@ template <typename T, int N, bool RAGGED = false> struct pixel_round {
     int index;
 
     CVY_DEVICE int first() const { return index * CHANNELS; }
+    CVY_DEVICE channel_order order() const { return {first(), N / 2, ROUND - 1}; }
     CVY_DEVICE bool has(int i) const { return !RAGGED || first() + i < u.channels; }
 
     /* The second of a pair is the next W phase, or without those the next position. */
@@ -135,6 +108,7 @@ template <typename T, int N> struct channel_round {
 
     CVY_DEVICE int lane_shift() const { return p.run_shift - (N == 4 ? 2 : 0); }
     CVY_DEVICE int channel() const { return (u.lane & ((1 << lane_shift()) - 1)) * N; }
+    CVY_DEVICE channel_order order() const { return {channel(), 0, N - 1}; }
     CVY_DEVICE int pixel(int i) const
     {
         return ((index * (ROUND / N) + i) * WARP + u.lane) >> lane_shift();
@@ -213,7 +187,7 @@ CVY_DEVICE void gather_with_residual(const Round &round, float (&v)[ROUND])
 template <typename T, typename Round>
 CVY_DEVICE void gather(const parameter &p, const Round &round, float (&v)[ROUND])
 {
-    if (p.residual)
+    if (p.epilogue.residual)
         gather_with_residual<T>(round, v);
     else
         round.gather(v, 0);
@@ -232,13 +206,13 @@ CVY_DEVICE void store_rounds(const parameter &p, unit<T> u, int first, int end)
     if (u.channels == 0 || first >= end)
         return;
     float v[ROUND];
-    if (p.act == CONVOY_ACT_NONE || p.act == CONVOY_ACT_RELU) {
+    const cvy_gpu_activation &a = p.epilogue.activation;
+    if (a.act == CONVOY_ACT_NONE || a.act == CONVOY_ACT_RELU) {
         return with_round(p, u, first, [&](auto round) {
             CVY_NO_UNROLL
             do {
                 gather<T>(p, round, v);
-                if (p.act == CONVOY_ACT_RELU)
-                    cvy_activate(v, CONVOY_ACT_RELU, 0);
+                cvy_activate_among<1 << CONVOY_ACT_RELU>(v, a);
                 round.store(v);
             } while (++round.index < end);
         });
@@ -246,7 +220,13 @@ CVY_DEVICE void store_rounds(const parameter &p, unit<T> u, int first, int end)
     CVY_NO_UNROLL
     do {
         with_round(p, u, first, [&](auto round) { gather<T>(p, round, v); });
-        cvy_activate(v, p.act, p.alpha);
+        channel_order order = {};
+        if (a.act == CONVOY_ACT_PRELU)
+            with_round(p, u, first, [&](auto round) { order = round.order(); });
+        cvy_activate(v, a, [&](int i) {
+            return u.first_channel +
+                   min(order.first + (i >> order.shift & order.mask), u.channels - 1);
+        });
         with_round(p, u, first, [&](auto round) { round.store(v); });
     } while (++first < end);
 }

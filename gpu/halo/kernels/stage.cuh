@@ -19,9 +19,9 @@ CVY_DEVICE float largest_of_crew(const parameter &p, const crew &c, float own, i
 }
 
 /* Gives the least peak of this thread's slots. */
-template <typename A, cvy_halo_loader LOADER>
-CVY_DEVICE float stage_pass(loader<A, LOADER> &l, const crew &c, const item &it, tile_scale &scale,
-                            int &turn)
+template <typename A, cvy_halo_loader LOADER, bool PROLOGUE>
+CVY_DEVICE float stage_pass(loader<A, LOADER, PROLOGUE> &l, const crew &c, const item &it,
+                            tile_scale &scale, int &turn)
 {
     const parameter &p = l.p;
     float least = INFINITY;
@@ -48,10 +48,11 @@ CVY_DEVICE float stage_pass(loader<A, LOADER> &l, const crew &c, const item &it,
     return least;
 }
 
-template <typename A, cvy_halo_loader LOADER> CVY_DEVICE void stage_items(const parameter &p)
+template <typename A, cvy_halo_loader LOADER, bool PROLOGUE>
+CVY_DEVICE void stage_items(const parameter &p)
 {
     const crew c = {(int)threadIdx.x - CONSUMER_THREADS, p.producers * WARP};
-    loader<A, LOADER> l(p, c);
+    loader<A, LOADER, PROLOGUE> l(p, c);
     tile_scale scale;
     cvy_ring verdicts;
     int turn = 0;
@@ -70,14 +71,23 @@ template <typename A, cvy_halo_loader LOADER> CVY_DEVICE void stage_items(const 
     }
 }
 
-template <typename A> CVY_DEVICE void stage_pixels(const parameter &p)
+template <typename A, bool PROLOGUE> CVY_DEVICE void stage_by_loader(const parameter &p)
 {
     if (p.loader == CVY_HALO_PAIRS)
-        stage_items<A, CVY_HALO_PAIRS>(p);
+        stage_items<A, CVY_HALO_PAIRS, PROLOGUE>(p);
     else if (p.loader == CVY_HALO_VECTORS)
-        stage_items<A, CVY_HALO_VECTORS>(p);
+        stage_items<A, CVY_HALO_VECTORS, PROLOGUE>(p);
     else
-        stage_items<A, CVY_HALO_ELEMENTS>(p);
+        stage_items<A, CVY_HALO_ELEMENTS, PROLOGUE>(p);
+}
+
+template <typename A> CVY_DEVICE void stage_pixels(const parameter &p)
+{
+    if constexpr (!A::TF32) {
+        if (p.prologue.present)
+            return stage_by_loader<A, true>(p);
+    }
+    stage_by_loader<A, false>(p);
 }
 
 } // namespace halo

@@ -8,10 +8,11 @@
 CVY_DEVICE void cvy_fill_affine(const cvy_tile_parameter &p, const cvy_tile_block &b)
 {
     CVY_NO_UNROLL
-    for (int k = threadIdx.x; k < b.outputs; k += blockDim.x)
-        cvy_shared<float2>(b.base + p.affine_at + k * sizeof(float2)) = {
-            p.factor * (p.output.scale ? p.output.scale[b.first_output + k] : 1.0f),
-            p.output.bias ? p.output.bias[b.first_output + k] : 0.0f};
+    for (int k = threadIdx.x; k < b.outputs; k += blockDim.x) {
+        const float2 factors = cvy_factors_of(p.output.epilogue, b.first_output + k);
+        cvy_shared<float2>(b.base + p.affine_at + k * sizeof(float2)) = {p.factor * factors.x,
+                                                                         factors.y};
+    }
 }
 
 CVY_DEVICE int cvy_counted_taps(const cvy_tile_parameter &p, const cvy_origin &origin, int a,
@@ -44,14 +45,15 @@ CVY_DEVICE void cvy_fill_factors(const cvy_tile_parameter &p, int base, const cv
 }
 
 /* Out of line, since the epilogues of short vectors would otherwise each hold every activation. */
-__device__ __noinline__ inline float4 cvy_activate_four(float4 x, convoy_act act, float alpha)
+__device__ __noinline__ inline float4 cvy_activate_four(float4 x, convoy_act act, float alpha,
+                                                        float low, float high)
 {
     float v[4] = {x.x, x.y, x.z, x.w};
-    cvy_activate(v, act, alpha);
+    cvy_activate_among<CVY_ALL_ACTS>(v, {act, alpha, low, high, nullptr});
     return {v[0], v[1], v[2], v[3]};
 }
 
-/* Rounding first changes nothing, as the limits are exact in every type. */
+/* Rounding first changes nothing, since it keeps the order of the values and the limits. */
 template <typename T, int V>
 CVY_DEVICE void cvy_store_clamped(T *to, const float *sum, const cvy_tile_parameter &p, bool inside)
 {
@@ -146,11 +148,14 @@ template <typename T, int V, bool CLAMPED, bool AVERAGE> struct cvy_stored_colum
 
     CVY_DEVICE void activate()
     {
-        if constexpr (V == 4) {
-            cvy_activate(sum, p.output.act, p.output.alpha);
+        const cvy_gpu_activation &a = p.output.epilogue.activation;
+        if (V == 4 || a.act == CONVOY_ACT_PRELU) {
+            cvy_activate<V == 4 ? CVY_ALL_ACTS : 0>(sum, a, [&](int i) {
+                return b.first_output + at.channel + (p.out.walk.across ? i % V : 0);
+            });
         } else {
             const float4 v =
-                cvy_activate_four({sum[0], sum[1], sum[2], sum[3]}, p.output.act, p.output.alpha);
+                cvy_activate_four({sum[0], sum[1], sum[2], sum[3]}, a.act, a.alpha, a.low, a.high);
             sum[0] = v.x, sum[1] = v.y, sum[2] = v.z, sum[3] = v.w;
         }
     }
@@ -170,9 +175,9 @@ template <typename T, int V, bool CLAMPED, bool AVERAGE> struct cvy_stored_colum
     {
         const int k = b.first_output + at.channel;
         T *y = cvy_column_at((T *)p.output.y + b.split * p.split_stride, p.y_strides, b, k, w);
-        const T *residual =
-            CLAMPED ? nullptr
-                    : cvy_column_at((const T *)p.output.residual, p.residual_strides, b, k, w);
+        const T *residual = CLAMPED ? nullptr
+                                    : cvy_column_at((const T *)p.output.epilogue.residual,
+                                                    p.residual_strides, b, k, w);
         const int from =
             b.base + p.out.at + at.channel * p.out.channel_pitch + at.column * p.out.column_pitch;
         read_affine();
@@ -183,7 +188,7 @@ template <typename T, int V, bool CLAMPED, bool AVERAGE> struct cvy_stored_colum
                 read_rows<false>(from, row);
             else
                 read_rows<true>(from, row);
-            if (!CLAMPED && p.output.residual)
+            if (!CLAMPED && p.output.epilogue.residual)
                 add_residual(residual);
             if constexpr (!CLAMPED)
                 activate();

@@ -210,18 +210,15 @@ template <typename T, int V>
 CVY_DEVICE void store_output(float (&sum)[V], const cvy_point_parameter &p, const position &o)
 {
     const cvy_window_output &out = p.output;
-    CVY_UNROLL
-    for (int e = 0; e < V; e++)
-        sum[e] = fmaf(sum[e], out.scale ? out.scale[o.channel + e] : 1.0f,
-                      out.bias ? out.bias[o.channel + e] : 0.0f);
-    if (out.residual) {
-        cvy_stored<T, V> residual;
-        residual.load((const T *)out.residual + offset_of(p.residual_strides, o));
-        CVY_UNROLL
-        for (int e = 0; e < V; e++)
-            sum[e] += residual[e];
-    }
-    cvy_activate(sum, out.act, out.alpha);
+    cvy_apply_epilogue(
+        sum, out.epilogue, [&](int e) { return o.channel + e; },
+        [&](float *v) {
+            cvy_stored<T, V> residual;
+            residual.load((const T *)out.epilogue.residual + offset_of(p.residual_strides, o));
+            CVY_UNROLL
+            for (int e = 0; e < V; e++)
+                v[e] += residual[e];
+        });
     cvy_store_vector((T *)out.y + offset_of(p.y_strides, o), sum);
 }
 

@@ -3,27 +3,21 @@
 #ifndef CVY_GPU_WINDOW_KERNELS_STAGE_CUH
 #define CVY_GPU_WINDOW_KERNELS_STAGE_CUH
 
+#include "gpu/common/access.cuh"
 #include "gpu/window/kernels/place.cuh"
 
-/* Copies zeros where the source is not `inside`. All is complete after cvy_await_copies(). */
+/* Copies zeros where the source is not `inside`. All is complete after cvy_await_box(). */
 template <int BYTES> CVY_DEVICE void cvy_start_copy(int to, const void *from, bool inside = true)
 {
 #if __CUDA_ARCH__ >= 800
-#define CVY_COPY_ASYNC(cache)                                                                      \
-    asm volatile("{ .reg .pred outside; setp.eq.u32 outside, %3, 0;"                               \
-                 "cp.async." cache ".shared.global [%0], [%1], %2, outside; }" ::"r"(to),          \
-                 "l"(from), "n"(BYTES), "r"((int)inside))
-    if constexpr (BYTES == 16)
-        CVY_COPY_ASYNC("cg");
-    else
-        CVY_COPY_ASYNC("ca");
+    cvy_copy_async<BYTES>(to, from, !inside);
 #else
     using words = cvy_words<BYTES / 4>;
     cvy_shared<words>(to) = inside ? *(const words *)from : words{};
 #endif
 }
 
-CVY_DEVICE void cvy_await_copies()
+CVY_DEVICE void cvy_await_box()
 {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");

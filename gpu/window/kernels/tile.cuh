@@ -95,7 +95,7 @@ CVY_DEVICE void cvy_run_tiles(const cvy_tile_parameter &p, F fold)
             cvy_store_tile<AVERAGE>(p, b, stored, summed);
         if (tile >= p.tiles)
             return;
-        cvy_await_copies();
+        cvy_await_box();
 
         const cvy_tile_step step = {b.base, b.lanes, min(p.step_planes, p.group_planes - plane),
                                     !POOL && plane != first_plane};
