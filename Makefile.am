@@ -49,6 +49,7 @@ include cpu/window/local.mk
 include cpu/pool/local.mk
 include cpu/depthwise/local.mk
 include cpu/dot/local.mk
+include cpu/gradient/local.mk
 include cpu/onednn/local.mk
 include gpu/local.mk
 include gpu/gemm/local.mk

@@ -227,7 +227,7 @@ static void large_integers(canvas *c)
 {
     const convoy_problem *p = &c->r.problem;
     const double largest = p->dtype == CONVOY_BF16 ? LARGEST_BF16_INTEGER : LARGEST_INTEGER;
-    double terms = (double)cvy_reference_filter(&c->r, 0).channels;
+    double terms = (double)c->r.x.size[1] / (double)p->groups;
     for (int a = 0; a < p->rank; a++)
         terms *= (double)p->kernel[a];
     if (p->pass != CONVOY_PASS_Y) /* the padding's copies may pile up on one element of dx */

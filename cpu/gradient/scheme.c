@@ -1,0 +1,325 @@
+/* Chooses parts, blocks and slices from the shape and the caches, and lays out the scratch. */
+#include "cpu/gradient/scheme.h"
+
+enum {
+    LINE = CVY_GRADIENT_LINE,
+    LINE_BYTES = CVY_LINE_BYTES,
+    MOST_PARTIAL_BYTES = 2 << 20,
+    WANTED_TASKS = 32,
+    LEAST_TERMS_IN_SLICE = 512, /* below this, adding the slices up would take over 5% */
+    LONG_ROW = 64,              /* pixels that repay the start of a row */
+    UNIT_LINES = 256,
+    MOST_FETCH_LINES = 8192,
+};
+
+/* Bytes that the sums of a part, and the staged data of a block, should stay within. */
+typedef struct {
+    int64_t sums, block;
+} budget;
+
+cvy_dw_axis cvy_dw_axis_of(const cvy_correlation *c, int a, int points, int taps)
+{
+    if (points == 1)
+        return (cvy_dw_axis){1, 1, 1, 1, 1, 1, c->kernel[a]};
+    const int64_t common = cvy_gcd(c->stride[a], c->dilation[a]);
+    cvy_dw_axis axis = {points, points - taps + 1, taps, .lattice = c->dilation[a] / common,
+                        .tap_step = c->stride[a] / common};
+    axis.residues = cvy_min(axis.tap_step, c->kernel[a]);
+    axis.pieces = axis.residues * cvy_ceil_div(cvy_ceil_div(c->kernel[a], axis.tap_step), taps);
+    return axis;
+}
+
+static int64_t grain_of(const cvy_dw_scheme *s, int a)
+{
+    return s->axis[a].outputs * s->axis[a].lattice;
+}
+
+/* ---------------------------------------------------------------------------------------- parts */
+
+static int64_t sums_per_pair(const cvy_dw_scheme *s)
+{
+    return s->method == CVY_DW_WINOGRAD ? s->positions * s->pieces : cvy_volume(s->part_taps);
+}
+
+static int64_t sums_bytes(const cvy_dw_scheme *s, int64_t rows, int64_t columns)
+{
+    return sums_per_pair(s) * rows * cvy_lines_of(columns) * LINE_BYTES;
+}
+
+static double window_bytes(const cvy_dw_scheme *s)
+{
+    double pixels = 1;
+    for (int a = 0; a < CVY_AXES; a++)
+        pixels *= (double)cvy_field_size(&s->c, a, 1, s->part_taps[a]);
+    return pixels * (double)(s->field_pitch + (s->method == CVY_DW_DEPTHWISE) * LINE) *
+           sizeof(float);
+}
+
+/* Halves the outermost axis that has several, so that a part's taps stay consecutive. */
+static void choose_taps(cvy_dw_scheme *s, budget b)
+{
+    for (int a = 0; a < CVY_AXES; a++)
+        s->part_taps[a] = s->c.kernel[a];
+    for (int a = 0; a < CVY_AXES && s->method != CVY_DW_WINOGRAD; a++)
+        while (s->part_taps[a] > 1 && (sums_bytes(s, s->part_rows, s->part_columns) > b.sums ||
+                                       window_bytes(s) > 2 * (double)b.block))
+            s->part_taps[a] = cvy_ceil_div(s->part_taps[a], 2);
+}
+
+/* Each tensor is staged once for each part of the other's channels, so parts grow on the side that
+ * saves more. */
+static void choose_channels(cvy_dw_scheme *s, budget b)
+{
+    const int64_t rows = s->c.field_channels, most = cvy_max(b.block / 256, LINE);
+    for (;;) {
+        const int64_t more_rows = cvy_min(2 * s->part_rows, rows);
+        const int64_t more_columns = cvy_min(2 * s->part_columns, s->columns);
+        const bool taller =
+            more_rows > s->part_rows && more_rows <= most &&
+            sums_bytes(s, more_rows, s->part_columns) <= b.sums &&
+            (s->method == CVY_DW_WINOGRAD ||
+             window_bytes(s) * (double)cvy_lines_of(more_rows) < (double)b.block / 8);
+        const bool wider = more_columns > s->part_columns && more_columns <= most &&
+                           sums_bytes(s, s->part_rows, more_columns) <= b.sums;
+        const int64_t weight = s->method == CVY_DW_WINOGRAD ? s->pieces : cvy_volume(s->c.stride);
+        if (wider && (!taller || s->part_columns <= cvy_max(s->part_rows * weight, 2 * LINE)))
+            s->part_columns = more_columns;
+        else if (taller)
+            s->part_rows = more_rows;
+        else
+            break;
+    }
+    s->part_rows = cvy_even_piece(rows, s->part_rows, LINE);
+    s->part_columns = cvy_even_piece(s->columns, s->part_columns, LINE);
+}
+
+/* The channels of the field that a line of a depthwise layer's columns can meet. */
+static int64_t field_span(const cvy_correlation *c)
+{
+    const int64_t groups = LINE % c->walked_channels == 0 ? LINE / c->walked_channels
+                                                          : (LINE - 2) / c->walked_channels + 2;
+    return cvy_min(groups, c->groups) * c->field_channels;
+}
+
+static void choose_parts(cvy_dw_scheme *s, budget b)
+{
+    const cvy_correlation *c = &s->c;
+    const bool depthwise = s->method == CVY_DW_DEPTHWISE;
+    s->groups = depthwise ? 1 : c->groups;
+    s->columns = c->groups / s->groups * c->walked_channels;
+    s->part_rows = cvy_min(c->field_channels, LINE);
+    s->part_columns = cvy_min(s->columns, LINE);
+    s->field_pitch = depthwise                    ? cvy_max(field_span(c), LINE)
+                     : s->method == CVY_DW_DIRECT ? s->part_rows
+                                                  : LINE;
+    choose_taps(s, b);
+    if (!depthwise) {
+        choose_channels(s, b);
+    } else if (c->field.strides.channel == 1) { /* reads whole pixels, or long runs of them */
+        const int64_t lines = cvy_clamp(b.sums / 8 / sums_bytes(s, s->part_rows, LINE), 1, 16);
+        s->part_columns = cvy_even_piece(s->columns, lines * LINE, LINE);
+    }
+    s->row_parts = cvy_ceil_div(c->field_channels, s->part_rows);
+    s->column_parts = cvy_ceil_div(s->columns, s->part_columns);
+    s->tap_parts = 1;
+    for (int a = 0; a < CVY_AXES; a++)
+        s->tap_parts *= cvy_ceil_div(c->kernel[a], s->part_taps[a]);
+    s->parts = s->groups * s->row_parts * s->column_parts * s->tap_parts;
+}
+
+/* --------------------------------------------------------------------------------------- blocks */
+
+static int64_t field_pixels(const cvy_dw_scheme *s, const int64_t size[CVY_AXES])
+{
+    int64_t pixels = 1;
+    for (int a = 0; a < CVY_AXES; a++)
+        pixels *= cvy_field_size(&s->c, a, size[a], s->part_taps[a]);
+    return pixels;
+}
+
+static int64_t tiles_in(const cvy_dw_scheme *s, const int64_t size[CVY_AXES])
+{
+    return cvy_volume(size) /
+           (s->axis[CVY_D].outputs * s->axis[CVY_H].outputs * s->axis[CVY_W].outputs);
+}
+
+/* What one image of a block stages. A depthwise layer stages one line at a time. */
+static int64_t block_bytes(const cvy_dw_scheme *s, const int64_t size[CVY_AXES])
+{
+    const int64_t rows = cvy_lines_of(s->part_rows), columns = cvy_lines_of(s->part_columns);
+    if (s->method == CVY_DW_WINOGRAD)
+        return tiles_in(s, size) * s->positions * (s->pieces * rows + columns) * LINE_BYTES;
+    const int64_t field = field_pixels(s, size) * s->field_pitch * (int64_t)sizeof(float);
+    return s->method == CVY_DW_DEPTHWISE ? field + cvy_volume(size) * LINE_BYTES
+                                         : field * rows + cvy_volume(size) * columns * LINE_BYTES;
+}
+
+/* Rows grow first. Then the block grows along the axis that leaves it the least overlap. */
+static bool grow_block(cvy_dw_scheme *s, int64_t most_bytes)
+{
+    double least = INFINITY;
+    int64_t best = 0;
+    int chosen = -1;
+    for (int a = CVY_W; a >= CVY_D; a--) {
+        const int64_t grain = grain_of(s, a), all = cvy_round_up(s->c.walked.size[a], grain);
+        if (s->size[a] == all)
+            continue;
+        int64_t size[CVY_AXES] = {s->size[CVY_D], s->size[CVY_H], s->size[CVY_W]};
+        size[a] = cvy_min(all, size[a] + cvy_max(size[a] / grain / 3, 1) * grain);
+        const int64_t bytes = block_bytes(s, size);
+        const double cost =
+            a == CVY_W && s->size[a] < LONG_ROW ? 0 : (double)bytes / (double)cvy_volume(size);
+        if (bytes <= most_bytes && cost < least)
+            least = cost, best = size[a], chosen = a;
+    }
+    if (chosen >= 0)
+        s->size[chosen] = best;
+    return chosen >= 0;
+}
+
+static void choose_blocks(cvy_dw_scheme *s, budget b)
+{
+    for (int a = 0; a < CVY_AXES; a++)
+        s->size[a] = grain_of(s, a);
+    /* A wide window needs a block that is large beside it. */
+    const int64_t window = s->method == CVY_DW_WINOGRAD ? 0 : (int64_t)window_bytes(s);
+    const int64_t most = s->method == CVY_DW_DEPTHWISE
+                             ? cvy_min(b.block, cvy_max(32 << 10, 24 * window))
+                             : cvy_max(b.block, cvy_min(2 * window, 3 * b.block));
+    while (grow_block(s, most)) {
+    }
+    s->blocks = 1;
+    for (int a = 0; a < CVY_AXES; a++) {
+        const int64_t all = cvy_round_up(s->c.walked.size[a], grain_of(s, a));
+        const bool by_lines = a == CVY_W && grain_of(s, a) == 1 && s->size[a] >= LONG_ROW;
+        s->size[a] = cvy_even_piece(all, s->size[a], by_lines ? LINE : grain_of(s, a));
+        s->blocks *= cvy_ceil_div(all, s->size[a]);
+    }
+    s->images = s->blocks > 1 ? 1 : cvy_even_piece(s->c.batch, most / block_bytes(s, s->size), 1);
+    s->blocks *= cvy_ceil_div(s->c.batch, s->images);
+}
+
+static void choose_slices(cvy_dw_scheme *s, int64_t most_bytes)
+{
+    const cvy_correlation *c = &s->c;
+    s->partial_floats =
+        cvy_volume(s->part_taps) * s->part_rows * cvy_lines_of(s->part_columns) * LINE;
+    s->bias_channels = !c->bias      ? 0
+                       : c->walks_dy ? s->part_columns
+                       : s->method == CVY_DW_DEPTHWISE
+                           ? cvy_ceil_div(s->part_columns, c->walked_channels) * c->field_channels
+                           : s->part_rows;
+    const double slice_bytes =
+        (double)s->parts * (double)(s->partial_floats * 4 + s->bias_channels * 8);
+    const int64_t terms = s->blocks * s->images * tiles_in(s, s->size);
+    s->slices = cvy_min(cvy_ceil_div(WANTED_TASKS, s->parts), terms / LEAST_TERMS_IN_SLICE);
+    s->slices =
+        cvy_clamp(cvy_min(s->slices, (int64_t)((double)most_bytes / slice_bytes)), 1, s->blocks);
+}
+
+size_t cvy_dw_shared_bytes(const cvy_dw_scheme *s)
+{
+    return s->slices == 1
+               ? 0
+               : (size_t)(s->slices * s->parts * (s->partial_floats * 4 + s->bias_channels * 8));
+}
+
+/* -------------------------------------------------------------------------------------- scratch */
+
+static int64_t take(cvy_dw_scratch *scratch, int64_t floats)
+{
+    const int64_t first = scratch->end;
+    scratch->end += cvy_round_up(floats, LINE);
+    return first;
+}
+
+/* Lines of a strip of the field, which is larger than one of the walked tensor. */
+static int64_t strip_lines(const cvy_dw_scheme *s, int64_t tiles)
+{
+    const int64_t taps = cvy_spanned_taps(&s->axis[CVY_W]);
+    return s->axis[CVY_D].points * s->axis[CVY_H].points *
+           ((tiles * grain_of(s, CVY_W) - 1) * s->c.stride[CVY_W] +
+            (taps - 1) * s->c.dilation[CVY_W] + 1);
+}
+
+static void choose_strips(cvy_dw_scheme *s, const cvy_cpu *cpu)
+{
+    const int64_t all = s->size[CVY_W] / grain_of(s, CVY_W);
+    const int64_t each = strip_lines(s, 2) - strip_lines(s, 1);
+    const int64_t least = cvy_ceil_div(2 * LINE, grain_of(s, CVY_W) * s->c.stride[CVY_W]);
+    s->strip_tiles = cvy_even_piece(all, cvy_max(cpu->l1_bytes / 2 / LINE_BYTES / each, least), 1);
+}
+
+static void lay_out(cvy_dw_scheme *s, const cvy_cpu *cpu, budget b)
+{
+    const int64_t rows = cvy_lines_of(s->part_rows), columns = cvy_lines_of(s->part_columns);
+    const int64_t terms = s->images * tiles_in(s, s->size), pitch = cvy_odd_lines(terms);
+    const int64_t field =
+        cvy_odd_lines(cvy_lines_of(s->images * field_pixels(s, s->size) * s->field_pitch) + 1);
+    int64_t field_lines = field * rows, walked_lines = pitch * columns, spare_lines = 0;
+    s->unit_rows =
+        cvy_clamp(cvy_min(UNIT_LINES, b.sums / LINE_BYTES / 4) / cvy_volume(s->part_taps), 1, LINE);
+    if (s->method == CVY_DW_WINOGRAD) {
+        choose_strips(s, cpu);
+        field_lines = s->positions * cvy_odd_lines(s->pieces * rows * pitch);
+        walked_lines = s->positions * cvy_odd_lines(walked_lines);
+        spare_lines = cvy_max(strip_lines(s, s->strip_tiles), s->positions * s->unit_rows);
+    } else if (s->method == CVY_DW_DEPTHWISE) {
+        field_lines = field;
+        walked_lines = pitch;
+        if (s->c.field_channels * s->c.walked_channels > 1)
+            spare_lines = s->images * field_pixels(s, s->size);
+    }
+    s->fetch_lines = cvy_min(MOST_FETCH_LINES, b.block / 32);
+    cvy_dw_scratch *at = &s->scratch;
+    *at = (cvy_dw_scratch){0};
+    at->sums = take(at, sums_bytes(s, s->part_rows, s->part_columns) / 4 + s->positions * LINE);
+    at->field = take(at, field_lines * LINE);
+    at->walked = take(at, walked_lines * LINE);
+    at->spare[0] = take(at, spare_lines * LINE);
+    at->spare[1] = take(at, s->method == CVY_DW_WINOGRAD ? spare_lines * LINE : 0);
+    at->unit = take(at, s->unit_rows * cvy_volume(s->part_taps) * LINE);
+    at->offsets = take(at, terms);
+    at->bias = take(at, 2 * s->bias_channels);
+    at->fetch = take(at, 2 * s->fetch_lines);
+}
+
+static void choose_tile(cvy_dw_scheme *s, const cvy_cpu *cpu)
+{
+    const cvy_correlation *c = &s->c;
+    const int64_t most_lines = cpu->isa == CONVOY_ISA_AVX512 ? 4 : 1;
+    s->panel_lines = (int)cvy_even_piece(cvy_lines_of(s->part_columns), most_lines, 1);
+    /* A panel of the walked tensor stays in the first cache, beside one line of the field. */
+    s->depth = cvy_clamp(cpu->l1_bytes * 5 / 8 / ((s->panel_lines + 1) * LINE_BYTES), 32, 256);
+    s->slides = s->method == CVY_DW_DEPTHWISE && c->stride[CVY_W] == 1 && c->dilation[CVY_W] == 1 &&
+                s->part_taps[CVY_W] >= 5;
+}
+
+static budget usual_budget(const cvy_dw_scheme *s, const cvy_cpu *cpu)
+{
+    const int64_t l2 = cvy_min(cpu->l2_bytes, 2 << 20);
+    if (s->method == CVY_DW_WINOGRAD)
+        return (budget){2400 << 10, 2400 << 10};
+    return (budget){l2 * 4 / 8, l2 * 2 / 8};
+}
+
+bool cvy_dw_divide(cvy_dw_scheme *s, const cvy_cpu *cpu, size_t cap)
+{
+    s->positions = s->pieces = 1;
+    for (int a = 0; a < CVY_AXES; a++) {
+        if (s->method != CVY_DW_WINOGRAD)
+            s->axis[a] = cvy_dw_axis_of(&s->c, a, 1, 1);
+        s->positions *= s->axis[a].points;
+        s->pieces *= s->axis[a].pieces;
+    }
+    for (budget b = usual_budget(s, cpu); b.block >= 1 << 10; b.sums /= 2, b.block /= 2) {
+        choose_parts(s, b);
+        choose_tile(s, cpu);
+        choose_blocks(s, b);
+        choose_slices(s, cvy_min(MOST_PARTIAL_BYTES, (int64_t)cap / 4));
+        lay_out(s, cpu, b);
+        if (cvy_dw_shared_bytes(s) + (size_t)s->scratch.end * sizeof(float) <= cap)
+            return true;
+    }
+    return false;
+}
