@@ -27,7 +27,7 @@ void cvy_gpu_rate(cvy_gpu *gpu)
     gpu->fp32_flops = rates[row].fp32 * per_lane;
     gpu->tf32_flops = rates[row].tf32 * per_lane;
     gpu->f16_flops = rates[row].f16 * per_lane;
-    gpu->prices = gpu->capability == 90 ? &cvy_h100_prices : &cvy_generic_gpu_prices;
+    gpu->prices = gpu->capability == 90 ? &cvy_hopper_prices : &cvy_generic_gpu_prices;
 }
 
 typedef struct card {

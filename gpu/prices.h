@@ -170,6 +170,6 @@ typedef struct cvy_gpu_prices {
     cvy_gpu_pass_prices pass;
 } cvy_gpu_prices;
 
-extern const cvy_gpu_prices cvy_generic_gpu_prices, cvy_h100_prices;
+extern const cvy_gpu_prices cvy_generic_gpu_prices, cvy_hopper_prices;
 
 #endif

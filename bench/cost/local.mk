@@ -6,3 +6,5 @@ bench_cost_record_SOURCES = bench/cost/record.c bench/cost/stage.c bench/cost/st
 EXTRA_PROGRAMS += bench/cost/fit
 bench_cost_fit_SOURCES = bench/cost/descent.c bench/cost/descent.h bench/cost/fit.c \
 	bench/cost/table.c bench/cost/table.h $(timings_sources)
+EXTRA_PROGRAMS += bench/cost/packing
+bench_cost_packing_SOURCES = bench/cost/packing.c bench/cost/stage.c bench/cost/stage.h

@@ -19,8 +19,11 @@
 void cvy_write_machine(FILE *file, const convoy_context *context)
 {
     const cvy_cpu *cpu = &context->machine.cpu;
+    const cvy_gpu *gpu = &context->machine.gpu;
     if (context->wanted == CONVOY_DEVICE_CUDA)
-        fprintf(file, GPU_WORD "%s\n", context->machine.gpu.name);
+        fprintf(file, GPU_WORD "%d %d %" PRId64 " %.4g %.4g %s\n", gpu->capability,
+                gpu->multiprocessors, gpu->l2_bytes, gpu->hertz, gpu->memory_bytes_per_second,
+                gpu->name);
     else
         fprintf(file, CPU_WORD "%s %s %" PRId64 " %" PRId64 " %" PRId64 " %d\n",
                 context->topology.prices, cvy_isa_name(cpu->isa), cpu->l1_bytes, cpu->l2_bytes,
@@ -87,12 +90,21 @@ static convoy_status read_cpu(char *text, convoy_context *context, cvy_reason *w
     return CONVOY_OK;
 }
 
-static convoy_status read_gpu(const char *name, convoy_context *context, cvy_reason *why)
+/* The catalogue's card of that capability supplies the limits of a multiprocessor. */
+static convoy_status read_gpu(char *text, convoy_context *context, cvy_reason *why)
 {
-    cvy_gpu gpu;
-    const convoy_status status = cvy_gpu_named(name, &gpu, why);
-    if (status != CONVOY_OK)
-        return status;
+    const long capability = strtol(text, &text, 10);
+    cvy_gpu gpu = {0};
+    for (int i = 0; cvy_gpu_name(i) && gpu.capability != capability; i++)
+        cvy_gpu_named(cvy_gpu_name(i), &gpu, why);
+    gpu.multiprocessors = (int)strtol(text, &text, 10);
+    gpu.l2_bytes = strtoll(text, &text, 10);
+    gpu.hertz = strtod(text, &text);
+    gpu.memory_bytes_per_second = strtod(text, &text);
+    if (capability <= 0 || gpu.capability != capability || gpu.multiprocessors <= 0 ||
+        gpu.l2_bytes <= 0 || !(gpu.hertz > 0 && gpu.memory_bytes_per_second > 0))
+        return cvy_invalid(why, "needs a capability in the catalogue, and four positive figures");
+    cvy_gpu_rate(&gpu);
     context->machine.cpu.isa = CONVOY_ISA_GENERIC;
     cvy_cpu_rate(&context->machine.cpu, cvy_microarchitecture_named("generic"));
     cvy_context_describe_gpu(context, &gpu);

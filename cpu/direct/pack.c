@@ -1,9 +1,11 @@
-/* Packs a filter for the direct solver, a block of weights at a time. */
+/* Packs a filter for the direct solver, a block of weights at a time, or in one pass where it can.
+ */
 #include <stdlib.h>
 
 #include "core/arith.h"
 #include "core/element.h"
 #include "cpu/direct/filter.h"
+#include "cpu/direct/transpose.h"
 #include "cpu/parallel.h"
 #include "cpu/weights.h"
 
@@ -145,8 +147,8 @@ static void pack_block(void *argument, int64_t task, int worker)
         }
 }
 
-convoy_status cvy_pack_filter(const cvy_plan *plan, const cvy_packing *packing, const void *w,
-                              float *packed, cvy_reason *why)
+static convoy_status pack_by_blocks(const cvy_plan *plan, const cvy_packing *packing, const void *w,
+                                    float *packed, cvy_reason *why)
 {
     const cvy_problem *p = &plan->problem;
     packer k = {p, packing, CVY_ISA_PICK(cvy_io, plan->machine->cpu.isa), w, .packed = packed};
@@ -165,6 +167,93 @@ convoy_status cvy_pack_filter(const cvy_plan *plan, const cvy_packing *packing, 
         return cvy_no_memory(why, "packing the weights");
     cvy_parallel_for(&plan->device->pool, workers, tasks, pack_block, &k);
     free(k.scratch);
-    memset(packed + p->groups * cvy_group_weights(p), 0, CVY_PACKED_SLACK * sizeof(float));
     return CONVOY_OK;
+}
+
+/* ------------------------------------------------------------------------------ in one pass */
+
+enum { MOST_STEPS = 1 << 20, TASK_STEPS = 4096 };
+
+typedef struct {
+    const cvy_problem *problem;
+    const cvy_panel_kernel *kernel;
+    const void *w;
+    float *packed;
+    int32_t *steps; /* of the sum, for each of an output channel's weights as they lie in w */
+    int64_t count, panel, panels, slices;
+} transposer;
+
+/* In every layout of w, an output channel of a convolution has its weights together. */
+static bool suits_one_pass(const cvy_problem *p, const cvy_packing *packing)
+{
+    const int64_t count = p->in_channels * cvy_volume(p->kernel);
+    return p->op == CONVOY_OP_CONV && !packing->lanes && p->w.out == count && count <= MOST_STEPS;
+}
+
+static void list_steps(const cvy_problem *p, const cvy_packing *packing, int32_t *steps)
+{
+    const int64_t taps = cvy_volume(p->kernel), channels = p->in_channels;
+    const int64_t weave = taps == 1 || packing->weave == 1 ? channels : packing->weave;
+    const bool taps_inner = packing->weave == 1;
+    for (int64_t first = 0; first < channels; first += weave) {
+        const int64_t count = cvy_min(weave, channels - first);
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int32_t *to = steps + p->w.origin + tap * p->w.axis[CVY_W] + first * p->w.in;
+            const int64_t step = first * taps + tap * (taps_inner ? 1 : count);
+            for (int64_t c = 0; c < count; c++)
+                to[c * p->w.in] = (int32_t)(step + c * (taps_inner ? taps : 1));
+        }
+    }
+    memset(steps + channels * taps, 0, CVY_STEPS_AHEAD * sizeof *steps);
+}
+
+static void transpose_slice(void *argument, int64_t task, int worker)
+{
+    (void)worker;
+    const transposer *t = argument;
+    const cvy_problem *p = t->problem;
+    const int64_t group = task / t->slices / t->panels, first = task % t->slices * TASK_STEPS;
+    const int64_t column = task / t->slices % t->panels * t->panel;
+    const int64_t start = group * p->w.group + column * p->w.out + first;
+    t->kernel->transpose(
+        &(cvy_panel_job){.w = (const char *)t->w + start * cvy_element_bytes(p->dtype),
+                         .dtype = p->dtype,
+                         .pitch = p->w.out,
+                         .count = cvy_min(TASK_STEPS, t->count - first),
+                         .columns = cvy_min(t->panel, p->out_channels - column),
+                         .steps = t->steps + first,
+                         .to = t->packed + group * cvy_group_weights(p) + column * t->count});
+}
+
+static convoy_status pack_in_one_pass(const cvy_plan *plan, const cvy_packing *packing,
+                                      const void *w, float *packed, cvy_reason *why)
+{
+    const cvy_problem *p = &plan->problem;
+    const convoy_isa isa = plan->machine->cpu.isa;
+    const bool half_a_line = cvy_min(packing->panel, p->out_channels) <= CVY_LINE_FLOATS / 2;
+    transposer t = {p,
+                    CVY_ISA_PICK(cvy_panel_transposer,
+                                 isa == CONVOY_ISA_AVX512 && half_a_line ? CONVOY_ISA_AVX2 : isa),
+                    w,
+                    .packed = packed,
+                    .count = p->w.out,
+                    .panel = packing->panel,
+                    .panels = cvy_ceil_div(p->out_channels, packing->panel),
+                    .slices = cvy_ceil_div(p->w.out, TASK_STEPS)};
+    if (!(t.steps = malloc((size_t)(t.count + CVY_STEPS_AHEAD) * sizeof *t.steps)))
+        return cvy_no_memory(why, "packing the weights");
+    list_steps(p, packing, t.steps);
+    cvy_parallel_for(&plan->device->pool, plan->workers, p->groups * t.panels * t.slices,
+                     transpose_slice, &t);
+    free(t.steps);
+    return CONVOY_OK;
+}
+
+convoy_status cvy_pack_filter(const cvy_plan *plan, const cvy_packing *packing, const void *w,
+                              float *packed, cvy_reason *why)
+{
+    const cvy_problem *p = &plan->problem;
+    memset(packed + p->groups * cvy_group_weights(p), 0, CVY_PACKED_SLACK * sizeof(float));
+    return suits_one_pass(p, packing) ? pack_in_one_pass(plan, packing, w, packed, why)
+                                      : pack_by_blocks(plan, packing, w, packed, why);
 }

@@ -57,24 +57,6 @@ typedef struct cvy_peak_kernels {
 
 CVY_ISA_DECLARE(cvy_peak_kernels, cvy_winograd_peaks);
 
-/* One point of the weights' transform, in f64: the sum of coefficient[tap] * from[tap * stride + i]
- * for each i below `count`, which is whole lines. It is stored in one of the two types. */
-typedef struct cvy_weight_sum {
-    const double *from, *coefficient;
-    int64_t stride, count;
-    int taps;
-    double *wide;
-    float *narrow;
-} cvy_weight_sum;
-
-typedef struct cvy_weight_kernels {
-    /* Converts whole lines, and returns the sum of their squares. */
-    double (*widen)(const float *from, double *to, int64_t count);
-    void (*sum)(const cvy_weight_sum *sum);
-} cvy_weight_kernels;
-
-CVY_ISA_DECLARE(cvy_weight_kernels, cvy_winograd_weights);
-
 enum { CVY_DEPTH_STEP = 4 };
 /* About the lines that arrive while a group of tiles multiplies one line of its depth. */
 enum { CVY_FETCH_BURST = 8 };

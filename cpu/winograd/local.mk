@@ -5,6 +5,6 @@ library_sources += cpu/winograd/solvers.c cpu/winograd/winograd.c cpu/winograd/s
 	cpu/winograd/ahead.c cpu/winograd/multiply.c cpu/winograd/output.c cpu/winograd/kernels.h \
 	cpu/winograd/uneven.c cpu/winograd/fallback.c cpu/winograd/inspect.c
 isa_sources += cpu/winograd/sweep.c cpu/winograd/product.c cpu/winograd/peaks.c \
-	cpu/winograd/weights.c
+	cpu/winograd/weights.c cpu/winograd/weights.h
 unit_tests += tests/winograd
 tests_winograd_SOURCES = tests/winograd.c $(sweep_sources)

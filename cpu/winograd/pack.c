@@ -1,6 +1,7 @@
 /* Transforms the weights, in f64, into the order in which the products read them. */
 #include <float.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "core/arith.h"
@@ -8,22 +9,26 @@
 #include "cpu/parallel.h"
 #include "cpu/weights.h"
 #include "cpu/winograd/state.h"
+#include "cpu/winograd/weights.h"
 
-/* What is transformed at once should stay in the first cache, at about half of its positions. */
-enum { BATCH_DOUBLES = 8 << 10 };
+enum {
+    MOST_TAPS = CVY_MAX_TAPS * CVY_MAX_TAPS * CVY_MAX_TAPS,
+    MOST_POSITIONS = CVY_MAX_POINTS * CVY_MAX_POINTS * CVY_MAX_POINTS,
+    MOST_CHANNELS = 32 /* of a block */
+};
 
 /* A task takes a block of input channels through every panel, and so learns their norms. */
 typedef struct {
     const cvy_problem *problem;
     const cvy_winograd *winograd;
-    const cvy_weight_kernels *kernels;
+    const cvy_weight_kernel *kernel;
     const void *w;
     float *packed;
-    double matrix[CVY_AXES][CVY_MAX_POINTS][CVY_MAX_POINTS];
-    int64_t block_channels, blocks, batch_channels;
-    /* Each worker has two buffers for the transform, a sum of squares for each channel of its
-     * block, and the staged block. */
-    int64_t buffer_doubles, worker_doubles;
+    cvy_weight_axis axis[CVY_AXES];
+    int64_t block_channels, blocks;
+    bool streams;
+    /* Each worker has the kernel's scratch, and then the staged block. */
+    int64_t kernel_doubles, worker_doubles;
     double *scratch;
 } packer;
 
@@ -33,101 +38,76 @@ typedef struct panel {
     cvy_weight_block block;
     cvy_staged_weights weights;
     int64_t pitch; /* its output channels, in whole lines */
-    double *buffer[2], *squares;
+    double *scratch, *squares;
     int phase[CVY_AXES];
     /* Along each axis: a point's live pieces, and the products before that point. */
     int live[CVY_AXES][CVY_MAX_POINTS], before[CVY_AXES][CVY_MAX_POINTS + 1];
     float *packed;
 } panel;
 
-/* Some of the block's channels, in one piece and at one residue of the folded strides. */
-typedef struct batch {
-    int piece[CVY_AXES];
-    cvy_unfolded from;
-    int64_t first, channels;
-    int64_t depth; /* of the first among the folded channels */
-} batch;
-
-/* Fills buffer[0] as [tap][channel][output channel]. */
-static void gather(const panel *at, const batch *b)
+/* Where each tap of a piece lies in the staged block, at one residue of the folded strides. */
+static void list_taps(const panel *at, const int piece[CVY_AXES], const cvy_unfolded *fold,
+                      const float **from)
 {
     const cvy_problem *p = at->packer->problem;
     const cvy_axis_tiling *axis = at->packer->winograd->tiling.axis;
     int64_t tap[CVY_AXES][CVY_MAX_TAPS] = {{0}};
     for (int a = 0; a < CVY_AXES; a++)
         for (int i = 0; i < axis[a].taps; i++)
-            tap[a][i] = cvy_piece_tap(&axis[a], at->phase[a], b->piece[a], i) * axis[a].folded +
-                        b->from.residue[a];
-    double *to = at->buffer[0];
+            tap[a][i] = cvy_piece_tap(&axis[a], at->phase[a], piece[a], i) * axis[a].folded +
+                        fold->residue[a];
     for (int d = 0; d < axis[CVY_D].taps; d++)
         for (int h = 0; h < axis[CVY_H].taps; h++)
-            for (int i = 0; i < axis[CVY_W].taps; i++, to += b->channels * at->pitch) {
-                if (tap[CVY_D][d] >= p->kernel[CVY_D] || tap[CVY_H][h] >= p->kernel[CVY_H] ||
-                    tap[CVY_W][i] >= p->kernel[CVY_W]) {
-                    memset(to, 0, (size_t)(b->channels * at->pitch) * sizeof *to);
-                    continue;
-                }
-                const float *from = at->weights.origin + tap[CVY_D][d] * at->weights.axis[CVY_D] +
-                                    tap[CVY_H][h] * at->weights.axis[CVY_H] +
-                                    tap[CVY_W][i] * at->weights.axis[CVY_W];
-                for (int64_t c = 0; c < b->channels; c++)
-                    at->squares[b->first + c] += at->packer->kernels->widen(
-                        from + (b->first + c) * at->weights.in, to + c * at->pitch, at->pitch);
+            for (int i = 0; i < axis[CVY_W].taps; i++) {
+                const bool exists = tap[CVY_D][d] < p->kernel[CVY_D] &&
+                                    tap[CVY_H][h] < p->kernel[CVY_H] &&
+                                    tap[CVY_W][i] < p->kernel[CVY_W];
+                *from++ = !exists ? NULL
+                                  : at->weights.origin + tap[CVY_D][d] * at->weights.axis[CVY_D] +
+                                        tap[CVY_H][h] * at->weights.axis[CVY_H] +
+                                        tap[CVY_W][i] * at->weights.axis[CVY_W];
             }
 }
 
-/* Along D and H, from [outer][tap][inner] to [outer][point][inner]. Returns the result. */
-static const double *transform_across(const panel *at, const batch *b)
-{
-    const cvy_axis_tiling *axis = at->packer->winograd->tiling.axis;
-    int64_t inner =
-        b->channels * at->pitch * axis[CVY_D].taps * axis[CVY_H].taps * axis[CVY_W].taps;
-    int held = 0;
-    for (int a = CVY_D, outer = 1; a <= CVY_H; outer *= axis[a++].points) {
-        inner /= axis[a].taps;
-        if (axis[a].points == 1)
-            continue;
-        cvy_weight_sum sum = {
-            .stride = inner, .count = inner, .taps = axis[a].taps, .wide = at->buffer[!held]};
-        for (int o = 0; o < outer; o++)
-            for (int point = 0; point < axis[a].points; point++, sum.wide += inner) {
-                sum.from = at->buffer[held] + o * axis[a].taps * inner;
-                sum.coefficient = at->packer->matrix[a][point];
-                at->packer->kernels->sum(&sum);
-            }
-        held = !held;
-    }
-    return at->buffer[held];
-}
-
-/* Writes each position at which the piece is live. The last channels are followed by zeros. */
-static void transform_along(const panel *at, const batch *b, const double *from)
+/* Where the folded channel `depth` goes, for each position at which the piece is live. */
+static void list_positions(const panel *at, const int piece[CVY_AXES], int64_t depth, float **to)
 {
     const cvy_winograd_tiling *t = &at->packer->winograd->tiling;
     const cvy_axis_tiling *axis = t->axis;
-    const int *piece = b->piece;
     const int64_t all_h = at->before[CVY_H][axis[CVY_H].points];
     const int64_t all_w = at->before[CVY_W][axis[CVY_W].points];
-    const int64_t count = b->channels * at->pitch;
-    const int64_t zeros = b->depth + b->channels == t->channels ? t->depth - t->channels : 0;
-    cvy_weight_sum sum = {from, .stride = count, .count = count, .taps = axis[CVY_W].taps};
     for (int d = 0; d < axis[CVY_D].points; d++)
-        for (int h = 0; h < axis[CVY_H].points; h++, sum.from += sum.taps * count)
+        for (int h = 0; h < axis[CVY_H].points; h++)
             for (int w = 0; w < axis[CVY_W].points; w++) {
                 const int64_t live_d = at->live[CVY_D][d], live_h = at->live[CVY_H][h];
                 const int64_t live_w = at->live[CVY_W][w];
-                if (piece[CVY_D] >= live_d || piece[CVY_H] >= live_h || piece[CVY_W] >= live_w)
-                    continue;
+                const bool live =
+                    piece[CVY_D] < live_d && piece[CVY_H] < live_h && piece[CVY_W] < live_w;
                 const int64_t before =
                     at->before[CVY_D][d] * all_h * all_w +
                     live_d * (at->before[CVY_H][h] * all_w + live_h * at->before[CVY_W][w]) +
                     (piece[CVY_D] * live_h + piece[CVY_H]) * live_w + piece[CVY_W];
-                sum.coefficient = at->packer->matrix[CVY_W][w];
-                sum.narrow = at->packed + (before * t->depth + b->depth) * at->pitch;
-                at->packer->kernels->sum(&sum);
-                if (zeros > 0)
-                    memset(sum.narrow + count, 0, (size_t)(zeros * at->pitch) * sizeof(float));
+                *to++ = live ? at->packed + (before * t->depth + depth) * at->pitch : NULL;
             }
+}
+
+/* The last channels are followed by zeros. */
+static void pack_piece(const panel *at, const int piece[CVY_AXES], int64_t fold)
+{
+    const packer *k = at->packer;
+    const cvy_winograd_tiling *t = &k->winograd->tiling;
+    const cvy_unfolded unfolded = cvy_unfold(k->problem, t->axis, fold);
+    const int64_t depth = fold + at->block.first_in, channels = at->block.in_channels;
+    const float *from[MOST_TAPS];
+    float *to[MOST_POSITIONS];
+    list_taps(at, piece, &unfolded, from);
+    list_positions(at, piece, depth, to);
+    k->kernel->transform(&(cvy_weight_job){k->axis, from, to, channels, at->pitch, at->weights.in,
+                                           at->squares, at->scratch, k->streams});
+    const int64_t zeros = depth + channels == t->channels ? t->depth - t->channels : 0;
+    for (int64_t i = 0; i < t->positions && zeros > 0; i++)
+        if (to[i])
+            memset(to[i] + channels * at->pitch, 0, (size_t)(zeros * at->pitch) * sizeof(float));
 }
 
 static void enter_phase(panel *at, int64_t index)
@@ -155,14 +135,8 @@ static void pack_phase(const panel *at)
     const int pieces_h = t->axis[CVY_H].pieces, pieces_w = t->axis[CVY_W].pieces;
     for (int i = 0; i < t->pieces; i++)
         for (int64_t fold = 0; fold < t->channels; fold += k->problem->in_channels) {
-            batch b = {{i / pieces_w / pieces_h, i / pieces_w % pieces_h, i % pieces_w},
-                       .from = cvy_unfold(k->problem, t->axis, fold)};
-            for (; b.first < at->block.in_channels; b.first += b.channels) {
-                b.channels = cvy_min(k->batch_channels, at->block.in_channels - b.first);
-                b.depth = fold + at->block.first_in + b.first;
-                gather(at, &b);
-                transform_along(at, &b, transform_across(at, &b));
-            }
+            const int piece[] = {i / pieces_w / pieces_h, i / pieces_w % pieces_h, i % pieces_w};
+            pack_piece(at, piece, fold);
         }
 }
 
@@ -183,15 +157,14 @@ static void pack_block(void *argument, int64_t task, int worker)
     const cvy_problem *p = k->problem;
     const cvy_winograd_tiling *t = &k->winograd->tiling;
     const int phases = t->axis[CVY_D].phases * t->axis[CVY_H].phases * t->axis[CVY_W].phases;
-    double *scratch = k->scratch + worker * k->worker_doubles;
+    double squares[MOST_CHANNELS] = {0};
     panel at = {k,
                 {task / k->blocks, .first_in = task % k->blocks * k->block_channels},
-                .buffer = {scratch, scratch + k->buffer_doubles},
-                .squares = scratch + 2 * k->buffer_doubles};
+                .scratch = k->scratch + worker * k->worker_doubles,
+                .squares = squares};
     cvy_weight_block *block = &at.block;
-    float *staged = (float *)(at.squares + CVY_LINE);
+    float *staged = (float *)(at.scratch + k->kernel_doubles);
     block->in_channels = cvy_min(k->block_channels, p->in_channels - block->first_in);
-    memset(at.squares, 0, CVY_LINE * sizeof(double));
     for (; block->first_out < p->out_channels; block->first_out += block->out_channels) {
         block->out_channels = cvy_min(t->panel * CVY_LINE, p->out_channels - block->first_out);
         at.pitch = cvy_round_up(block->out_channels, CVY_LINE);
@@ -205,6 +178,8 @@ static void pack_block(void *argument, int64_t task, int worker)
         }
     }
     store_norms(&at);
+    if (k->streams) /* such stores are not ordered with the pool's own */
+        atomic_thread_fence(memory_order_seq_cst);
 }
 
 static convoy_status transform_filter(const cvy_plan *plan, const void *w, float *packed,
@@ -215,14 +190,18 @@ static convoy_status transform_filter(const cvy_plan *plan, const void *w, float
     const int64_t pitch = winograd->tiling.panel * CVY_LINE, positions = winograd->tiling.positions;
     packer k = {p, winograd, CVY_ISA_PICK(cvy_winograd_weights, plan->machine->cpu.isa), w,
                 .packed = packed};
-    for (int a = 0; a < CVY_AXES; a++)
-        cvy_transform_weights(&winograd->transform[a], k.matrix[a]);
-    k.block_channels = cvy_min(cvy_weight_block_channels(p, pitch), CVY_LINE);
+    for (int a = 0; a < CVY_AXES; a++) {
+        k.axis[a].taps = winograd->tiling.axis[a].taps;
+        k.axis[a].points = winograd->tiling.axis[a].points;
+        cvy_transform_weights(&winograd->transform[a], k.axis[a].matrix);
+    }
+    /* The last cache would not keep so much for the run. */
+    k.streams = winograd->packed.norms * (int64_t)sizeof(float) > plan->machine->cpu.l3_bytes / 3 &&
+                (uintptr_t)packed % CVY_LINE_BYTES == 0;
+    k.block_channels = cvy_min(cvy_weight_block_channels(p, pitch), MOST_CHANNELS);
     k.blocks = cvy_ceil_div(p->in_channels, k.block_channels);
-    k.batch_channels = cvy_even_piece(k.block_channels, BATCH_DOUBLES / (positions * pitch), 1);
-    k.buffer_doubles = positions * k.batch_channels * pitch;
-    k.worker_doubles =
-        2 * k.buffer_doubles + CVY_LINE + k.block_channels * cvy_volume(p->kernel) * pitch / 2;
+    k.kernel_doubles = 2 * positions * CVY_LINE;
+    k.worker_doubles = k.kernel_doubles + k.block_channels * cvy_volume(p->kernel) * pitch / 2;
     const int workers = (int)cvy_min(plan->workers, p->groups * k.blocks);
     k.scratch =
         aligned_alloc(CVY_LINE_BYTES, (size_t)(workers * k.worker_doubles) * sizeof(double));

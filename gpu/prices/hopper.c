@@ -1,7 +1,7 @@
-/* Hopper. `make refit` writes the numbers, from bench/timings/h100.txt. */
+/* Hopper. `make refit` writes the numbers, from bench/timings/hopper.txt. */
 #include "gpu/prices.h"
 
-const cvy_gpu_prices cvy_h100_prices = {
+const cvy_gpu_prices cvy_hopper_prices = {
     .mma.launch = 2280,
     .mma.block = 1070,
     .mma.tile = 90.6,
