@@ -10,75 +10,75 @@ typedef enum { ANY, SECOND, LAST, AS_OUTPUT, AS_TRANSPOSED } channels;
 
 typedef struct {
     const char *op;
-    /* The versions of the operator that are known here. A later one may mean something else. */
-    int first, last;
+    int since; /* the first opset whose version of it is known here */
     channels wants;
     cvy_ort_translator *translate;
 } operator_row;
 
-enum { OPSET = 25 };
+/* In a later opset, an operator that has changed may mean something else. */
+enum { LAST_OPSET = 28 };
 
 /* An operator's rows are tried in turn: patterns that end in it, then the node alone. */
 static const operator_row operators[] = {
-    {"Conv", 1, OPSET, SECOND, cvy_ort_convolution},
-    {"ConvTranspose", 1, OPSET, SECOND, cvy_ort_convolution},
-    {"MaxPool", 1, OPSET, SECOND, cvy_ort_pooling},
-    {"AveragePool", 7, OPSET, SECOND, cvy_ort_pooling},
-    {"GlobalMaxPool", 1, OPSET, SECOND, cvy_ort_global_pooling},
-    {"GlobalAveragePool", 1, OPSET, SECOND, cvy_ort_global_pooling},
-    {"ReduceMean", 1, OPSET, ANY, cvy_ort_reduction},
-    {"ReduceMax", 1, OPSET, ANY, cvy_ort_reduction},
-    {"MatMul", 1, OPSET, LAST, cvy_ort_linear},
-    {"Gemm", 7, OPSET, LAST, cvy_ort_linear},
+    {"Conv", 1, SECOND, cvy_ort_convolution},
+    {"ConvTranspose", 1, SECOND, cvy_ort_convolution},
+    {"MaxPool", 1, SECOND, cvy_ort_pooling},
+    {"AveragePool", 7, SECOND, cvy_ort_pooling},
+    {"GlobalMaxPool", 1, SECOND, cvy_ort_global_pooling},
+    {"GlobalAveragePool", 1, SECOND, cvy_ort_global_pooling},
+    {"ReduceMean", 1, ANY, cvy_ort_reduction},
+    {"ReduceMax", 1, ANY, cvy_ort_reduction},
+    {"MatMul", 1, LAST, cvy_ort_linear},
+    {"Gemm", 7, LAST, cvy_ort_linear},
 
-    {"Add", 7, OPSET, AS_OUTPUT, cvy_ort_spelt_activation},
-    {"Add", 7, OPSET, AS_OUTPUT, cvy_ort_arithmetic},
-    {"Sub", 7, OPSET, AS_OUTPUT, cvy_ort_arithmetic},
-    {"Mul", 7, OPSET, AS_OUTPUT, cvy_ort_spelt_activation},
-    {"Mul", 7, OPSET, AS_OUTPUT, cvy_ort_spelt_norm},
-    {"Mul", 7, OPSET, AS_OUTPUT, cvy_ort_arithmetic},
-    {"Div", 7, OPSET, AS_OUTPUT, cvy_ort_spelt_activation},
-    {"Div", 7, OPSET, AS_OUTPUT, cvy_ort_spelt_norm},
-    {"Div", 7, OPSET, AS_OUTPUT, cvy_ort_arithmetic},
-    {"Sum", 6, OPSET, AS_OUTPUT, cvy_ort_arithmetic},
-    {"Neg", 6, OPSET, AS_OUTPUT, cvy_ort_negation},
-    {"Pow", 7, OPSET, AS_OUTPUT, cvy_ort_square},
+    {"Add", 7, AS_OUTPUT, cvy_ort_spelt_activation},
+    {"Add", 7, AS_OUTPUT, cvy_ort_arithmetic},
+    {"Sub", 7, AS_OUTPUT, cvy_ort_arithmetic},
+    {"Mul", 7, AS_OUTPUT, cvy_ort_spelt_activation},
+    {"Mul", 7, AS_OUTPUT, cvy_ort_spelt_norm},
+    {"Mul", 7, AS_OUTPUT, cvy_ort_arithmetic},
+    {"Div", 7, AS_OUTPUT, cvy_ort_spelt_activation},
+    {"Div", 7, AS_OUTPUT, cvy_ort_spelt_norm},
+    {"Div", 7, AS_OUTPUT, cvy_ort_arithmetic},
+    {"Sum", 6, AS_OUTPUT, cvy_ort_arithmetic},
+    {"Neg", 6, AS_OUTPUT, cvy_ort_negation},
+    {"Pow", 7, AS_OUTPUT, cvy_ort_square},
 
-    {"Relu", 6, OPSET, AS_OUTPUT, cvy_ort_activation},
-    {"LeakyRelu", 6, OPSET, AS_OUTPUT, cvy_ort_activation},
-    {"Elu", 6, OPSET, AS_OUTPUT, cvy_ort_activation},
-    {"Sigmoid", 6, OPSET, AS_OUTPUT, cvy_ort_activation},
-    {"Tanh", 6, OPSET, AS_OUTPUT, cvy_ort_activation},
-    {"Gelu", 20, OPSET, AS_OUTPUT, cvy_ort_activation},
-    {"HardSwish", 14, OPSET, AS_OUTPUT, cvy_ort_activation},
-    {"Mish", 18, OPSET, AS_OUTPUT, cvy_ort_activation},
-    {"Swish", 24, OPSET, AS_OUTPUT, cvy_ort_activation},
-    {"HardSigmoid", 6, OPSET, AS_OUTPUT, cvy_ort_hard_sigmoid},
-    {"PRelu", 7, OPSET, AS_OUTPUT, cvy_ort_prelu},
-    {"Clip", 6, OPSET, AS_OUTPUT, cvy_ort_clip},
-    {"Max", 6, OPSET, AS_OUTPUT, cvy_ort_bound},
-    {"Min", 6, OPSET, AS_OUTPUT, cvy_ort_bound},
+    {"Relu", 6, AS_OUTPUT, cvy_ort_activation},
+    {"LeakyRelu", 6, AS_OUTPUT, cvy_ort_activation},
+    {"Elu", 6, AS_OUTPUT, cvy_ort_activation},
+    {"Sigmoid", 6, AS_OUTPUT, cvy_ort_activation},
+    {"Tanh", 6, AS_OUTPUT, cvy_ort_activation},
+    {"Gelu", 20, AS_OUTPUT, cvy_ort_activation},
+    {"HardSwish", 14, AS_OUTPUT, cvy_ort_activation},
+    {"Mish", 18, AS_OUTPUT, cvy_ort_activation},
+    {"Swish", 24, AS_OUTPUT, cvy_ort_activation},
+    {"HardSigmoid", 6, AS_OUTPUT, cvy_ort_hard_sigmoid},
+    {"PRelu", 7, AS_OUTPUT, cvy_ort_prelu},
+    {"Clip", 6, AS_OUTPUT, cvy_ort_clip},
+    {"Max", 6, AS_OUTPUT, cvy_ort_bound},
+    {"Min", 6, AS_OUTPUT, cvy_ort_bound},
 
-    {"BatchNormalization", 9, OPSET, SECOND, cvy_ort_batch_norm},
-    {"InstanceNormalization", 6, OPSET, SECOND, cvy_ort_group_norm},
-    {"GroupNormalization", 21, OPSET, SECOND, cvy_ort_group_norm},
-    {"LayerNormalization", 1, OPSET, LAST, cvy_ort_layer_norm},
-    {"RMSNormalization", 23, OPSET, LAST, cvy_ort_layer_norm},
+    {"BatchNormalization", 9, SECOND, cvy_ort_batch_norm},
+    {"InstanceNormalization", 6, SECOND, cvy_ort_group_norm},
+    {"GroupNormalization", 21, SECOND, cvy_ort_group_norm},
+    {"LayerNormalization", 1, LAST, cvy_ort_layer_norm},
+    {"RMSNormalization", 23, LAST, cvy_ort_layer_norm},
 
-    {"Transpose", 1, OPSET, AS_TRANSPOSED, cvy_ort_transpose},
-    {"Reshape", 5, OPSET, ANY, cvy_ort_spelt_group_norm},
-    {"Reshape", 5, OPSET, ANY, cvy_ort_flattened_linear},
-    {"Reshape", 5, OPSET, ANY, cvy_ort_reshape},
-    {"Flatten", 1, OPSET, ANY, cvy_ort_reshape},
-    {"Squeeze", 1, OPSET, ANY, cvy_ort_reshape},
-    {"Unsqueeze", 1, OPSET, ANY, cvy_ort_reshape},
-    {"Identity", 1, OPSET, AS_OUTPUT, cvy_ort_reshape},
-    {"Concat", 4, OPSET, AS_OUTPUT, cvy_ort_concat},
-    {"Slice", 1, OPSET, AS_OUTPUT, cvy_ort_slice},
-    {"Split", 2, OPSET, AS_OUTPUT, cvy_ort_split},
-    {"Pad", 2, OPSET, AS_OUTPUT, cvy_ort_pad},
-    {"Resize", 11, OPSET, AS_OUTPUT, cvy_ort_resize},
-    {"DepthToSpace", 11, OPSET, SECOND, cvy_ort_depth_to_space},
+    {"Transpose", 1, AS_TRANSPOSED, cvy_ort_transpose},
+    {"Reshape", 5, ANY, cvy_ort_spelt_group_norm},
+    {"Reshape", 5, ANY, cvy_ort_flattened_linear},
+    {"Reshape", 5, ANY, cvy_ort_reshape},
+    {"Flatten", 1, ANY, cvy_ort_reshape},
+    {"Squeeze", 1, ANY, cvy_ort_reshape},
+    {"Unsqueeze", 1, ANY, cvy_ort_reshape},
+    {"Identity", 1, AS_OUTPUT, cvy_ort_reshape},
+    {"Concat", 4, AS_OUTPUT, cvy_ort_concat},
+    {"Slice", 1, AS_OUTPUT, cvy_ort_slice},
+    {"Split", 2, AS_OUTPUT, cvy_ort_split},
+    {"Pad", 2, AS_OUTPUT, cvy_ort_pad},
+    {"Resize", 11, AS_OUTPUT, cvy_ort_resize},
+    {"DepthToSpace", 11, SECOND, cvy_ort_depth_to_space},
 };
 
 static const operator_row *const operators_end = operators + sizeof operators / sizeof *operators;
@@ -137,7 +137,7 @@ static bool translate_node(cvy_ort_unit *u)
     if (!row)
         return cvy_ort_decline(u, "Convoy has no %s%s%s", node->domain, *node->domain ? "." : "",
                                node->op);
-    if (node->version < row->first || node->version > row->last)
+    if (node->version < row->since || node->version > LAST_OPSET)
         return cvy_ort_decline(u, "Convoy does not know %s as of opset %d", node->op,
                                node->version);
     if (!cvy_ort_input(node, 0) || !node->output_count || !node->outputs[0])
@@ -148,6 +148,29 @@ static bool translate_node(cvy_ort_unit *u)
         if (cvy_ort_attempt(u, row->translate))
             return true;
     return false;
+}
+
+/* ONNX's shape inference and ONNX Runtime's kernels disagree on some of these. */
+static bool implies_its_size(const cvy_ort_node *node)
+{
+    return !cvy_ort_string_is(node, "auto_pad", "NOTSET", "NOTSET") ||
+           cvy_ort_int(node, "ceil_mode", 0);
+}
+
+/* Forgets the sizes that the model declares after a tensor whose own it may have got wrong. */
+static void pass_doubt_on(cvy_ort_translation *t, const cvy_ort_node *node, bool doubted)
+{
+    for (int i = 0; i < node->input_count; i++)
+        doubted |= node->inputs[i] && cvy_ort_tensor_of(t, node->inputs[i])->doubted;
+    for (int i = 0; doubted && i < node->output_count; i++) {
+        cvy_ort_value *y = node->outputs[i];
+        cvy_ort_tensor *tensor = y ? cvy_ort_tensor_of(t, y) : NULL;
+        if (!tensor || tensor->translated)
+            continue;
+        tensor->doubted = true;
+        for (int axis = 0; axis < y->shape.rank; axis++)
+            y->shape.dims[axis] = CVY_ORT_UNKNOWN;
+    }
 }
 
 OrtStatus *cvy_ort_translate(cvy_ort_model *model, cvy_ort_translation *t)
@@ -161,7 +184,9 @@ OrtStatus *cvy_ort_translate(cvy_ort_model *model, cvy_ort_translation *t)
     for (int n = 0; n < model->node_count; n++) {
         cvy_ort_unit *u = &t->units[n];
         *u = (cvy_ort_unit){.translation = t, .node = &model->nodes[n], .owner = u};
-        translate_node(u);
+        pass_doubt_on(t, u->node, false);
+        if (!translate_node(u) && implies_its_size(u->node))
+            pass_doubt_on(t, u->node, true);
     }
     return NULL;
 }

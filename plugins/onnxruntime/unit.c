@@ -195,24 +195,21 @@ static bool is_static(const cvy_ort_unit *u, int axis)
     return true;
 }
 
-/* Holds the graph's shape against the model's, and fills in what the model leaves open. */
-static bool settle_shape(cvy_ort_unit *u, cvy_ort_value *value, const convoy_view *view)
+/* Fills in what the model leaves open, and corrects what it has wrong. */
+static void settle_shape(cvy_ort_unit *u, cvy_ort_value *value, const convoy_view *view)
 {
-    cvy_ort_form *form = &cvy_ort_tensor_of(u->translation, value)->form;
-    memcpy(form->shape, view->shape, sizeof form->shape);
-    cvy_ort_shape found = cvy_ort_shape_of(form, view->shape);
-    const bool declared = value->shape.rank != CVY_ORT_UNKNOWN;
-    if (declared && value->shape.rank != found.rank)
-        return cvy_ort_decline(u, "the model gives %s another rank", value->name);
-    for (int i = 0; i < found.rank; i++) {
-        const int64_t stated = declared ? value->shape.dims[i] : CVY_ORT_UNKNOWN;
-        if (stated != CVY_ORT_UNKNOWN && stated != found.dims[i])
-            return cvy_ort_decline(u, "the model gives %s another shape", value->name);
-        if (stated == CVY_ORT_UNKNOWN && !is_static(u, form->axis[i]))
+    cvy_ort_tensor *tensor = cvy_ort_tensor_of(u->translation, value);
+    const cvy_ort_shape *stated = &value->shape;
+    memcpy(tensor->form.shape, view->shape, sizeof view->shape);
+    cvy_ort_shape found = cvy_ort_shape_of(&tensor->form, view->shape);
+    bool agrees = stated->rank == found.rank;
+    for (int i = 0; agrees && i < found.rank; i++)
+        agrees = stated->dims[i] == CVY_ORT_UNKNOWN || stated->dims[i] == found.dims[i];
+    tensor->doubted |= !agrees && stated->rank != CVY_ORT_UNKNOWN;
+    for (int i = 0; i < found.rank; i++)
+        if ((!agrees || stated->dims[i] == CVY_ORT_UNKNOWN) && !is_static(u, tensor->form.axis[i]))
             found.dims[i] = CVY_ORT_UNKNOWN;
-    }
     value->shape = found;
-    return true;
 }
 
 static bool settle_outputs(cvy_ort_unit *u)
@@ -235,8 +232,7 @@ static bool settle_outputs(cvy_ort_unit *u)
     if (convoy_graph_output_shapes(t->trial, NULL, views) != CONVOY_OK)
         return cvy_ort_decline(u, "%s", convoy_last_error());
     for (int i = 0; i < count; i++)
-        if (!settle_shape(u, given[i], &views[i]))
-            return false;
+        settle_shape(u, given[i], &views[i]);
     return true;
 }
 

@@ -19,6 +19,7 @@ typedef struct cvy_ort_step {
 /* What the translation knows of a value. */
 typedef struct cvy_ort_tensor {
     int wanted_channels; /* the axis that a later layer takes for C, or CVY_ORT_NO_AXIS */
+    bool doubted;        /* the shapes that the model declares from here on may be wrong */
     bool translated;
     convoy_value step; /* in its producer's unit */
     cvy_ort_form form;

@@ -1,85 +1,75 @@
 """Prints an ONNX model's convolutions and poolings as problem lines: python -m convoy.onnx MODEL"""
 
 import argparse
+import importlib.util
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from google.protobuf import json_format, text_format
-from google.protobuf.message import DecodeError
 from onnx import load_model
-from onnx.checker import ValidationError
-from onnx.parser import ParseError
-from onnx.shape_inference import InferenceError
 
+from convoy._onnx import inputs
+from convoy._onnx.files import MALFORMED
 from convoy._onnx.graph import Graph, UnknownShape
-from convoy._onnx.layers import layers
+from convoy._onnx.layers import lacking_shapes, layers
 
 __all__ = ["main"]
 
-# The file's suffix chooses among four parsers, each with an error of its own.
-_MALFORMED = (
-    DecodeError,
-    json_format.ParseError,
-    text_format.ParseError,
-    ParseError,
-    UnicodeDecodeError,
-    ValidationError,
-    InferenceError,
-)
-
-
-def _assignment(text: str) -> tuple[str, list[int]]:
-    name, _, sizes = text.rpartition("=")
-    numbers = sizes.lower().replace(",", "x").split("x")
-    if not name or not all(number.isdecimal() and 0 < int(number) < 1 << 40 for number in numbers):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not NAME=SIZE, such as batch=1 or input=1x3x224x224"
-        )
-    return name, [int(number) for number in numbers]
-
 
 def _size(text: str) -> int:
-    (size,) = _assignment(f"size={text}")[1]
+    (size,) = inputs.assignment(f"size={text}")[1]
     return size
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m convoy.onnx", description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument(
-        "--dim",
-        type=_assignment,
-        action="append",
-        default=[],
-        metavar="NAME=SIZE",
-        help="the size of a dynamic axis",
-    )
-    parser.add_argument(
-        "--shape",
-        type=_assignment,
-        action="append",
-        default=[],
-        metavar="TENSOR=AxBxC",
-        help="the shape of an input, or of any other tensor",
-    )
+    inputs.add_flags(parser, "the shape of an input, or of any other tensor")
     parser.add_argument(
         "--unknown",
         type=_size,
         metavar="SIZE",
-        help="the size of spatial axes that depend on the data; such a layer's batch is 1",
+        help="instead of a run, the size of axes that depend on the data; such a layer's batch is 1",
     )
     return parser
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    options = parser.parse_args(arguments)
+def _fill_in_from_a_run(graph: Graph, options: argparse.Namespace) -> None:
+    if not importlib.util.find_spec("onnxruntime"):
+        graph.notes.append("with onnxruntime installed, a run would give the missing shapes")
+        return
+    from convoy._onnx.observe import observed_shapes
+
+    model = load_model(options.model, load_external_data=False)
     try:
-        graph = Graph(load_model(options.model, load_external_data=False))
-        graph.set_sizes(dict(options.dim), dict(options.shape))
+        arrays, made_up = inputs.feed(model, options)
+        graph.fill_in(observed_shapes(model, options.model, arrays))
+    except UnknownShape as why:
+        graph.notes.append(str(why))
+    else:
+        invented = f", with made-up {' '.join(made_up)}" if made_up else ""
+        graph.notes.append(f"took shapes from a run{invented}")
+
+
+def _read(options: argparse.Namespace) -> Graph:
+    model = load_model(options.model, load_external_data=False)
+    names = [value.name for value in inputs.required(model)]
+    given = {n: list(a.shape) for n, a in inputs.given_values(model, dict(options.input)).items()}
+    graph = Graph(model)
+    graph.set_sizes(dict(options.dim), dict(options.shape) | given)
+    sized = options.dim or options.shape or given or all(map(graph.knows, names))
+    if sized and not options.unknown and lacking_shapes(graph):
+        _fill_in_from_a_run(graph, options)
+    return graph
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Gives 1 if some layers are missing for want of their shapes, and 2 if all are."""
+    options = _parser().parse_args(arguments)
+    try:
+        graph = _read(options)
         lines, skipped = layers(graph, options.unknown)
-    except (OSError, UnknownShape, *_MALFORMED) as error:
+    except (OSError, UnknownShape, *MALFORMED) as error:
         print(f"convoy.onnx: {options.model}: {error}", file=sys.stderr)
         return 2
     for line in lines:
@@ -90,6 +80,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"convoy.onnx: skipped {name}: {why}", file=sys.stderr)
     if not lines and not skipped:
         print(f"convoy.onnx: {options.model} has no convolution or pooling", file=sys.stderr)
+    if lines and (lacking := lacking_shapes(graph)):
+        print(f"convoy.onnx: the list lacks {lacking} layers of unknown shape", file=sys.stderr)
+        return 1
     return 0 if lines else 2
 
 

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -24,7 +26,7 @@ def convert(tmp_path, capsys):
             constants,
         )
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid("local", 1)]
-        model = helper.make_model(graph, opset_imports=opsets, functions=functions)
+        model = helper.make_model(graph, opset_imports=opsets, functions=functions, ir_version=10)
         if stored_shapes:
             model = onnx.shape_inference.infer_shapes(model)
         onnx.save(model, tmp_path / "m.onnx")
@@ -73,6 +75,26 @@ def test_dynamic_axes_need_a_flag(convert):
     for flags in (["--dim", "time=21"], ["--shape", "x=1,4,21"], ["--unknown", "21"]):
         assert convert(nodes, [1, 4, "time"], weights, *flags)[1][1] == "name=d x=1x4x10 w=4x4x3"
     assert "one of the axes ['time']" in convert(nodes, [1, 4, "time"], weights, "--dim", "t=3")[2]
+
+
+def test_sizes_that_depend_on_the_data_come_from_a_run(convert, monkeypatch):
+    nodes = [
+        node("Conv", ["x", "w"], ["a"], "before"),
+        node("ReduceSum", ["a"], ["sum"], keepdims=0),
+        node("Range", ["zero", "sum", "one"], ["steps"]),
+        node("Mul", ["k", "steps"], ["b"]),
+        node("Conv", ["b", "w"], ["y"], "after"),
+    ]
+    weights = {"w": (1, 1, 3), "k": (1, 1, 1), "zero": 0, "one": 1}
+    status, lines, errors = convert(nodes, [1, 1, "t"], weights, "--input", "x=1,2,3,4")
+    assert (status, errors) == (0, "convoy.onnx: took shapes from a run\n")
+    assert lines == ["name=before x=1x1x4 w=1x1x3", "name=after x=1x1x15 w=1x1x3"]
+
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    status, lines, errors = convert(nodes, [1, 1, "t"], weights, "--dim", "t=4")
+    assert (status, lines) == (1, ["name=before x=1x1x4 w=1x1x3"])
+    assert "with onnxruntime installed" in errors
+    assert "the list lacks 1 layers" in errors
 
 
 def test_nodes_that_cannot_be_expressed_are_listed(convert):

@@ -94,13 +94,26 @@ class Graph:
                 raise UnknownShape(f"--shape {name}: the model has no such tensor")
             self.pin(name, sizes, self.types.get(name, TensorProto.FLOAT))
 
+    def knows(self, name: str) -> bool:
+        return all(isinstance(size, int) for size in self.shapes.get(name, ["?"]))
+
+    def fill_in(self, shapes: dict[str, list[int]]) -> None:
+        """States those of these shapes that inference could not find."""
+        for name, sizes in shapes.items():
+            if name in self.users and not self.knows(name):
+                self._state(name, sizes, self.types.get(name) or TensorProto.FLOAT)
+        self._infer()
+
     def pin(self, name: str, sizes: list[int], element: int) -> None:
         """States a tensor's shape, and infers what follows from it."""
+        self._state(name, sizes, element)
+        self._infer()
+
+    def _state(self, name: str, sizes: list[int], element: int) -> None:
         graph = self._model.graph
         value = helper.make_tensor_value_info(name, element, sizes)
         stated = [v for v in (*graph.input, *graph.value_info, *graph.output) if v.name == name]
         (stated[0] if stated else graph.value_info.add()).CopyFrom(value)
-        self._infer()
 
     def reconcile(self, name: str, sizes: list[int]) -> None:
         """Makes later nodes see the shape that a layer gives, unless a flag says otherwise.

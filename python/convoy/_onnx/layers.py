@@ -39,6 +39,11 @@ def has_problem(node: NodeProto) -> bool:
     return node.op_type in _OPS and node.domain in ("", "ai.onnx")
 
 
+def lacking_shapes(graph: Graph) -> int:
+    """How many layers have an input or a filter of unknown shape."""
+    return sum(not all(map(graph.knows, node.input[:2])) for node in filter(has_problem, graph.nodes))
+
+
 def _nested(graph: Graph, node: NodeProto) -> Iterator[NodeProto]:
     """The nodes of its branches, of its loop, or of the function that it calls."""
     function = graph.functions.get((node.domain, node.op_type))
@@ -61,7 +66,7 @@ def _known(graph: Graph, name: str) -> list[int]:
     sizes = [size for size in shape or [] if isinstance(size, int)]
     if shape is None or sizes != shape:
         found = "unknown" if shape is None else spell(shape)
-        raise UnknownShape(f"the shape of {name} is {found}; give --dim, --shape or --unknown")
+        raise UnknownShape(f"the shape of {name} is {found}; give --dim, --shape or --input")
     return sizes
 
 
