@@ -63,6 +63,8 @@ typedef struct OrtValueInfo OrtValueInfo;
     X(60, OrtStatus *, GetTensorElementType, (const OrtTensorTypeAndShapeInfo *, unsigned *))      \
     X(61, OrtStatus *, GetDimensionsCount, (const OrtTensorTypeAndShapeInfo *, size_t *))          \
     X(62, OrtStatus *, GetDimensions, (const OrtTensorTypeAndShapeInfo *, int64_t *, size_t))      \
+    X(63, OrtStatus *, GetSymbolicDimensions,                                                      \
+      (const OrtTensorTypeAndShapeInfo *, const char **, size_t))                                  \
     X(65, OrtStatus *, GetTensorTypeAndShape, (const OrtValue *, OrtTensorTypeAndShapeInfo **))    \
     X(90, OrtStatus *, KernelContext_GetInput,                                                     \
       (const OrtKernelContext *, size_t, const OrtValue **))                                       \

@@ -228,7 +228,12 @@ bool cvy_ort_reduction(cvy_ort_unit *u, const cvy_ort_node *node)
     if (!cvy_ort_any_form(u, node->inputs[0], &form) ||
         !cvy_ort_reduced_axes(u, node, form.rank, reduced))
         return false;
-    if (!cvy_ort_spans_pixels(&form, &node->inputs[0]->shape, reduced))
+    int channels = form.rank - 1;
+    while (channels && reduced[channels])
+        channels--;
+    if (!cvy_ort_spans_pixels(&form, &node->inputs[0]->shape, reduced) &&
+        (!cvy_ort_form_with_channels(u, node->inputs[0], channels, &form) ||
+         !cvy_ort_spans_pixels(&form, &node->inputs[0]->shape, reduced)))
         return cvy_ort_decline(u, "its axes are not the spatial ones");
     cvy_ort_form kept = form;
     if (!cvy_ort_int(node, "keepdims", 1)) {

@@ -23,6 +23,8 @@ static OrtStatus *read_type(cvy_ort_value *value)
     /* A missing shape also reads as no axes. */
     if (value->shape.rank == 0 && !value->constant)
         value->shape.rank = CVY_ORT_UNKNOWN;
+    if (!status && value->shape.rank > 0)
+        status = cvy_ort.GetSymbolicDimensions(tensor, value->symbols, value->shape.rank);
     return status ? status : cvy_ort.GetTensorElementType(tensor, &value->type);
 }
 

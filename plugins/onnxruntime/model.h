@@ -11,6 +11,7 @@ typedef struct cvy_ort_value {
     const char *name;
     unsigned type; /* of its elements; 0 if it is no tensor */
     cvy_ort_shape shape;
+    const char *symbols[CVY_ORT_MAX_RANK]; /* the names of its unknown sizes; NULL or "" for none */
     bool constant;
     cvy_ort_node *producer; /* NULL for an input or an initializer */
     int uses;               /* as a node's input, and as the graph's output */

@@ -74,13 +74,27 @@ static int64_t clamp(int64_t index, int64_t count, int64_t low, int64_t high)
     return index < low ? low : index > high ? high : index;
 }
 
+/* Another tensor's size is known where the model gives it the same name as one of x's. */
+static double size_of(const interpreter *in, const cvy_ort_value *tensor, int64_t axis)
+{
+    const char *symbol = tensor->symbols[axis];
+    if (tensor == in->x)
+        return (double)in->x_shape->dims[axis];
+    for (int i = 0; symbol && *symbol && i < in->x_shape->rank; i++)
+        if (in->x->symbols[i] && !strcmp(in->x->symbols[i], symbol))
+            return (double)in->x_shape->dims[i];
+    return tensor->shape.dims[axis] == CVY_ORT_UNKNOWN ? NAN : (double)tensor->shape.dims[axis];
+}
+
 static bool shape_of(interpreter *in, const cvy_ort_node *node, numbers *y)
 {
-    const int rank = in->x_shape->rank;
+    const int rank = node->inputs[0]->shape.rank;
+    if (rank == CVY_ORT_UNKNOWN)
+        return false;
     const int64_t end = clamp(cvy_ort_int(node, "end", rank), rank, 0, rank);
     for (int64_t i = clamp(cvy_ort_int(node, "start", 0), rank, 0, rank); i < end; i++)
-        y->at[y->count++] = (double)in->x_shape->dims[i];
-    return node->inputs[0] == in->x;
+        y->at[y->count++] = size_of(in, node->inputs[0], i);
+    return true;
 }
 
 static bool gather(interpreter *in, const cvy_ort_node *node, numbers *y)
@@ -199,7 +213,7 @@ static bool arithmetic(interpreter *in, const cvy_ort_node *node, numbers *y)
         y->count = b.count > a.count ? b.count : a.count;
         for (int j = 0; j < y->count; j++) {
             const double operand = b.at[b.count == 1 ? 0 : j];
-            if (node->inputs[i]->constant && !(fabs(operand) <= LARGEST_CONSTANT))
+            if (isnan(operand) || (node->inputs[i]->constant && fabs(operand) > LARGEST_CONSTANT))
                 return false;
             y->at[j] = i ? combine(node, i, a.at[a.count == 1 ? 0 : j], operand) : operand;
         }

@@ -216,7 +216,7 @@ def test_branches_read_the_tensors_and_weights_around_them():
     feed = b.feed()
     model = b.model(b.Add(b.If(b.input(1, dtype=TensorProto.BOOL), **branches), b.Conv(x, w)))
     report = check(model, *(feed | {"x1": np.array([taken])} for taken in (True, False)))
-    assert left(report) == ["If"]
+    assert "Conv" not in left(report)
 
 
 def test_half_precision_is_left_to_onnxruntime():

@@ -19,9 +19,9 @@ TABLE = Path(__file__).parents[2] / "plugins/onnxruntime/translate.c"
 OPERATORS = sorted(set(re.findall(r'^    \{"(\w+)", \d+', TABLE.read_text(), re.MULTILINE)))
 # Their references take a second or more.
 SLOW = {"AveragePool", "MaxPool", "Resize"}
-# None of ONNX's cases is of the form that is taken: a number, a slope for each channel, or all of
-# the pixels. The random models have those.
-NEVER_TAKEN = {"Max", "Min", "PRelu"}
+# None of ONNX's cases is of the form that is taken: a number, a slope for each channel, or a
+# single pixel. The other tests have those.
+NEVER_TAKEN = {"Max", "Min", "PRelu", "Flatten"}
 OPSET = 25  # ONNX writes some cases for an opset that no runtime has yet
 FLOAT = TensorProto.FLOAT
 
@@ -92,5 +92,4 @@ def test_a_node_gives_onnxs_result_or_is_left_alone(op):
             for got, expected in zip(session.run(None, feed), wanted, strict=False):
                 assert got.shape == expected.shape, case.name
                 np.testing.assert_allclose(got, expected, case.rtol, 1e-5, err_msg=case.name)
-    print(op, sum(map(bool, taken.values())), len(taken))
     assert op in NEVER_TAKEN or +taken, f"none of {list(taken)} was taken"

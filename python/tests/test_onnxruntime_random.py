@@ -137,7 +137,9 @@ class Network:
             pooled = getattr(b, self.pick("GlobalAveragePool", "GlobalMaxPool"))(x.name)
             gate = b.conv(pooled, c, c, 1, self.rank)
         else:
-            pooled = self.mean(x.name, self.axes, 0)
+            flatten = self.pick(0, 1)
+            pooled = self.mean(x.name, self.axes, flatten)
+            pooled = b.Flatten(pooled) if flatten else pooled
             gate = b.Gemm(pooled, b.filter(c, c), b.normal(c), transB=self.pick(0, 1), alpha=0.5)
             gate = self.listed("Unsqueeze", 13, gate, "axes", self.axes)
         return x._replace(name=b.Mul(x.name, b.Sigmoid(gate)))
