@@ -76,13 +76,15 @@ static cvy_ort_value *take_inverse(cvy_ort_unit *u, const cvy_ort_value *value,
     return NULL;
 }
 
-static bool take_square(cvy_ort_unit *u, const cvy_ort_value *value, const cvy_ort_value *x)
+/* Whether the value is d * d. */
+static bool take_square(cvy_ort_unit *u, const cvy_ort_value *value, const cvy_ort_value *d,
+                        const cvy_ort_value *x)
 {
     const cvy_ort_node *node;
     float power;
     if ((node = cvy_ort_take(u, value, "Mul")))
-        return node->inputs[0] == x && node->inputs[1] == x;
-    return (node = cvy_ort_take(u, value, "Pow")) && node->inputs[0] == x &&
+        return node->inputs[0] == d && node->inputs[1] == d;
+    return (node = cvy_ort_take(u, value, "Pow")) && node->inputs[0] == d &&
            is_number(node->inputs[1], x, &power) && power == 2;
 }
 
@@ -91,17 +93,12 @@ static bool is_mean_over(cvy_ort_unit *u, const cvy_ort_node *mean, int rank, bo
     return mean && cvy_ort_int(mean, "keepdims", 1) && cvy_ort_reduced_axes(u, mean, rank, axes);
 }
 
-/* What `centred` is before its mean over these axes is subtracted, or NULL. */
-static cvy_ort_value *take_centring(cvy_ort_unit *u, const cvy_ort_value *centred, const bool *axes)
+/* The ReduceMean, where the value is x - mean(x). */
+static cvy_ort_node *subtracted_mean(const cvy_ort_value *value)
 {
-    cvy_ort_node *difference = cvy_ort_made_by(centred, "Sub");
+    const cvy_ort_node *difference = cvy_ort_made_by(value, "Sub");
     cvy_ort_node *mean = difference ? cvy_ort_made_by(difference->inputs[1], "ReduceMean") : NULL;
-    bool own[CVY_ORT_MAX_RANK];
-    if (!mean || mean->inputs[0] != difference->inputs[0] ||
-        !is_mean_over(u, mean, centred->shape.rank, own) || memcmp(own, axes, sizeof own) != 0 ||
-        !cvy_ort_cover(u, difference) || !cvy_ort_cover(u, mean))
-        return NULL;
-    return difference->inputs[0];
+    return mean && mean->inputs[0] == difference->inputs[0] ? mean : NULL;
 }
 
 /* The only marked axis, or CVY_ORT_NO_AXIS. */
@@ -125,30 +122,35 @@ bool cvy_ort_spelt_norm(cvy_ort_unit *u, const cvy_ort_node *node)
     const bool swapped = product && !cvy_ort_made_by(node->inputs[1], "Reciprocal") &&
                          !cvy_ort_made_by(node->inputs[1], "Div");
     cvy_ort_value *d = node->inputs[swapped], *divisor = node->inputs[!swapped];
+    cvy_ort_node *centring = subtracted_mean(d);
+    cvy_ort_value *x = centring ? centring->inputs[0] : d;
     const cvy_ort_node *root =
-        cvy_ort_take(u, product ? take_inverse(u, divisor, d) : divisor, "Sqrt");
+        cvy_ort_take(u, product ? take_inverse(u, divisor, x) : divisor, "Sqrt");
     const cvy_ort_node *sum = root ? cvy_ort_take(u, root->inputs[0], "Add") : NULL;
     if (!sum)
         return false;
     const bool epsilon_first = sum->inputs[0]->constant;
     const cvy_ort_node *mean = cvy_ort_take(u, sum->inputs[epsilon_first], "ReduceMean");
     convoy_node norm = {.kind = CONVOY_NODE_RMS_NORM};
-    bool axes[CVY_ORT_MAX_RANK];
-    if (!is_number(sum->inputs[!epsilon_first], d, &norm.epsilon) ||
-        !is_mean_over(u, mean, d->shape.rank, axes) || !take_square(u, mean->inputs[0], d))
+    bool axes[CVY_ORT_MAX_RANK], centred_axes[CVY_ORT_MAX_RANK];
+    if (!is_number(sum->inputs[!epsilon_first], x, &norm.epsilon) ||
+        !is_mean_over(u, mean, x->shape.rank, axes) || !take_square(u, mean->inputs[0], d, x))
+        return false;
+    if (centring && (!is_mean_over(u, centring, x->shape.rank, centred_axes) ||
+                     memcmp(axes, centred_axes, sizeof axes) != 0 || !cvy_ort_cover(u, centring) ||
+                     !cvy_ort_cover(u, d->producer)))
         return false;
 
-    cvy_ort_value *uncentred = take_centring(u, d, axes), *x = uncentred ? uncentred : d;
     cvy_ort_form form;
     if (!cvy_ort_any_form(u, x, &form))
         return false;
-    if (uncentred && cvy_ort_spans_pixels(&form, &x->shape, axes)) {
+    if (centring && cvy_ort_spans_pixels(&form, &x->shape, axes)) {
         norm.kind = CONVOY_NODE_GROUP_NORM;
         norm.groups = form.shape[CVY_ORT_CHANNELS];
     } else if (only_axis(axes) == CVY_ORT_NO_AXIS ||
                !cvy_ort_form_with_channels(u, x, only_axis(axes), &form)) {
         return false;
-    } else if (uncentred) {
+    } else if (centring) {
         norm.kind = CONVOY_NODE_LAYER_NORM;
     }
     const convoy_value input = cvy_ort_read(u, x, &form);

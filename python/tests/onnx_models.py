@@ -41,7 +41,9 @@ class Builder:
     def __getattr__(self, op):
         def add(*operands, outputs=1, **attributes):
             names = [f"{self.prefix}{len(self.nodes)}_{i}" for i in range(outputs)]
-            self.nodes.append(helper.make_node(op, map(self.operand, operands), names, **attributes))
+            self.nodes.append(
+                helper.make_node(op, map(self.operand, operands), names, **attributes)
+            )
             return names if outputs > 1 else names[0]
 
         return add
@@ -61,7 +63,9 @@ class Builder:
 
     def feed(self, **sizes):
         shapes = {
-            value.name: [d.dim_value or sizes[d.dim_param] for d in value.type.tensor_type.shape.dim]
+            value.name: [
+                d.dim_value or sizes[d.dim_param] for d in value.type.tensor_type.shape.dim
+            ]
             for value in self.inputs
         }
         return {name: self.normal(*shape) for name, shape in shapes.items()}
@@ -90,7 +94,9 @@ def with_convoy(model, threads=1, optimize=True, **own):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report")
         settings = options(threads, optimize)
-        return convoy.onnxruntime.session(_source(model), settings, report=path, **own), Report(path)
+        return convoy.onnxruntime.session(_source(model), settings, report=path, **own), Report(
+            path
+        )
 
 
 def check(model, *feeds, tolerance=2e-5, **own):

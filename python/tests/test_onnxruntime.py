@@ -174,7 +174,9 @@ def test_concurrent_runs_give_the_same_bits():
     expected = [session.run(None, feed)[0] for feed in feeds]
     order = np.random.default_rng(0).integers(len(feeds), size=300)
     with ThreadPoolExecutor(4) as pool:
-        for i, got in zip(order, pool.map(lambda i: session.run(None, feeds[i]), order), strict=True):
+        for i, got in zip(
+            order, pool.map(lambda i: session.run(None, feeds[i]), order), strict=True
+        ):
             np.testing.assert_array_equal(got[0], expected[i])
 
 
@@ -199,7 +201,9 @@ def test_external_data_is_read_while_loading(tmp_path):
     b, model = residual_block(1, 16, 5, 5)
     feed = b.feed()
     expected = alone(model).run(None, feed)[0]
-    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    onnx.save(
+        model, tmp_path / "m.onnx", save_as_external_data=True, location="w", size_threshold=0
+    )
     session, report = with_convoy(tmp_path / "m.onnx")
     (tmp_path / "w").write_bytes(bytes((tmp_path / "w").stat().st_size))
     assert not report.left
@@ -265,7 +269,9 @@ def test_an_old_runtime_is_named(monkeypatch):
 
 @pytest.mark.slow
 def test_the_plug_in_loads_without_the_package():
-    program = "import onnxruntime as o, sys; o.register_execution_provider_library('c', sys.argv[1])"
+    program = (
+        "import onnxruntime as o, sys; o.register_execution_provider_library('c', sys.argv[1])"
+    )
     program += "; print(*(device.ep_name for device in o.get_ep_devices()))"
     command = [sys.executable, "-c", program, convoy.onnxruntime.get_library_path()]
     assert convoy.onnxruntime.get_ep_name() in subprocess.check_output(command, text=True)
@@ -277,7 +283,12 @@ def command(tmp_path, capsys):
     x = b.input("batch", 4, "time")
     noisy = b.Add(x, b.RandomNormalLike(x))
     path = tmp_path / "m.onnx"
-    onnx.save(b.model(b.Relu(b.conv(noisy, 4, 8, rank=1))), path, save_as_external_data=True, size_threshold=0)
+    onnx.save(
+        b.model(b.Relu(b.conv(noisy, 4, 8, rank=1))),
+        path,
+        save_as_external_data=True,
+        size_threshold=0,
+    )
 
     def run(*flags, model=path):
         status = main([str(model), "--seconds", "0.01", *flags])
@@ -300,8 +311,28 @@ def test_the_command_checks_times_and_says_what_it_left(command, tmp_path):
     ):
         assert line in text
     np.save(tmp_path / "x.npy", np.ones((2, 4, 5)))
-    status, text = command("--input", f"x0={tmp_path / 'x.npy'}", "--tolerance=-1")
-    assert (status, "(2x8x5) DIFFERS" in text, "Made up" in text) == (1, True, False)
+    status, text = command("--input", f"x0={tmp_path / 'x.npy'}")
+    assert (status, "(2x8x5) agrees" in text, "Made up" in text) == (0, True, False)
+
+
+def test_the_command_tells_a_fault_from_magnified_rounding(command, monkeypatch, tmp_path):
+    b = Builder()
+    onnx.save(
+        b.model(b.Sin(b.Mul(b.conv(b.input(1, 32, 9, 9), 32, 8), 1e7))), tmp_path / "odd.onnx"
+    )
+    status, text = command(model=tmp_path / "odd.onnx")
+    assert (status, "cannot be judged" in text) == (0, True)
+
+    right = convoy.onnxruntime.session
+
+    def other_noise(source, *rest, **own):
+        model = onnx.load_from_string(source)
+        model.graph.node[0].attribute[0].f += 1
+        return right(model.SerializeToString(), *rest, **own)
+
+    monkeypatch.setattr(convoy.onnxruntime, "session", other_noise)
+    status, text = command()
+    assert (status, "DIFFERS" in text) == (1, True)
 
 
 def test_the_command_names_what_is_wrong(command, tmp_path):

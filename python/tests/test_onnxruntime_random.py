@@ -124,7 +124,9 @@ class Network:
 
     def add_pair(self, x):
         other = self.peer(x, x.channels).name
-        return x._replace(name=getattr(self.b, self.pick("Add", "Sub", "Mul", "Sum"))(x.name, other))
+        return x._replace(
+            name=getattr(self.b, self.pick("Add", "Sub", "Mul", "Sum"))(x.name, other)
+        )
 
     def add_mask(self, x):
         other = self.peer(x)
@@ -219,7 +221,9 @@ def valid_feeds(network):
     for more in (0, 3, -1):
         feed = network.b.feed(**{k: max(1, size + more) for k, size in network.sizes.items()})
         try:
-            if all(0 < y.size < 1e6 and np.abs(y).max() < 1e6 for y in alone(probe).run(None, feed)):
+            if all(
+                0 < y.size < 1e6 and np.abs(y).max() < 1e6 for y in alone(probe).run(None, feed)
+            ):
                 feeds.append(feed)
         except runtime_errors():
             continue

@@ -41,7 +41,9 @@ def has_problem(node: NodeProto) -> bool:
 
 def lacking_shapes(graph: Graph) -> int:
     """How many layers have an input or a filter of unknown shape."""
-    return sum(not all(map(graph.knows, node.input[:2])) for node in filter(has_problem, graph.nodes))
+    return sum(
+        not all(map(graph.knows, node.input[:2])) for node in filter(has_problem, graph.nodes)
+    )
 
 
 def _nested(graph: Graph, node: NodeProto) -> Iterator[NodeProto]:

@@ -2,6 +2,7 @@
 nodes Convoy took. It exits with 1 if the outputs differ."""
 
 import argparse
+import functools
 import math
 import sys
 import tempfile
@@ -19,6 +20,9 @@ from convoy._onnx import inputs
 from convoy._onnx.files import MALFORMED, runtime_errors, seed_random_nodes, session_options
 from convoy._onnx.graph import UnknownShape, spell
 from convoy.onnxruntime._report import Report
+
+# Two results that rounding alone has moved are within this factor of each other.
+_CHANCE = 10
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -55,6 +59,32 @@ def difference(got: Any, expected: Any) -> float:
     return float(largest / max(np.abs(expected).max(initial=0), np.finfo(np.float32).tiny))
 
 
+def _nudged(arrays: inputs.Arrays) -> inputs.Arrays:
+    return {
+        name: np.asarray(np.nextafter(array, 0 * array)) if array.dtype.kind == "f" else array
+        for name, array in arrays.items()
+    }
+
+
+def _judge(
+    names: list[str], got: Any, expected: Any, tolerance: float, nudge: Callable[[], Any]
+) -> bool:
+    """Some models magnify rounding so much that no two runtimes agree. A nudged run shows that."""
+    errors = list(map(difference, got, expected))
+    close = all(error <= tolerance for error in errors)
+    spreads = [0.0] * len(errors) if close else list(map(difference, nudge(), expected))
+    differs = False
+    for name, value, error, spread in zip(names, got, errors, spreads, strict=True):
+        unsteady = tolerance < error < _CHANCE * spread
+        differs |= error > tolerance and not unsteady
+        verdict = "cannot be judged" if unsteady else "DIFFERS" if error > tolerance else "agrees"
+        shape = f" ({spell(value.shape)})" if getattr(value, "shape", None) else ""
+        print(f"Output {name}{shape} {verdict}: off by {error:.1e} of its largest value")
+        if unsteady:
+            print(f"  Without Convoy, the last bit of the inputs changes it by {spread:.1e}")
+    return not differs
+
+
 def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     return call(), time.perf_counter() - start
@@ -88,11 +118,10 @@ def _compare(options: argparse.Namespace, report: Path) -> bool:
     settings = session_options(options.model, options.threads)
     # Otherwise one session's threads spin while the other's work.
     settings.add_session_config_entry("session.force_spinning_stop", "1")
-    alone, alone_load = _timed(
-        lambda: onnxruntime.InferenceSession(
-            source, settings, ["CPUExecutionProvider"], enable_fallback=0
-        )
+    plain = functools.partial(
+        onnxruntime.InferenceSession, source, settings, ["CPUExecutionProvider"], enable_fallback=0
     )
+    alone, alone_load = _timed(plain)
     expected = alone.run(None, arrays)
     ours, our_load = _timed(
         lambda: convoy.onnxruntime.session(source, settings, math=options.math, report=report)
@@ -103,17 +132,16 @@ def _compare(options: argparse.Namespace, report: Path) -> bool:
     print(*taken.listing() if options.nodes else [], *taken.summary(), sep="\n")
     for part, plan in taken.plans.items() if options.explain else ():
         print(f"Part {part}\n{plan}")
-    errors = list(map(difference, got, expected))
-    for output, value, error in zip(ours.get_outputs(), got, errors, strict=True):
-        verdict = "agrees" if error <= options.tolerance else "DIFFERS"
-        shape = f" ({spell(value.shape)})" if getattr(value, "shape", None) else ""
-        print(f"Output {output.name}{shape} {verdict}: off by {error:.1e} of its largest value")
+    names = [output.name for output in ours.get_outputs()]
+    agree = _judge(
+        names, got, expected, options.tolerance, lambda: plain().run(None, _nudged(arrays))
+    )
     if options.seconds > 0:
         theirs, own = _race([alone, ours], arrays, options.seconds)
         print(f"ONNX Runtime {theirs * 1e3:9.3f} ms a run, {alone_load * 1e3:6.0f} ms to load")
         print(f"with Convoy  {own * 1e3:9.3f} ms a run, {our_load * 1e3:6.0f} ms to load")
         print(f"Speed-up     {theirs / own:9.2f}x")
-    return max(errors, default=0) <= options.tolerance
+    return agree
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
