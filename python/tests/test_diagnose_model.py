@@ -63,6 +63,7 @@ def test_the_first_wrong_layer_is_diagnosed(net):
 
 def test_what_cannot_be_checked_is_listed(net):
     model, x = net
+    assert "torch.compile" in convoy.diagnose_model(torch.compile(model), x).skipped[0][0]
     report = convoy.diagnose_model(lambda x: F.adaptive_avg_pool2d(model.stem(x), 5), x)
     assert report.checked == ("Conv2d",) and "differ in size" in report.text
     with pytest.raises(convoy.InvalidError, match="no convolution"):
@@ -103,8 +104,39 @@ def onnx_file(tmp_path, request):
 
 def test_an_onnx_file_is_checked(onnx_file):
     report = convoy.diagnose_model(*onnx_file)
-    assert report and report.checked == ("stem", "pool", "up", "mean")
-    assert [name for name, _ in report.skipped] == ["lp"]
+    fused = ["stem + Relu"] * (onnx_file[1].dtype == np.float32)
+    assert report and report.checked == ("stem", *fused, "pool", "up", "mean")
+    assert [name for name, _ in report.skipped] == ["lp"] + ["stem + Relu"] * (not fused)
+
+
+def test_a_fault_that_only_a_fused_kernel_has_is_found(monkeypatch):
+    session = pytest.importorskip("onnxruntime").InferenceSession
+    random, run = np.random.default_rng(0), session.run
+    terms = {name: random.uniform(0.5, 2, 4) for name in ("b", "gamma", "beta", "mean", "var")}
+    terms |= {"w": random.standard_normal((4, 4, 3, 3)), "low": np.array(-1), "high": np.array(9)}
+    graph = helper.make_graph(
+        [
+            helper.make_node("Conv", ["x", "w", "b"], ["c"], "conv", pads=[1] * 4),
+            helper.make_node("BatchNormalization", ["c", "gamma", "beta", "mean", "var"], ["n"]),
+            helper.make_node("Add", ["x", "n"], ["s"]),
+            helper.make_node("Clip", ["s", "low", "high"], ["y"]),
+        ],
+        "g",
+        [helper.make_tensor_value_info("x", 1, [2, 4, 9, 9])],
+        [helper.make_tensor_value_info("y", 1, None)],
+        [numpy_helper.from_array(term.astype(np.float32), name) for name, term in terms.items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    x = random.standard_normal((2, 4, 9, 9), np.float32)
+    names = "conv", "conv + BatchNormalization + Add + Clip"
+    report = convoy.diagnose_model(model, x)
+    assert report and report.checked == names
+
+    def errs_when_fused(self, wanted, feeds):
+        return [y if "c" in wanted else y + 0.01 for y in run(self, wanted, feeds)]
+
+    monkeypatch.setattr(session, "run", errs_when_fused)
+    assert convoy.diagnose_model(model, x).layer == names[1]
 
 
 def test_a_wrong_onnx_layer_is_found(onnx_file, monkeypatch):

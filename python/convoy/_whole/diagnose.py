@@ -10,7 +10,7 @@ from convoy._whole.inspector import Inspector, ModelReport
 def diagnose_model(
     model: Any, inputs: Any, *, math: str = "fp32", providers: Sequence[Any] | None = None
 ) -> ModelReport:
-    """Runs a model once, and diagnoses the first convolution or pooling whose result is wrong.
+    """Runs a model, and diagnoses the first convolution or pooling whose result is wrong.
 
     `model` is a PyTorch module or function, or an ONNX file or ModelProto, which ONNX Runtime runs
     with `providers`. `inputs` is one array, a tuple of them, or a mapping by name. Each layer is

@@ -37,6 +37,8 @@ class Call:
     y: Array
     w: Array | None = None
     bias: Array | None = None
+    scale: Array | None = None
+    residual: Array | None = None
 
 
 class Inspector:
@@ -60,10 +62,12 @@ class Inspector:
             x = geometry_of("x", call.x)
             decided: Keys = {"x": x.shape, "dtype": x.dtype, "bias": call.bias is not None}
             decided["w"] = None if call.w is None else tuple(call.w.shape)
+            terms = {"scale": call.scale, "residual": call.residual}
+            decided |= {key: term is not None for key, term in terms.items()}
             problem = _problem.parse(_problem.words(keys | decided))
             wanted, found = _problem.output_shape(problem), tuple(call.y.shape)
             if wanted == found:
-                report = diagnose(call.x, call.w, call.y, call.bias, **keys)
+                report = diagnose(call.x, call.w, call.y, call.bias, **terms, **keys)
             else:
                 text = f"WRONG: y is shaped {found}, but the layer gives {wanted}\n"
                 report = Report(False, ("unexplained",), float("inf"), 0, text)
@@ -80,7 +84,7 @@ class Inspector:
         if not checked:
             raise InvalidError(f"the model ran no convolution or pooling to check\n{notes}".strip())
         if self._wrong is None:
-            text = f"ok: the {len(checked)} convolutions and poolings that were checked are right\n"
+            text = f"ok: the {len(checked)} layers that were checked are right\n"
             return ModelReport(True, None, None, checked, skipped, text + notes)
         problem, diagnosis = self._wrong
         text = f"The first wrong layer is {checked[-1]}, after {len(checked) - 1} right ones.\n"

@@ -1,4 +1,8 @@
-"""Runs an ONNX model in ONNX Runtime with each layer's tensors as further outputs."""
+"""Runs an ONNX model in ONNX Runtime with each layer's tensors as further outputs.
+
+That keeps it from fusing a layer with the next steps. So a second run asks only for the ends of
+such chains, and they are judged whole.
+"""
 
 from typing import Any
 
@@ -10,6 +14,7 @@ from convoy._library import InvalidError
 from convoy._onnx.graph import Graph
 from convoy._onnx.layers import has_problem, label, plain_layers
 from convoy._whole.inspector import Call, Inspector
+from convoy._whole.onnx_chains import chains
 
 
 def _open(source: Any) -> ModelProto:
@@ -40,9 +45,10 @@ def _run_alone(node: NodeProto, like: ModelProto, arrays: dict[str, Any], provid
 
 
 def _run(
-    model: ModelProto, args: tuple[Any, ...], kwargs: dict[str, Any], providers: Any
+    source: Any, wanted: set[str], args: Any, kwargs: dict[str, Any], providers: Any
 ) -> dict[str, Any]:
-    """The inputs and results of the layers, by name."""
+    """The wanted tensors, by name."""
+    model = _open(source)
     graph = model.graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
     inputs = [value.name for value in graph.input if value.name not in constants]
@@ -50,7 +56,6 @@ def _run(
         raise InvalidError(f"the model's inputs are {inputs}, but {len(args)} were given")
     given = dict(zip(inputs, args, strict=False)) | kwargs
     arrays = {name: np.asarray(array) for name, array in given.items()}
-    wanted = {n for node in filter(has_problem, graph.node) for n in (*node.input, node.output[0])}
     computed = sorted(wanted - arrays.keys() - constants.keys() - {""})
     outputs = {value.name for value in graph.output}
     graph.output.extend(
@@ -65,7 +70,9 @@ def inspect(
     source: Any, args: tuple[Any, ...], kwargs: dict[str, Any], providers: Any, inspector: Inspector
 ) -> None:
     model = _open(source)
-    arrays = _run(model, args, kwargs, providers)
+    layers = filter(has_problem, model.graph.node)
+    wanted = {name for node in layers for name in (*node.input, node.output[0])}
+    arrays = _run(source, wanted, args, kwargs, providers)
     graph = Graph(model)
     for name, array in arrays.items():
         graph.shapes[name] = list(array.shape)
@@ -73,11 +80,22 @@ def inspect(
     found, skipped = plain_layers(graph, None)
     for name, why in skipped:
         inspector.skip(name, why)
+    fused = chains(graph, [node for node, keys, _ in found if "w" in keys])
+    ends = {name for chain in fused.values() for name in chain.tensors()}
+    chained = _run(source, ends, args, kwargs, providers) if fused else {}
     for node, keys, _ in found:
         x, *terms = (arrays.get(name) for name in node.input)
         rest = {key: v for key, v in keys.items() if key not in ("x", "w", "dtype", "bias")}
         wide = keys["dtype"] == "f32"
         y = arrays[node.output[0]] if wide else _run_alone(node, model, arrays, providers)
         inspector.check(label(node), Call(rest, x, y, *terms))
+        if (chain := fused.get(node.output[0])) and not inspector.done:
+            name = " + ".join([label(node), *(step.op_type for step in chain.nodes[1:])])
+            if not wide:
+                inspector.skip(name, "in 16 bits, each of its steps may round or not")
+            elif chained[chain.result].shape != y.shape:
+                inspector.skip(name, "its addition broadcasts the layer's result")
+            else:
+                inspector.check(name, chain.call(rest, chained))
         if inspector.done:
             return

@@ -133,6 +133,9 @@ def _running_modules(model: Any) -> Iterator[list[str]]:
 
 
 def inspect(model: Any, args: tuple[Any, ...], kwargs: _Arguments, inspector: Inspector) -> None:
+    parts = model.modules() if isinstance(model, torch.nn.Module) else [model]
+    if any(hasattr(part, "_torchdynamo_orig_callable") for part in parts):
+        inspector.skip("torch.compile's kernels", "the model ran eagerly, to show its layers")
     with (
         torch.no_grad(),
         torch.compiler.set_stance("force_eager"),
