@@ -1,92 +1,108 @@
-"""Times the whole networks of tools/networks through convoy.torch, after checking their outputs.
+"""Times whole networks in Convoy and in its peers, and prints a JSON line for each.
 
 A case is NAME on a CPU, and NAME:BATCH:MATH[:nhwc] on a GPU, where MATH is fp32, tf32 or bf16.
-The contestants take turns, and each gets its best round. To compare two versions of Convoy, run
-this under each.
+Every contestant's output is first held against eager PyTorch's. Then they take turns, and each
+keeps its best time. `speedup` is that of `optimize` over the best peer. docs/networks.md has more.
 """
 
 import argparse
-import copy
+import ctypes
+import gc
+import json
+import re
+import sys
 import time
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from networks.contestants import OURS, PEERS, Case, Runner, build
+from torch import nn
 
-import convoy.torch
-
-CONTESTANTS: dict[str, Callable[[nn.Module, str], Any]] = {
-    "eager": lambda model, math: model,
-    "optimize": lambda model, math: convoy.torch.optimize(model, math=math),
-    "frozen": lambda model, math: convoy.torch.optimize(model, math=math, frozen=True),
-    "optimize_compiled": lambda model, math: torch.compile(convoy.torch.optimize(model, math=math)),
-    "backend": lambda model, math: torch.compile(
-        copy.deepcopy(model), backend="convoy", options={"math": math}
-    ),
-}
+CONTESTANTS = OURS | PEERS
+# Of the largest output. They catch a wrong network, and are no measure of accuracy.
+TOLERANCES = {"fp32": 1e-3, "tf32": 3e-2, "bf16": 1e-1}
+_TURN_SECONDS = 0.04  # long enough for a small network's weights to be back in the caches
+_GPU_CALLS = 5  # in a row, so that the host works while the GPU does
+_MB = 1e6
 
 
-def build(case: str) -> tuple[nn.Module, Tensor, str]:
-    if ":" not in case:
-        from networks import cpu
-
-        model, x = cpu.build(case)
-        return model, x, "fp32"
-    from networks import gpu
-
-    name, batch, math, *layout = case.split(":")
-    torch.manual_seed(0)
-    with torch.device("cuda"):
-        model, shape = gpu.NETWORKS[name]()
-        x = torch.randn(int(batch), *shape)
-    form = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
-    how: Any = {"memory_format": form} if layout else {}
-    how["dtype"] = torch.bfloat16 if math == "bf16" else torch.float32
-    return model.eval().to(**how), x.to(**how), "tf32" if math == "tf32" else "fp32"
+def _resident(field: str) -> int:
+    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return 1024 * int(found[1]) if found else 0
 
 
-def seconds(call: Callable[[], object], repeats: int, on_gpu: bool) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
-        call()
+def _reset_peak(on_gpu: bool) -> int:
+    """Gives the bytes that are in use."""
+    gc.collect()
     if on_gpu:
-        torch.cuda.synchronize()
-    return (time.perf_counter() - start) / repeats
+        torch.cuda.reset_peak_memory_stats()
+        return torch.cuda.memory_allocated()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return _resident("VmRSS")
 
 
-def replay_of(call: Callable[[], object]) -> Callable[[], object]:
+def _replay_of(call: Runner) -> Runner:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         call()
     return graph.replay
 
 
-def prepare(case: str, names: list[str]) -> dict[str, Callable[[], object]]:
-    """Prints what each contestant's first call costs, and its error."""
-    model, x, math = build(case)
-    expected = model(x).float()
-    calls: dict[str, Callable[[], object]] = {}
+def prepare(case: Case, names: list[str]) -> tuple[dict[str, Runner], dict[str, Any]]:
+    """The calls to time, and each contestant's error, peak memory and seconds to its first result.
+
+    The peak is what the contestant adds to the process, with its own copy of the weights.
+    """
+    on_gpu, expected = case.x.is_cuda, case.model(case.x).float()
+    if {"onnxruntime", "openvino"}.intersection(names):
+        case.onnx_file()
+    calls: dict[str, Runner] = {}
+    row: dict[str, Any] = {"name": case.name, "error": {}, "peak_mb": {}, "first_call_s": {}}
     for name in names:
+        before, start = _reset_peak(on_gpu), time.perf_counter()
+        call = calls[name] = CONTESTANTS[name](case)
+        y = call()
+        row["first_call_s"][name] = round(time.perf_counter() - start, 1)
+        peak = torch.cuda.max_memory_allocated() if on_gpu else _resident("VmHWM")
+        row["peak_mb"][name] = round((peak - before) / _MB)
+        error = float((torch.as_tensor(y) - expected).abs().max() / expected.abs().max())
+        row["error"][name] = float(f"{error:.2g}")
+        if not error <= TOLERANCES[case.math]:
+            sys.exit(f"{case.name}: {name} is wrong by {error:.2g} of the largest output")
+        if on_gpu:
+            calls[f"{name}_replay"] = _replay_of(call)
+    return calls, row
+
+
+def _turn(call: Runner, on_gpu: bool) -> float:
+    """The best seconds of a call."""
+    times: list[float] = []
+    count = _GPU_CALLS if on_gpu else 1
+    while not times or (not on_gpu and sum(times) < _TURN_SECONDS):
         start = time.perf_counter()
-        fast = CONTESTANTS[name](model, math)
-        error = float((fast(x) - expected).abs().max() / expected.abs().max())
-        first = time.perf_counter() - start
-        print(f"# {case} {name}: error {error:.1e}, first call {first:.1f} s", flush=True)
-        calls[name] = lambda fast=fast: fast(x)  # type: ignore[misc]
-        seconds(calls[name], 2, x.is_cuda)
-        if x.is_cuda:
-            calls[f"{name}_replay"] = replay_of(calls[name])
-    return calls
+        for _ in range(count):
+            call()
+        if on_gpu:
+            torch.cuda.synchronize()
+        times.append((time.perf_counter() - start) / count)
+    return min(times)
 
 
-def race(case: str, calls: dict[str, Callable[[], object]], rounds: int) -> None:
-    on_gpu = ":" in case
-    times = [
-        [seconds(c, 5 if on_gpu else 1, on_gpu) for c in calls.values()] for _ in range(rounds)
-    ]
-    best = (min(column) for column in zip(*times, strict=True))
-    print(case, *(f"{n}={t * 1e3:.3f}" for n, t in zip(calls, best, strict=True)), flush=True)
+def race(case: Case, calls: dict[str, Runner], rounds: int) -> dict[str, Any]:
+    times = [[_turn(call, case.x.is_cuda) for call in calls.values()] for _ in range(rounds)]
+    ms = {name: round(1e3 * min(t), 3) for name, *t in zip(calls, *times, strict=True)}
+    peers = [ms[name] for name in PEERS if name in ms]
+    speedup = round(min(peers) / ms["optimize"], 2) if peers and "optimize" in ms else None
+    return {"ms": ms, "speedup": speedup}
+
+
+def warm_up(names: list[str], folder: Path) -> None:
+    """So that no network pays for loading a contestant's code."""
+    layers = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).eval()
+    case = Case("warm_up", layers, torch.ones(1, 3, 8, 8), "fp32", folder)
+    prepare(case, [name for name in names if name not in ("backend", "compiled")])
 
 
 def main() -> None:
@@ -95,15 +111,18 @@ def main() -> None:
     parser.add_argument("--contestant", choices=CONTESTANTS, action="append")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--onnx", type=Path, default=Path("build/onnx"), help="keeps the exports")
     options = parser.parse_args()
     torch.set_grad_enabled(False)
     torch.set_num_threads(options.threads)
-    for case in options.cases:
-        race(
-            case,
-            prepare(case, options.contestant or ["eager", "optimize", "frozen"]),
-            options.rounds,
-        )
+    for name in options.cases:
+        peers = ["eager", "compiled"] if ":" in name else ["onnxruntime", "openvino"]
+        names = options.contestant or ["optimize", "frozen", *peers]
+        warm_up(names, options.onnx)
+        case = build(name, options.onnx)
+        calls, row = prepare(case, names)
+        print(json.dumps(row | race(case, calls, options.rounds)), flush=True)
+        del case, calls
 
 
 if __name__ == "__main__":
