@@ -5,6 +5,7 @@ import gc
 import inspect
 import io
 import pickle
+import re
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,11 +44,11 @@ def test_every_layer_is_fused_and_agrees(device, memory_format, frozen):
     x = torch.randn(2, 3, 40, 36).to(device, memory_format=memory_format)
     assert_close(fast(x), model(x))
     report = fast.convoy_report
-    assert report.fused["1.conv"] == "conv + batch norm + add + relu"
+    assert report.fused["1.skip.0"] == "conv + batch norm + add + relu"
     assert report.fused["0.0"] == "conv + gelu"
     assert report.fused["3.conv_transpose2d"] == "transposed + leaky_relu"
     assert (len(report.fused), report.remarks()) == (8, [])
-    assert_runs_in_convoy(8, fast, x)
+    assert_runs_in_convoy(1, fast, x)
     assert type(fast) is type(model) and list(fast.state_dict()) == list(model.state_dict())
 
 
@@ -100,7 +101,7 @@ def test_a_model_that_cannot_be_captured_whole_runs_in_parts():
         assert_close(fast(given), model(given))
     assert_runs_in_convoy(2, fast, x)
     assert fast.convoy_report.fused == {
-        "net.conv": "conv + batch norm + relu",
+        "net.conv": "subtract + conv + batch norm + relu",
         "max_pool2d": "maxpool",
     }
     assert "torch_models.py:" in fast.convoy_report.untraced["model"]
@@ -189,7 +190,7 @@ def test_weight_norm_keeps_its_keys_and_is_followed(norm):
         assert_close(fast(x), model(x))
         for parameter in pair:
             parameter.data.add_(0.5)
-    assert_runs_in_convoy(2, copy.deepcopy(fast), x)
+    assert_runs_in_convoy(1, copy.deepcopy(fast), x)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -201,7 +202,7 @@ def test_autocast_runs_convoy_in_that_type(device):
         for call in (lambda m: m, lambda m: m.conv):
             # Each of PyTorch's four steps rounds to 8 bits.
             torch.testing.assert_close(call(fast)(x), call(model)(x), rtol=2**-6, atol=2**-4)
-        assert_runs_in_convoy(2, fast, x)
+        assert_runs_in_convoy(1, fast, x)
     assert_close(fast(x), model(x))
 
 
@@ -266,8 +267,8 @@ def test_it_exports_with_its_fused_layers_at_any_size(strict):
         dynamic_shapes={"input": {0: torch.export.Dim("batch", max=64), 2: auto, 3: auto}},
         strict=strict,
     )
-    assert [node.target for node in program.graph.nodes].count(torch.ops.convoy.layer.default) == 8
-    assert "batch_norm" not in str(program.graph)
+    assert [node.target for node in program.graph.nodes].count(torch.ops.convoy.graph.default) == 1
+    assert "aten.batch_norm" not in str(program.graph)
     torch.export.save(program, file := io.BytesIO())
     exported, x = torch.export.load(io.BytesIO(file.getvalue())).module(), torch.randn(3, 3, 56, 76)
     assert_close(exported(x), model(x))
@@ -283,7 +284,7 @@ def test_an_exported_module_is_optimized(decomposed):
     program = torch.export.export(model, (x,))
     fast = optimize((program.run_decompositions() if decomposed else program).module())
     assert_close(fast(x), model(x))
-    assert_runs_in_convoy(3, fast, x)
+    assert_runs_in_convoy(1, fast, x)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -304,7 +305,7 @@ def test_it_stays_fused_under_torch_compile_and_only_it():
     both = torch.compile(lambda x: (fast(x), other(x)), fullgraph=True, backend="aot_eager")
     assert_close(both(x), (model(x), other(x)))
     ran = operators(both, x)
-    assert (ran["convoy::layer"], ran["aten::convolution"], ran["aten::relu"]) == (1, 1, 1)
+    assert (ran["convoy::graph"], ran["aten::convolution"], ran["aten::relu"]) == (1, 1, 1)
     for hooked in (model, fast):
         hooked.norm.register_forward_hook(lambda module, inputs, y: -y)
     assert_close(both(x), (model(x), other(x)))
@@ -336,8 +337,8 @@ def test_it_runs_in_two_processes_and_follows_a_broadcast(tmp_path, monkeypatch)
 
 def test_layers_prints_problem_lines(capsys):
     lines = convoy.torch.layers(prepared(Block()), torch.randn(1, 8, 10, 10))
-    assert lines == [
-        "name=skip.0 x=1x8x10x10 w=16x8x1x1 stride=2 scale=1 bias=1",
-        "name=conv x=1x8x10x10 w=16x8x3x3 stride=2 pad=1 scale=1 bias=1 residual=1 act=relu",
+    assert [re.sub(r" \w+_(layout|strides)=\w+", "", line) for line in lines] == [
+        "name=conv x=1x8x10x10 w=16x8x3x3 stride=2 pad=1 scale=1 bias=1",
+        "name=skip.0 x=1x8x10x10 w=16x8x1x1 stride=2 scale=1 bias=1 residual=1 act=relu",
     ]
     assert capsys.readouterr().out.splitlines() == lines

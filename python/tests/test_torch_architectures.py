@@ -11,10 +11,10 @@ TOOL = runpy.run_path(str(Path(__file__).parents[1] / "tools" / "architectures.p
 @pytest.mark.parametrize(
     ("name", "front_end", "layers"),
     [
-        ("timm/test_efficientnet", "optimize", 18),
-        ("timm/test_nfnet", "optimize", 37),
+        ("timm/test_efficientnet", "optimize", 21),
+        ("timm/test_nfnet", "optimize", 42),
         ("torchvision/squeezenet", "optimize", 30),
-        ("transformers/wav2vec2", "optimize", 3),
+        ("transformers/wav2vec2", "optimize", 7),
         ("transformers/resnet", "backend", 11),
         ("diffusers/autoencoder_tiny", "optimize", 18),
     ],

@@ -37,6 +37,19 @@ def captures():
     return torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
+def test_later_calls_do_without_most_guards_until_the_model_changes(monkeypatch):
+    model, x = Net(), torch.randn(2, 4, 5, 5)
+    fast = optimize(model)
+    fast(x), fast(x)
+    quick = fast.forward._captures.quick
+    monkeypatch.setattr(quick, "_learn", lambda *_: None)
+    assert quick.find(fast.forward, (x,), {}) and not quick.find(fast.forward, (x[:1],), {})
+    before, fast.norm.note = captures(), "no capture reads this"
+    assert not quick.find(fast.forward, (x,), {})
+    assert_close(fast(x), model(x))
+    assert captures() == before
+
+
 def test_new_sizes_are_not_captured_again():
     layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(3, 2, ceil_mode=True)
     model = prepared(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Conv2d(4, 4, 1)))
@@ -45,7 +58,7 @@ def test_new_sizes_are_not_captured_again():
         x = torch.randn(2, 3, size, 2 * size)
         assert_close(fast(x), model(x))
     assert captures() - before <= 3  # under ceil_mode, PyTorch 2.11 tells odd sizes from even
-    assert_runs_in_convoy(4, fast, x)
+    assert_runs_in_convoy(1, fast, x)
 
 
 @pytest.fixture(params=[optimize, compiled])
@@ -70,7 +83,7 @@ def test_nor_where_a_pooling_takes_its_window_from_the_size(front_end):
         x = torch.randn(2, 4, size, size)
         assert_close(fast(x), model(x))
     assert captures() - before == 2
-    assert_runs_in_convoy(3, fast, x)
+    assert_runs_in_convoy(1, fast, x)
     assert_close(fast(x[..., :8]), model(x[..., :8]))
 
 

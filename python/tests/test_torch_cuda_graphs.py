@@ -13,7 +13,7 @@ from convoy.torch import optimize
 pytestmark = needs_gpu
 
 
-@pytest.fixture(params=[1, 9], ids=["packed alone", "packed together"])
+@pytest.fixture(params=[1, 9], ids=["one layer", "many layers"])
 def model(request):
     torch.manual_seed(0)
     steps = (
@@ -112,7 +112,7 @@ def test_reduce_overhead(model, backend, frozen):
     assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         fast(x)
-    assert "convoy::layer" not in [event.name for event in profile.events()]  # it was replayed
+    assert "convoy::graph" not in [event.name for event in profile.events()]  # it was replayed
 
 
 @pytest.mark.parametrize("frozen", [False, True])

@@ -123,7 +123,8 @@ CODE = {
 
 def assert_follows(change, model, fast, x, patch):
     before = model(x)
-    assert_close(fast(x), before)
+    for _ in range(2):  # the second finds the capture again, and notes the model as it is
+        assert_close(fast(x), before)
     results = []
     for changed in (model, fast):
         change(changed, patch)

@@ -15,14 +15,17 @@ from torch_models import (
     assert_runs_in_convoy,
     compiled,
     network,
-    operators,
     prepared,
 )
 
 import convoy.torch
-from convoy.torch import _kept, _kernels
-from convoy.torch._layer import Layer, Operands, in_pytorch
-from convoy.torch._operators import FOLD, LAYER, PACK
+from convoy.torch import _kept
+from convoy.torch._interpret import in_pytorch
+from convoy.torch._layer import Layer
+from convoy.torch._operators import GRAPH
+from convoy.torch._part import parse
+from convoy.torch._runner import Runner
+from convoy.torch._uncaptured import part_of
 
 
 def random_call(rng, device):
@@ -39,11 +42,10 @@ def random_call(rng, device):
     kernel, groups, pad = axes(2, 3), rng.randint(1, 2), axes(0, 1)
     x = tensor(rng.randint(1, 2), groups * rng.randint(1, 3), *axes(5, 8))
     layer = Layer(op, (), axes(1, 3), pad, pad, axes(1, 1 + (op != "avgpool")), axes(0, 0))
-    layer, w = layer._replace(act=rng.choice(["none", "silu", "tanh"])), None
+    w = None
     if op == "conv":
         w = tensor(groups * rng.randint(1, 3), x.shape[1] // groups, *kernel)
-        mode = rng.choice(["zeros", "reflect", "replicate", "circular"])
-        layer = layer._replace(groups=groups, pad_end=axes(0, 2), pad_mode=mode)
+        layer = layer._replace(groups=groups, pad_end=axes(0, 2))
     elif op == "transposed":
         w = tensor(x.shape[1], rng.randint(1, 3), *kernel)
         layer = layer._replace(groups=groups, output_padding=tuple(s - 1 for s in layer.stride))
@@ -52,49 +54,40 @@ def random_call(rng, device):
     else:
         counts = op == "avgpool" and rng.random() < 0.5
         layer = layer._replace(kernel=kernel, ceil_mode=rng.random() < 0.5, count_pad=counts)
-    shape = in_pytorch(layer, Operands(x, w)).shape
-    terms = [torch.randn(shape[1], device=device), torch.randn(shape[1], device=device)]
-    rest = [t if rng.random() < 0.5 else None for t in (*terms, tensor(*shape))]
-    return layer, Operands(x, w, *rest)
+    sources = [] if w is None else [w]
+    if sources and rng.random() < 0.5:
+        sources.append(torch.randn(len(w) if op == "conv" else groups * w.shape[1], device=device))
+    part = part_of(layer, len(sources), True, rng.random() < 0.5)
+    return [x], sources, part.text, "fp32", rng.random() < 0.5, 0.0
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_random_layers_agree_with_pytorch_and_with_their_fakes(device):
+def test_random_layers_agree_with_pytorch_and_with_their_fakes(device, monkeypatch):
+    monkeypatch.delattr(Runner, "_in_pytorch")
     rng = random.Random(0)
-    torch.manual_seed(0)
     for _ in range(200):
-        layer, operands = random_call(rng, device)
-        assert _kernels._call_for(layer, operands), layer
-        y = LAYER(*operands, *layer)
-        assert_close(y, in_pytorch(layer, operands))
-        fake = LAYER(*(t if t is None else t.to("meta") for t in operands), *layer)
-        assert (fake.shape, fake.stride()) == (y.shape, y.stride()) or operands.x.dim() == 3
+        inputs, sources, *rest = random_call(rng, device)
+        (y,) = GRAPH(inputs, sources, *rest)
+        assert_close([y], in_pytorch(parse(rest[0]), inputs, sources))
+        (fake,) = GRAPH(*([t.to("meta") for t in given] for given in (inputs, sources)), *rest)
+        assert (fake.shape, fake.stride()) == (y.shape, y.stride())
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("seed", range(4))
-def test_the_layer_passes_opcheck(seed, device):
-    torch.manual_seed(seed)
-    layer, operands = random_call(random.Random(seed), device)
-    tensors = [t if t is None else t.requires_grad_(seed % 2 == 0) for t in operands]
-    rest = [list(field) if isinstance(field, tuple) else field for field in layer]
-    torch.library.opcheck(LAYER, (*tensors, *rest))
+@pytest.mark.parametrize("trains", [False, True])
+def test_the_operator_passes_opcheck(trains, device, monkeypatch):
+    calls, run = [], Runner.run
 
+    def noted(runner, inputs, sources, known=None):
+        calls.append((inputs, sources, runner.part.text))
+        return run(runner, inputs, sources, known)
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("frozen", [False, True])
-def test_the_others_pass_opcheck(frozen, device):
-    lists = [
-        [torch.rand(n, device=device).requires_grad_(not frozen) for n in (2, 3)] for _ in "bmvgb"
-    ]
-    torch.library.opcheck(FOLD, (*lists, 1e-3, frozen))
-    torch.library.opcheck(FOLD, (lists[0], [], [], [], [], 0.0, frozen))
-
-
-def test_packing_ahead_has_a_true_fake():
-    torch.library.opcheck(
-        PACK, ([torch.rand(2, 2, 3)],), test_utils=("test_schema", "test_faketensor")
-    )
+    with monkeypatch.context() as patch, torch.no_grad():
+        patch.setattr(Runner, "run", noted)
+        convoy.torch.optimize(prepared(Block()).to(device))(torch.randn(2, 8, 6, 6, device=device))
+    ((inputs, sources, part),) = calls
+    tensors = [[t.detach().requires_grad_(trains) for t in given] for given in (inputs, sources)]
+    torch.library.opcheck(GRAPH, (*tensors, part, "fp32", not trains, 0.0))
 
 
 def packings(conv):
@@ -102,18 +95,29 @@ def packings(conv):
 
 
 @torch.no_grad()
-def test_a_layer_keeps_one_packed_form_which_suits_the_size_in_use():
+def test_a_part_keeps_one_packed_form_which_suits_the_size_in_use(monkeypatch):
     fast, formats = convoy.torch.optimize(nn.Conv2d(128, 128, 3, padding=1)), set()
-    layer = Layer("conv", (), (1, 1), (1, 1), (1, 1), (1, 1), (0, 0))
-    for size, calls in ((2, 1), (7, 1), (64, 1), (2, 3), (64, 5)):
+    calls, call_for = [], Runner.call_for
+    monkeypatch.setattr(Runner, "call_for", lambda *a: calls.append(call_for(*a)) or calls[-1])
+    for size, count in ((2, 1), (7, 1), (64, 1), (2, 3), (64, 5)):
         x = torch.randn(1, 128, size, size)
-        for _ in range(calls):
+        for _ in range(count):
             fast(x)
         (packing,) = packings(fast)
-        call = _kernels._call_for(layer, Operands(x, fast.weight, None, fast.bias))
-        assert call.plan_for(packing.held.weight_format).seconds <= 1.03 * call.best.seconds
-        formats.add(packing.held.weight_format)
+        assert calls[-1].plan_like(packing.held.plan).seconds <= 1.03 * calls[-1].best.seconds
+        formats.add(packing.held.plan.weight_format)
     assert len(formats) > 1
+
+
+@torch.no_grad()
+def test_packed_weights_can_be_capped():
+    conv, x = nn.Conv2d(128, 128, 3, padding=1), torch.randn(1, 128, 64, 64)
+    free, capped = (convoy.torch.optimize(conv, packed_cap=cap) for cap in (0, 1.5))
+    assert_close(capped(x), free(x))
+    sizes = [packings(fast)[0].held.memory.nbytes for fast in (capped, free)]
+    assert sizes[0] <= 1.5 * conv.weight.nbytes < sizes[1]
+    with pytest.raises(ValueError, match="at least 1"):
+        convoy.torch.optimize(conv, packed_cap=0.5)
 
 
 @torch.no_grad()
@@ -133,8 +137,8 @@ def test_the_back_end_fuses_and_leaves_the_rest_to_inductor(device):
     for size in (40, 47, 62):
         x = torch.randn(2, 3, size, size + 3, device=device)
         assert_close(fast(x), model(x))
-    assert_runs_in_convoy(8, fast, x)
-    assert convoy.torch.report(fast).fused["1.conv"] == "conv + batch norm + add + relu"
+    assert_runs_in_convoy(1, fast, x)
+    assert convoy.torch.report(fast).fused["1.skip.0"] == "conv + batch norm + add + relu"
 
 
 def test_the_back_end_trains():
@@ -152,7 +156,6 @@ def test_the_back_end_trains():
             call(x).square().mean().backward()
             optimizer.step()
     assert_close(twin.state_dict(), model.state_dict())
-    assert operators(fast, x)["convoy::layer"] == 2
 
 
 @torch.no_grad()

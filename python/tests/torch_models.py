@@ -106,11 +106,11 @@ def operators(model, *inputs):
     return collections.Counter(event.name for event in profile.events())
 
 
-def assert_runs_in_convoy(layers, model, *inputs, fused=True):
+def assert_runs_in_convoy(parts, model, *inputs, fused=True):
     ran = operators(model, *inputs)
     words = ("conv", "pool", "batch_norm", "relu") if fused else ("conv", "pool")
     assert not [name for name in ran if name.startswith("aten::") and any(w in name for w in words)]
-    assert ran["convoy::layer"] == layers
+    assert ran["convoy::graph"] == parts
 
 
 def assert_close(y, expected):

@@ -15,7 +15,17 @@ aten = torch.ops.aten
 
 
 class Unsupported(Exception):
-    """A layer that stays in PyTorch. The message says why, and what the user can do."""
+    """A step that stays in PyTorch. Any message says why, and what the user can do."""
+
+
+def operators(*names: str) -> set[Any]:
+    """With their in-place forms."""
+    return {getattr(aten, n) for name in names for n in (name, f"{name}_") if hasattr(aten, n)}
+
+
+def name_of(op: OpOverload) -> str:
+    """The same for its in-place form."""
+    return str(op.overloadpacket.__name__.removesuffix("_"))
 
 
 def _by_rank(name: str, op: str) -> dict[Any, tuple[str, int]]:
@@ -56,13 +66,18 @@ NORMS = {
     aten._native_batch_norm_legit,
     aten._native_batch_norm_legit_no_training,
 }
-STRIDED_VIEWS = {aten.view, aten.view_as, aten.as_strided}  # they rely on a layout
-ADDITIONS = {aten.add, aten.add_}
-DROPOUTS = {
-    getattr(aten, name + suffix)
-    for name in ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
-    for suffix in ("", "_")
+# Operators whose type autocast may change.
+CASTING = {*WINDOWS, *operators("linear", "prelu", "group_norm", "instance_norm", "layer_norm")}
+ARITHMETIC = {
+    **{name: name for name in ("add", "subtract", "multiply", "divide")},
+    **{"sub": "subtract", "rsub": "subtract", "mul": "multiply"},
+    **{"div": "divide", "true_divide": "divide"},
 }
+DROPOUTS = "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"
+RESHAPES = (  # they keep the order of the elements
+    *("view", "_unsafe_view", "view_as", "reshape", "reshape_as"),
+    *("flatten", "unflatten", "squeeze", "unsqueeze"),
+)
 ACTIVATIONS = {
     getattr(aten, name + suffix): name
     for name in (
@@ -81,6 +96,10 @@ OTHER_POOLING = "Convoy has only max and average pooling over fixed windows"
 def wrong_type(dtype: torch.dtype) -> str:
     advice = "; float() would bring it in" if dtype == torch.float64 else ""
     return f"it is {dtype}, and Convoy takes float32, float16 and bfloat16{advice}"
+
+
+def wrong_device(device: torch.device) -> str:
+    return f"it is on {device.type}, and Convoy runs on CPUs and CUDA GPUs"
 
 
 def adapts(sizes: object) -> str:
@@ -145,7 +164,7 @@ def window(
     if dtype not in DTYPES:
         raise Unsupported(wrong_type(dtype))
     if x.device.type not in ("cpu", "cuda"):
-        raise Unsupported(f"it is on {x.device.type}, and Convoy runs on CPUs and CUDA GPUs")
+        raise Unsupported(wrong_device(x.device))
     name, rank = WINDOWS[op.overloadpacket]
     return _pooling(name, rank, a, x) if w is None else _convolution(name, rank, a, w)
 
@@ -156,6 +175,15 @@ def number(given: Any) -> float | None:
     if isinstance(given, torch.SymFloat):
         return None if given.node.hint is None else float(given)
     return float(given) if isinstance(given, int | float) else None
+
+
+def arithmetic(op: OpOverload, a: dict[str, Any]) -> tuple[str, Any, Any] | None:
+    """The graph's kind of node, and its two operands."""
+    name = name_of(op)
+    if name not in ARITHMETIC or number(a.get("alpha", 1)) != 1 or a.get("rounding_mode"):
+        return None
+    first, second = ("other", "self") if name == "rsub" else ("self", "other")
+    return ARITHMETIC[name], a[first], a[second]
 
 
 def activation(op: OpOverload, a: dict[str, Any]) -> tuple[str, float] | None:

@@ -1,4 +1,4 @@
-"""torch.compile(model, backend="convoy"): Convoy for its layers, and Inductor for the rest."""
+"""torch.compile(model, backend="convoy"): Convoy for its parts, and Inductor for the rest."""
 
 import weakref
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 from torch import fx, nn
 
 from convoy.torch import _guards, _tracers
-from convoy.torch._fuse import Options, fuse_module
+from convoy.torch._options import Options
 from convoy.torch._report import Report, Scope
+from convoy.torch._rewrite import rewrite_module
 
 _reports: weakref.WeakKeyDictionary[type, dict[str, Report]] = weakref.WeakKeyDictionary()
 
@@ -24,11 +25,11 @@ def backend(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Any:
-    """`options` takes `math` and `frozen`. The others, `mode` among them, are Inductor's."""
+    """`options` takes those of optimize(). The others, `mode` among them, are Inductor's."""
     import torch._inductor.compile_fx  # slow, and optimize() does without it
 
     rest = dict(options or {})
-    ours = Options(rest.pop("math", "fp32"), rest.pop("frozen", False))
+    ours = Options(**{key: rest.pop(key) for key in vars(Options()) if key in rest})
     mode = rest.pop("mode", mode)
     rest = {key.replace("-", "_"): setting for key, setting in rest.items()}
     patches = (torch._inductor.list_mode_options(mode) if mode else {}) | rest
@@ -37,7 +38,7 @@ def backend(
     scope = Scope(Report(), None)
     for owner in _guards.count_by_model()[:1]:
         scope = Scope(_reports_for(owner).setdefault(repr(owner), Report()), owner)
-    fuse_module(module, lambda node: (ours, scope), for_training=True)
+    rewrite_module(module, lambda node: (ours, scope), for_training=True)
     return torch._inductor.compile_fx.compile_fx(module, inputs, config_patches=patches)
 
 

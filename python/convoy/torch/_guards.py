@@ -5,19 +5,22 @@ import operator
 import types
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
+from torch._C._dynamo.guards import install_object_aliasing_guard
 from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import AttrSource, GlobalStateSource, LocalSource
+from torch._dynamo.source import AttrSource, GlobalStateSource, LocalSource, TypeSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._guards import Source
 
 from convoy.torch import _aten
 
 _METHODS = types.FunctionType, classmethod, staticmethod
 # Dynamo does not look inside functional.relu() and the like, which a fused layer no longer calls.
-_FUSED = *_aten.WINDOWS, *_aten.NORMS, *_aten.ACTIVATIONS
+_FUSED = *_aten.CASTING, *_aten.NORMS, *_aten.ACTIVATIONS, _aten.aten.rms_norm
 _FUSED_FUNCTIONS = operator.attrgetter(
     *(op.__name__ for op in _FUSED if hasattr(torch, op.__name__))
 )
@@ -79,6 +82,48 @@ def _guard_patches(builder: Any, guard: Any) -> None:
         manager.add_lambda_guard(patches_are_unchanged, description, guard.user_stack)
 
 
+def _can_matter(table: str, trains: bool) -> bool:
+    """A guard costs each call a few cache misses, and every module has six tables of hooks."""
+    describes_another = table.endswith("_with_kwargs")
+    return not describes_another and (trains or "backward" not in table)
+
+
+def _guard_alias(other: Source, builder: Any, guard: Any) -> None:
+    managers = builder.get_guard_manager(guard), builder.get_guard_manager_from_source(other)
+    install_object_aliasing_guard(*managers, [f"{other.name} is {guard.name}"], guard.user_stack)
+
+
+def guard_aliases_in_tree() -> None:
+    """PyTorch 2.11 checks hundreds of `a is b` in Python, each by its whole path from the model."""
+    guards = current_output().guards
+    for guard in [g for g in guards if _kind(g) is GuardBuilder.DUPLICATE_INPUT]:
+        other = guard.create_fn.keywords["source_b"]
+        if all("L['method']" in name for name in (guard.name, other.name)):
+            guards.inner.discard(guard)
+            install_guard(guard.originating_source.make_guard(partial(_guard_alias, other)))
+
+
+def trust_methods(methods: dict[Source, Any]) -> None:
+    """An optimized module's Method never changes, so its identity stands for its fields."""
+
+    def is_fixed(source: Any) -> bool:
+        while (base := getattr(source, "base", None)) is not None:
+            if base in methods:
+                fixed = ("name", "shared", *["own"] * (methods[base].own is None))
+                return isinstance(source, TypeSource) or getattr(source, "member", "") in fixed
+            source = base
+        return False
+
+    guards = current_output().guards
+    for guard in list(guards):
+        source = guard.originating_source
+        absence = source in methods and _kind(guard) is GuardBuilder.NOT_PRESENT_IN_GENERIC_DICT
+        if absence or is_fixed(source):
+            guards.inner.discard(guard)
+    for source in methods:
+        install_guard(source.make_guard(GuardBuilder.ID_MATCH))
+
+
 def guard_modules(entered: Iterable[type] = ()) -> None:
     """Dynamo takes for granted that a module gains no hook, and keeps its class and methods.
 
@@ -88,11 +133,16 @@ def guard_modules(entered: Iterable[type] = ()) -> None:
     guards, frame = list(current_output().guards), current_output().local_scope
     current_output().convoy_guarded = True
     modules: set[Any] = {LocalSource(n) for n, m in frame.items() if isinstance(m, nn.Module)}
+    trains = torch.is_grad_enabled() or any(
+        node.target is torch._C._set_grad_enabled and node.args[0]
+        for node in current_output().graph.nodes
+    )
     for guard in guards:
         if _kind(guard) is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT:
             table = guard.originating_source
-            install_guard(table.make_guard(GuardBuilder.SEQUENCE_LENGTH))
             modules.add(table.base)
+            if _can_matter(getattr(table, "member", ""), trains):
+                install_guard(table.make_guard(GuardBuilder.SEQUENCE_LENGTH))
     for module in modules:
         install_guard(module.make_guard(GuardBuilder.TYPE_MATCH))
         install_guard(module.make_guard(_guard_patches))

@@ -1,7 +1,8 @@
 """Values that are kept between calls for as long as a parameter's memory lives."""
 
+import operator
 import weakref
-from collections.abc import Iterable
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 _shelves: dict[int, dict[Any, Any]] = {}
+_version = operator.attrgetter("_version")
 
 
 def shelf(owner: Tensor) -> dict[Any, Any]:
@@ -21,9 +23,13 @@ def shelf(owner: Tensor) -> dict[Any, Any]:
     return found
 
 
-def identity(tensors: Iterable[Tensor]) -> list[tuple[int, int]]:
-    """What a frozen layer looks at in place of the contents. It still notices ordinary writes."""
-    return [(t.data_ptr(), t.is_inference() or t._version) for t in tensors]
+def identity(tensors: Sequence[Tensor]) -> list[int]:
+    """What a frozen part looks at in place of the contents. It still notices ordinary writes."""
+    addresses = [*map(Tensor.data_ptr, tensors)]
+    try:
+        return [*addresses, *map(_version, tensors)]
+    except RuntimeError:  # one that was made under inference_mode() has no version
+        return [*addresses, *(t.is_inference() or t._version for t in tensors)]
 
 
 def is_capturing(tensor: Tensor) -> bool:

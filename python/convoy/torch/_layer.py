@@ -1,4 +1,4 @@
-"""What a layer computes: its typed arguments, the shape and layout of y, and the same steps in
+"""What a convolution or pooling computes: its arguments, the shape and layout of y, and the same in
 PyTorch. Sizes may be a compiler's symbols throughout."""
 
 from collections.abc import Sequence
@@ -12,20 +12,8 @@ DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 Axes = tuple[int, ...]
 
 
-class Operands(NamedTuple):
-    """The tensors of convoy::layer."""
-
-    x: Tensor
-    w: Tensor | None = None  # cast to x's type when it is packed
-    scale: Tensor | None = None
-    bias: Tensor | None = None
-    residual: Tensor | None = None
-    gain: Tensor | None = None  # weight norm's g, where w is its v
-    owner: Tensor | None = None  # keeps w's packing: w's source, or convoy::pack's result
-
-
 class Layer(NamedTuple):
-    """The other arguments of convoy::layer, named after the keys of docs/problems.md."""
+    """A convolution or pooling, with fields named after the keys of docs/problems.md."""
 
     op: str
     kernel: Axes  # of a pooling; empty for a global one
@@ -99,14 +87,7 @@ def empty_output(layer: Layer, x: Tensor, w: Tensor | None, device: Any = None) 
     return y if batched is x else y.new_empty_strided(y.shape[1:], y.stride()[1:])
 
 
-def filter_of(w: Tensor, gain: Tensor | None, dtype: torch.dtype) -> Tensor:
-    if gain is not None:
-        kept = (a for a, size in enumerate(w.shape) if size == gain.shape[a] == gain.numel())
-        w = torch._weight_norm(w, gain, next(kept))
-    return w.to(dtype)
-
-
-def _window(layer: Layer, x: Tensor, w: Tensor | None) -> Tensor:
+def window_in_pytorch(layer: Layer, x: Tensor, w: Tensor | None) -> Tensor:
     if w is not None:
         pad = layer.pad
         if layer.pad_mode != "zeros" or pad != layer.pad_end:
@@ -124,24 +105,4 @@ def _window(layer: Layer, x: Tensor, w: Tensor | None) -> Tensor:
     else:
         window += layer.ceil_mode, layer.count_pad
     y: Tensor = getattr(functional, name)(x, *window)
-    return y
-
-
-def in_pytorch(layer: Layer, operands: Operands) -> Tensor:
-    """The layer as PyTorch's own steps, which give its derivatives and any case that the library
-    does not take."""
-    x, w, scale, bias, residual, gain, _ = operands
-    batched = with_batch(layer, x)
-    y = _window(layer, batched, None if w is None else filter_of(w, gain, x.dtype))
-    channels = [-1] + [1] * layer.rank
-    y = y if scale is None else y * scale.view(channels)
-    y = y if bias is None else y + bias.view(channels)
-    y = (y if batched is x else y.squeeze(0)).to(x.dtype)
-    y = y if residual is None else y + residual
-    if layer.alpha:
-        y = getattr(functional, layer.act)(y, layer.alpha)
-    elif layer.act == "gelu_tanh":
-        y = functional.gelu(y, approximate="tanh")
-    elif layer.act != "none":
-        y = getattr(functional, layer.act)(y)
     return y

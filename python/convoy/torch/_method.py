@@ -22,9 +22,9 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
 from convoy.torch import _tracers
-from convoy.torch._fuse import Options
+from convoy.torch._options import Options
+from convoy.torch._quick import QuickCaptures
 from convoy.torch._report import Report, Scope, kind_of
-from convoy.torch._shortcuts import specialize
 from convoy.torch._uncaptured import LayerByLayer, Observer
 
 _MOST_CAPTURES = 8
@@ -52,7 +52,7 @@ def _frame(method: "Method", args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 # Dynamo runs these three while it traces, and leaves nothing of them in the graph.
 def _begin_own(context: Any) -> None:
-    method = _tracers.traced_object(context, "method")
+    method = _tracers.traced_local(context, "method").value
     held = (value for module in method.module.modules() for value in vars(module).values())
     if any(isinstance(value, collections.deque) for value in held):
         # In PyTorch 2.11, a capture that appends to one gives wrong results on later calls.
@@ -61,9 +61,9 @@ def _begin_own(context: Any) -> None:
 
 
 def _enter(context: Any) -> None:
-    method = _tracers.traced_object(context, "self")
-    context.get_local("_guarded").as_python_constant()
-    _tracers.claims_under_dynamo().enter(method.shared.options, method.scope, method.module)
+    local, claims = _tracers.traced_local(context, "self"), _tracers.claims_under_dynamo()
+    method = claims.methods[local.source] = local.value
+    claims.enter(method.shared.options, method.scope, method.module)
 
 
 def _leave(context: Any) -> None:
@@ -105,6 +105,7 @@ class _Captures:
         self.code = frame.__code__
         self.capture = torch.compile(frame, backend=self._backend, fullgraph=True)
         self.reuse = torch._dynamo.run(frame)
+        self.quick = QuickCaptures(frame)
         self.count = 0
         self.repeats = 0  # calls in a row that needed a capture, though they were of one kind
         self.inputs: object = None  # that kind
@@ -118,8 +119,12 @@ class _Captures:
 
     def call(self, method: "Method", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Gives _MISSED if no capture fits and none may be made now."""
+        watched = torch._C._len_torch_dispatch_stack()
+        if not watched and not self.stopped and (code := self.quick.find(method, args, kwargs)):
+            self.repeats = 0
+            return code(method, args, kwargs)
         busy = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-        if self.stopped or busy or torch._C._len_torch_dispatch_stack():
+        if self.stopped or busy or watched:
             return self.reuse(method, args, kwargs)
         if self.count and not _debug_get_cache_entry_list(self.code):  # torch.compiler.reset()
             self.count = self.repeats = 0
@@ -209,13 +214,12 @@ class Method:
     def scope(self) -> Scope:
         return Scope(self.shared.report, self.module, self.path)
 
-    def finish(self, calls: dict[fx.Node, str]) -> None:
-        """Prepares the layers of a capture of Convoy's own."""
-        for node, name in calls.items():
+    def finish(self, calls: dict[fx.Node, list[str]]) -> None:
+        """Prepares the parts of a capture of Convoy's own."""
+        for node, names in calls.items():
             if self.shared.observer:
                 with node.graph.inserting_before(node):
-                    node.graph.call_function(self.shared.observer, (name, *node.args))
-            specialize(node)
+                    node.graph.call_function(self.shared.observer, (names, *node.args))
 
     def plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.own is not None:
@@ -223,7 +227,6 @@ class Method:
         return getattr(type(self.module), self.name)(self.module, *args, **kwargs)
 
     def traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        _guarded = self.shared.options.math, self.shared.options.frozen
         comptime(_enter)
         result = self.plain(args, kwargs)
         comptime(_leave)
@@ -254,6 +257,7 @@ class Method:
         claims = _tracers.claims_under_export()
         if claims is None:
             return self.plain(args, kwargs)
+        claims.own(self.module)
         claims.enter(self.shared.options, lambda: Scope(Report(), None), self.module)
         try:
             return self.plain(args, kwargs)

@@ -1,4 +1,4 @@
-"""optimize() and layers(): copies of a model whose methods are captured as they are called."""
+"""optimize(), layers() and graphs(): copies of a model that are captured as they are called."""
 
 import contextlib
 import copy
@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from convoy import _problem
-from convoy.torch._fuse import Options
+from convoy._library import DeclinedError, InvalidError
 from convoy.torch._method import Method, Shared, public_methods
-from convoy.torch._operators import split_arguments
-from convoy.torch._plans import fits, problem_of
+from convoy.torch._options import Options
+from convoy.torch._part import parse
+from convoy.torch._plans import Call, Network
 from convoy.torch._report import Report, kind_of
 from convoy.torch._uncaptured import Observer
 
@@ -68,28 +68,49 @@ def _optimize(model: Any, options: Options, observer: Observer | None = None) ->
     return optimized
 
 
-def optimize(model: nn.Module, *, math: str = "fp32", frozen: bool = False) -> nn.Module:
+def optimize(
+    model: nn.Module, *, math: str = "fp32", frozen: bool = False, packed_cap: float = 0.0
+) -> nn.Module:
     """A copy of the model, for inference, whose convolutions and poolings run in Convoy.
 
-    Batch norms, additions and activations that follow them are fused. Every change to the copy's
-    weights is followed, unless `frozen` promises that there will be none. The copy's
-    `convoy_report` says what was fused, what was not, and why.
+    So do the steps between them, fused where that pays. Every change to the copy's weights is
+    followed, unless `frozen` promises that there will be none. `packed_cap` limits packed weights
+    to that multiple of their own size. The copy's `convoy_report` says what was fused, what was
+    not, and why.
     """
-    return _optimize(model, Options(math, frozen))
+    return _optimize(model, Options(math, frozen, packed_cap))
 
 
-def layers(model: nn.Module, *example: Any, **named: Any) -> list[str]:
-    """Runs a copy of the model on an example, and prints and returns each layer's problem line."""
-    lines: list[str] = []
+def _observe(model: nn.Module, example: Any, named: Any) -> tuple[list[Call], Report]:
+    """Runs a copy of the model, and gives each part that ran."""
+    calls = []
 
-    def note(label: str, *arguments: Any) -> None:
-        layer, operands = split_arguments(arguments)
-        if fits(layer, operands):
-            name = "_".join(label.replace("#", " ").split())[-100:]
-            lines.append(f"name={name} {_problem.canonical(problem_of(layer, operands))}")
+    def note(names: list[str], inputs: Any, sources: Any, text: str, *rest: Any) -> None:
+        part, options = parse(text), Options(*rest)
+        names = ["_".join(name.replace("#", " ").split())[-100:] for name in names]
+        with contextlib.suppress(InvalidError, DeclinedError):  # then PyTorch computes it
+            network = Network(part, options.math, inputs, part.parameter_tensors(sources), names)
+            calls.append(Call(network, part, options, inputs))
 
     optimized: Any = _optimize(model, getattr(model, "_convoy_options", Options()), note)
     with torch.no_grad():
         optimized(*example, **named)
-    print(*lines, *(f"# {line}" for line in optimized.convoy_report.remarks()), sep="\n")
+    return calls, optimized.convoy_report
+
+
+def layers(model: nn.Module, *example: Any, **named: Any) -> list[str]:
+    """Runs a copy of the model on an example, and prints and returns each layer's problem line."""
+    calls, report = _observe(model, example, named)
+    lines = [
+        f"name={call.network.names[step.node - 1] or 'step'} {step.problem}"
+        for call in calls
+        for step in call.best.steps()
+        if step.problem
+    ]
+    print(*lines, *(f"# {line}" for line in report.remarks()), sep="\n")
     return lines
+
+
+def graphs(model: nn.Module, *example: Any, **named: Any) -> list[str]:
+    """Runs a copy of the model on an example, and returns the text of each graph that ran."""
+    return [str(call.network.graph) for call in _observe(model, example, named)[0]]

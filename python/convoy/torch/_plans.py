@@ -1,130 +1,164 @@
-"""Plans, by the layer and the geometry of its tensors. They hold no weights, so all share them."""
+"""The library's graph and plans for a part, by the geometry of its tensors. They hold no weights,
+so all models share them. The tensors that describe them may be fakes."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from convoy import _problem
-from convoy._library import CPU, DeclinedError, check, context, created, lib, struct
-from convoy.torch._layer import (
-    DTYPES,
-    Layer,
-    Operands,
-    empty_output,
-    memory_format,
-    output_shape,
-    with_batch,
-)
+from convoy._arrays import Sizes, dense_strides
+from convoy._graph import Graph, GraphPlan, View
+from convoy._library import CPU, DeclinedError, InvalidError, context
+from convoy._problem import same_places
+from convoy.torch._axes import AxisMap, hints
+from convoy.torch._layer import DTYPES
+from convoy.torch._options import Options
+from convoy.torch._part import Part, filter_shape, graph_shape, tensor_geometry
+
+_CAP_STEP = 1.125
 
 
-class Plan:
-    def __init__(self, machine: Any, problem: Any, weight_format: int = 0) -> None:
-        options = struct("convoy_plan_options", weight_format=weight_format)
-        self.handle = created("plan", machine, problem, options)
-        details = struct("convoy_plan_details")
-        check(lib.convoy_plan_info(self.handle, details))
-        self.weight_format: int = details.weight_format
-        self.packed_bytes: int = details.packed_bytes
-        self.workspace_bytes: int = details.workspace_bytes
-        self.seconds: float = details.estimated_seconds
+class Refused(InvalidError):
+    """The library does not take one node of a part."""
+
+    def __init__(self, value: int, why: str) -> None:
+        super().__init__(why)
+        self.value = value
 
 
-def weight_memory_format(layer: Layer, w: Tensor) -> torch.memory_format:
-    """The layout in which the packer reads w: its own, if the library has a name for that."""
-    last = {2: torch.channels_last, 3: torch.channels_last_3d}.get(layer.rank)
-    is_last = last is not None and not w.is_contiguous() and w.is_contiguous(memory_format=last)
-    return last if last is not None and is_last else torch.contiguous_format
+def input_shapes(part: Part, inputs: Sequence[Tensor]) -> list[Sizes]:
+    if [x.dim() for x in inputs] != [len(port["axes"]) for port in part.inputs]:
+        raise InvalidError("the inputs differ from those that were captured")
+    ports = zip(inputs, part.inputs, strict=True)
+    return [tuple(graph_shape(hints(x.shape), **port)) for x, port in ports]
 
 
-def _residual_strides(layer: Layer, residual: Tensor | None) -> list[int] | None:
-    """None also where they would all be 0, which the library takes to mean "as y"."""
-    if residual is None:
-        return None
-    batched = with_batch(layer, residual)
-    strides = [s if n > 1 else 1 for n, s in zip(batched.shape, batched.stride(), strict=True)]
-    return strides if any(strides) else None
+def _view(shape: Sizes, axes: AxisMap, sizes: Sequence[int], strides: Sequence[int]) -> View:
+    """A value of `shape`, in a tensor of those sizes and strides."""
+    if math.prod(shape) != math.prod(sizes):
+        raise InvalidError("an axis that had a size of 1 when it was captured has another")
+    steps = [1] * len(shape)
+    for group, step in zip(axes, strides, strict=True):
+        for axis in reversed(group):
+            steps[axis], step = step, step * shape[axis]
+    return View(shape, tuple(steps))
 
 
-def problem_of(layer: Layer, operands: Operands) -> Any:
-    """Raises InvalidError for a layer that the library does not take."""
-    x, w = with_batch(layer, operands.x), operands.w
-    keys = layer._asdict()
-    del keys["frozen"]
-    keys |= {
-        "x": x.shape,
-        "dtype": DTYPES[x.dtype],
-        "layout": "nchw" if memory_format(layer, x, w) == torch.contiguous_format else "nhwc",
-        "alpha": layer.alpha or None,
-        "pad_end": None if layer.pad_end == layer.pad else layer.pad_end,
-        "scale": operands.scale is not None,
-        "bias": operands.bias is not None,
-        "residual": operands.residual is not None,
-        "residual_strides": _residual_strides(layer, operands.residual),
-    }
-    if w is None:
-        keys |= {"kernel": layer.kernel or x.shape[2:], "math": None}
-    else:
-        dense = weight_memory_format(layer, w) == torch.contiguous_format
-        keys |= {"kernel": None, "w": w.shape, "w_layout": "oihw" if dense else "ohwi"}
-    if keys["residual_strides"] == _residual_strides(layer, empty_output(layer, x, w, "meta")):
-        keys["residual_strides"] = None
-    return _problem.parse(_problem.words(keys))
+def _lies_dense(tensor: Tensor, channels_last: bool = False) -> bool:
+    shape = hints(tensor.shape)
+    return same_places(shape, hints(tensor.stride()), dense_strides(shape, channels_last))
 
 
-def fits(layer: Layer, operands: Operands) -> bool:
-    """Whether the tensors are such as the library reads. If not, PyTorch computes or complains."""
-    x, w, scale, bias, residual, _, _ = operands
-    if x.dtype not in DTYPES or x.dim() - layer.rank not in (1, 2) or x.numel() == 0:
-        return False
-    if any(t is not None and t.device != x.device for t in operands[1:-1]):
-        return False
-    if w is not None and (w.dim() != layer.rank + 2 or w.numel() == 0):
-        return False
-    shape = output_shape(layer, with_batch(layer, x).shape, None if w is None else w.shape)
-    if any(t is not None and list(t.shape) != shape[1:2] for t in (scale, bias)):
-        return False
-    return residual is None or (
-        residual.dtype == x.dtype and list(residual.shape) == shape[-x.dim() :]
-    )
+def _is_channels_last(w: Tensor) -> bool:
+    return w.dim() > 2 and not _lies_dense(w) and _lies_dense(w, True)
+
+
+class Network:
+    """A part's graph, for one type, one set of parameters' shapes, and inputs of any size."""
+
+    def __init__(
+        self,
+        part: Part,
+        math: str,
+        inputs: Sequence[Tensor],
+        parameters: Sequence[Tensor],
+        names: Sequence[str] = (),
+    ) -> None:
+        self.dtype, self.part, self.names = inputs[0].dtype, part, names
+        self.graph = Graph(DTYPES[self.dtype], math)
+        self.forms: list[tuple[torch.dtype, bool]] = []  # of the parameters: type, channels last
+        self.copies = bool(part.recipes)  # whether packing reads anything but the sources
+        self.parameter_bytes = 0
+        shapes, given = iter(input_shapes(part, inputs)), iter(parameters)
+        for index, (kind, operands, fields) in enumerate(part.nodes):
+            if kind == "input":
+                fields = {"shape": next(shapes)}
+            elif kind == "parameter":
+                fields = self._parameter(next(given), fields.get("dims"))
+            try:
+                self.graph.add(kind, *operands, name=names[index] if names else "", **fields)
+            except InvalidError as why:
+                raise Refused(index + 1, str(why)) from None
+        for output in part.outputs:
+            self.graph.output(output.value)
+        self.sources = [parameter["tensor"].get("source") for parameter in part.parameters]
+
+    def _parameter(self, tensor: Tensor, dims: int | None) -> dict[str, Any]:
+        shape, last = hints(tensor.shape), bool(dims) and _is_channels_last(tensor)
+        dtype = self.dtype if dims else tensor.dtype if tensor.dtype in DTYPES else torch.float32
+        self.forms.append((dtype, last))
+        self.copies |= dtype != tensor.dtype or not _lies_dense(tensor, last)
+        self.parameter_bytes += math.prod(shape) * dtype.itemsize
+        return {
+            "shape": filter_shape(shape, dims) if dims else (math.prod(shape),),
+            "dtype": DTYPES[dtype],
+            "w_layout": "ohwi" if last else "oihw",
+        }
+
+    def parameters(self, sources: Sequence[Tensor]) -> list[Tensor]:
+        """As the library reads them."""
+        if not self.copies:
+            return [sources[index] for index in self.sources]
+        with torch.no_grad():
+            tensors = zip(self.part.parameter_tensors(sources), self.forms, strict=True)
+            return [
+                (tensor.movedim(1, -1) if last else tensor).to(dtype).contiguous()
+                for tensor, (dtype, last) in tensors
+            ]
 
 
 class Call:
-    """All that a layer's calls on tensors of one geometry have in common."""
+    """All that a part's calls on tensors of one geometry have in common."""
 
-    def __init__(self, layer: Layer, operands: Operands, threads: int) -> None:
-        x, w, scale, bias, residual, _, _ = operands
-        self.device = x.device
-        self.index = x.device.index if x.is_cuda else CPU
-        self.problem = problem_of(layer, operands)
-        self.machine = context(self.index, threads)
-        self.best = Plan(self.machine, self.problem)
-        self._plans: dict[int, Plan | None] = {self.best.weight_format: self.best}
+    def __init__(
+        self, network: Network, part: Part, options: Options, inputs: Sequence[Tensor]
+    ) -> None:
+        self.network, self.device = network, inputs[0].device
+        self.index = self.device.index if self.device.type == "cuda" else CPU
+        self.machine = context(self.index, torch.get_num_threads())
+        # On a GPU, a digest would need the host, which a CUDA graph's replay leaves out.
+        self.always_packs = part.volatile or (self.index != CPU and not options.frozen)
 
-        y = empty_output(layer, x, w, "meta")
-        self.y_shape, self.y_strides = y.shape, y.stride()
-        self.x_format = memory_format(layer, with_batch(layer, x), w)
-        self.w_format = torch.contiguous_format if w is None else weight_memory_format(layer, w)
-        # What tells apart two layers that share their weights. A string is hashed only once.
-        self.filter_key = repr((None if w is None else w.shape, x.dtype, layer[:9], layer.math))
-        self.reads_w_as_it_is = (
-            w is not None
-            and operands.gain is None
-            and w.dtype == x.dtype
-            and w.is_contiguous(memory_format=self.w_format)
-        )
-        self.copies_x = not with_batch(layer, x).is_contiguous(memory_format=self.x_format)
-        self.copies_residual = residual is not None and not _residual_strides(layer, residual)
-        self.copies_terms = any(
-            t is not None and not (t.dtype == torch.float32 and t.is_contiguous())
-            for t in (scale, bias)
-        )
+        # The library cannot tell a tensor that repeats one element from a dense one.
+        self.copied = [i for i, x in enumerate(inputs) if not any(hints(x.stride()))]
+        self.inputs = []
+        for i, (x, shape) in enumerate(zip(inputs, input_shapes(part, inputs), strict=True)):
+            sizes = hints(x.shape)
+            strides = dense_strides(sizes) if i in self.copied else hints(x.stride())
+            self.inputs.append(_view(shape, part.inputs[i]["axes"], sizes, strides))
+        shapes = network.graph.output_shapes(self.inputs)
+        self.tensors = [*map(tensor_geometry, part.outputs, shapes)]
+        self.outputs = [
+            _view(shape, output.axes, *geometry)
+            for shape, output, geometry in zip(shapes, part.outputs, self.tensors, strict=True)
+        ]
+        self.best = self._plan_within(options.packed_cap * network.parameter_bytes)
+        self._plans: dict[int, GraphPlan | None] = {self.best.weight_format: self.best}
 
-    def plan_for(self, weight_format: int) -> Plan | None:
-        """The best plan that reads weights in this format, if there is one."""
-        if weight_format not in self._plans:
+    def _plan(self, like: GraphPlan | None = None, cap: float = 0) -> GraphPlan:
+        options = {"packed_cap": math.ceil(cap), "runs_per_packing": int(self.always_packs)}
+        graph = self.network.graph
+        return GraphPlan(self.machine, graph, self.inputs, self.outputs, like, **options)
+
+    def _plan_within(self, cap: float) -> GraphPlan:
+        """Filters are padded to whole vectors, so even their smallest form may pass the cap."""
+        plan = self._plan()
+        while 0 < cap < plan.packed_bytes:
             try:
-                self._plans[weight_format] = Plan(self.machine, self.problem, weight_format)
+                return self._plan(cap=cap)
             except DeclinedError:
-                self._plans[weight_format] = None
-        return self._plans[weight_format]
+                cap *= _CAP_STEP
+        return plan
+
+    def plan_like(self, other: GraphPlan) -> GraphPlan | None:
+        """The best plan that reads another's packed weights, if there is one."""
+        wanted = other.weight_format
+        if wanted not in self._plans:
+            try:
+                plan = self._plan(other)
+                self._plans[wanted] = plan if plan.weight_format == wanted else None
+            except DeclinedError:
+                self._plans[wanted] = None
+        return self._plans[wanted]

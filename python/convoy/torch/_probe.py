@@ -7,7 +7,7 @@ exactly as they were captured.
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
@@ -51,10 +51,19 @@ def bind(op: OpOverload, args: Any, kwargs: Any) -> dict[str, Any]:
     return {a.name: a.default_value for a in schema} | given | dict(kwargs or {})
 
 
+class Call(NamedTuple):
+    op: OpOverload
+    arguments: dict[str, Any]  # with fakes for its tensors
+    result: Any
+
+
 @dataclasses.dataclass
 class Step:
     """What a node does."""
 
+    calls: list[Call] = dataclasses.field(default_factory=list)
+    inputs: dict[fx.Node, Any] = dataclasses.field(default_factory=dict)  # the fakes that it got
+    result: Any = None
     ops: list[OpOverload] = dataclasses.field(default_factory=list)
     # Where it returns the result of one operator on its inputs, that operator, with nodes for its
     # tensors.
@@ -70,7 +79,7 @@ class _Recorder(TorchDispatchMode):
     def __init__(self, answers: set[Any], answer: Any) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.answers, self.answer = answers, answer
-        self.calls: list[tuple[OpOverload, dict[str, Any], Any]] = []
+        self.calls: list[Call] = []
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace == "prim":
@@ -81,7 +90,7 @@ class _Recorder(TorchDispatchMode):
             result = args[0] if op._schema.is_mutable else self.answer.detach()
         else:
             result = op(*args, **kwargs or {})
-        self.calls.append((op, bind(op, args, kwargs), result))
+        self.calls.append(Call(op, bind(op, args, kwargs), result))
         return result
 
 
@@ -111,7 +120,8 @@ def _record(node: fx.Node, answers: set[Any]) -> Step:
         else:
             result = node.target(*args, **kwargs)  # type: ignore[operator]
 
-    step = Step([op for op, _, _ in recorder.calls], opaque=result is None and not recorder.calls)
+    step = Step(recorder.calls, inputs, result, [call.op for call in recorder.calls])
+    step.opaque = result is None and not recorder.calls
     for op, arguments, _ in recorder.calls:
         learns = arguments.get("training") or arguments.get("use_input_stats")
         for a in op._schema.arguments:

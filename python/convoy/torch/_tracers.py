@@ -13,9 +13,10 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_
 from torch.nn import functional
 
 from convoy.torch import _aten, _guards
-from convoy.torch._fuse import Options, fuse, fuse_module
-from convoy.torch._probe import bind, value
+from convoy.torch._options import Options
+from convoy.torch._probe import bind, is_plain, memory_of, value
 from convoy.torch._report import Scope
+from convoy.torch._rewrite import rewrite, rewrite_module
 
 # Dynamo unrolls loops. Past these, capturing a loop's body once is quicker by far.
 _MOST_VISITS = 16
@@ -26,9 +27,9 @@ class Abandoned(Exception):
     """Ends a capture of Convoy's own."""
 
 
-def traced_object(context: Any, name: str) -> Any:
-    """The object behind a local variable of the frame in which comptime() was called."""
-    return context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker().value
+def traced_local(context: Any, name: str) -> Any:
+    """A local variable of the frame that called comptime(), with its `value` and `source`."""
+    return context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker()
 
 
 class Claims:
@@ -40,6 +41,13 @@ class Claims:
         self.nodes: dict[fx.Node, tuple[Options, Scope] | None] = {}
         self.visits: collections.Counter[int] = collections.Counter()
         self.kinds: set[type] = set()
+        self.owned: set[int] = set()
+        self.methods: dict[Any, Any] = {}  # by where Dynamo found them
+
+    def own(self, module: nn.Module) -> None:
+        """Under torch.export a module holds fakes, and nothing in the graph marks them as its."""
+        tensors = (*module.parameters(), *module.buffers())
+        self.owned.update(memory_of(tensor) for tensor in tensors if is_plain(tensor))
 
     def _mark(self) -> None:
         for node in reversed(self.graph.nodes):
@@ -139,19 +147,21 @@ def _differs_from_eager(node: fx.Node) -> str:
     return ""
 
 
-def claims_under_dynamo(own: Callable[[dict[fx.Node, str]], None] | None = None) -> Claims:
+def claims_under_dynamo(own: Callable[[dict[fx.Node, list[str]]], None] | None = None) -> Claims:
     """Puts the pass in front of whichever back end this capture has. `own` marks a capture that
-    Convoy began, and is told of its layers."""
+    Convoy began, and is told of its parts."""
     output = _guards.current_output()
     if not hasattr(output, "convoy_claims"):
         claims = output.convoy_claims = Claims(output.root_tracer.graph, limited=own is not None)
         backend = output.compiler_fn
 
-        def fuse_first(module: fx.GraphModule, inputs: list[Any]) -> Any:
+        def rewrite_first(module: fx.GraphModule, inputs: list[Any]) -> Any:
             vars(claims.graph).pop("create_node", None)
             _guards.guard_modules(claims.kinds)
-            calls = fuse_module(module, claims.by_name())
+            _guards.trust_methods(claims.methods)
+            calls = rewrite_module(module, claims.by_name())
             if own is not None:
+                _guards.guard_aliases_in_tree()
                 own(calls)
                 for part in module.modules():
                     if isinstance(part, fx.GraphModule):
@@ -168,7 +178,7 @@ def claims_under_dynamo(own: Callable[[dict[fx.Node, str]], None] | None = None)
             if claims.open:
                 _generalize_pooling(node)
 
-        output.compiler_fn = fuse_first
+        output.compiler_fn = rewrite_first
         _after_each_node(claims.graph, watch)
     found: Claims = output.convoy_claims
     return found
@@ -184,7 +194,7 @@ def claims_under_export() -> Claims | None:
             if node.op == "output":
                 del vars(claims.graph)["create_node"]
                 with disable_proxy_modes_tracing(), torch._C.DisableTorchFunction():
-                    fuse(claims.graph, claims.by_name())
+                    rewrite(claims.graph, claims.by_name(), owned=claims.owned)
 
         _after_each_node(claims.graph, finish)
     return getattr(tracer, "convoy_claims", None)

@@ -1,5 +1,6 @@
 """Runs the convolutions and poolings of code that is not captured in Convoy, one call at a time."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,14 +12,30 @@ from torch.overrides import TorchFunctionMode
 
 from convoy.torch import _aten, _kept
 from convoy.torch._aten import Unsupported
-from convoy.torch._fuse import Options
-from convoy.torch._operators import LAYER
+from convoy.torch._axes import in_order
+from convoy.torch._layer import Layer, memory_format, with_batch
+from convoy.torch._options import Options
+from convoy.torch._part import Node, Output, Part, window_node
 from convoy.torch._probe import bind
 from convoy.torch._report import Report, label
+from convoy.torch._shortcuts import GRAPH
 
 _PLAIN = (Tensor, nn.Parameter, FakeTensor)
 
-Observer = Callable[..., None]  # of a layer's name and the arguments of convoy::layer
+Observer = Callable[..., None]  # of the names of a part's nodes, and convoy::graph's arguments
+
+
+@functools.lru_cache(1024)
+def part_of(layer: Layer, sources: int, batched: bool, channels_last: bool) -> Part:
+    dims = layer.rank + 2
+    axes = in_order(dims)[not batched :]
+    nodes = [Node("input", (), {"axes": axes, "dims": dims})]
+    for index, fields in enumerate([{"dims": dims}, {}][:sources]):
+        nodes.append(Node("parameter", (), {"tensor": {"source": index}, **fields}))
+    nodes.append(window_node(layer, list(range(1, len(nodes) + 1))))
+    order = [0, *range(2, dims), 1] if channels_last else list(range(dims))
+    order = order if batched else [axis - 1 for axis in order[1:]]
+    return Part(nodes, [Output(len(nodes), axes, order)], [], volatile=False)
 
 
 def _batch_norm(x: Tensor, mean: Tensor | None, variance: Tensor | None, **rest: Any) -> Tensor:
@@ -39,7 +56,7 @@ class LayerByLayer(TorchFunctionMode):
         self.options, self.report, self.observer = options, report, observer
         self.name, self.is_layer = name, is_layer
 
-    def _arguments(self, op: Any, a: dict[str, Any]) -> tuple[Any, ...]:
+    def _part(self, op: Any, a: dict[str, Any]) -> tuple[Part, list[Tensor]]:
         x, w, bias = (
             a["input"] if a.get("input") is not None else a["self"],
             a.get("weight"),
@@ -56,9 +73,10 @@ class LayerByLayer(TorchFunctionMode):
                 raise Unsupported("its tensors differ in type")
         elif w is None and layer.rank == 3 and x.is_cpu and x.dtype != torch.float32:
             raise Unsupported("autocast may widen it")
-        frozen = self.options.frozen and isinstance(w, nn.Parameter)
-        layer = layer._replace(math=self.options.math, frozen=frozen)
-        return x, w, None, bias, None, None, None, *layer
+        if x.dim() - layer.rank not in (1, 2) or (bias is not None and bias.dim() != 1):
+            raise Unsupported("its tensors have the wrong number of axes")
+        last = memory_format(layer, with_batch(layer, x), w) != torch.contiguous_format
+        return part_of(layer, len(tensors) - 1, x.dim() == layer.rank + 2, last), tensors
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -68,11 +86,14 @@ class LayerByLayer(TorchFunctionMode):
             return (_batch_norm if func is functional.batch_norm else func)(*args, **kwargs or {})
         name = label(self.name, self.is_layer, op)
         try:
-            arguments = self._arguments(op, bind(op, args, kwargs))
+            part, (x, *sources) = self._part(op, bind(op, args, kwargs))
         except Unsupported as why:
             self.report.add_left_alone(name, str(why))
             return func(*args, **kwargs or {})
-        self.report.add_fused(name, arguments[7])
+        self.report.add_fused(name, part.nodes[-1].kind.removeprefix("global_"))
+        options = self.options
+        frozen = options.frozen and all(isinstance(t, nn.Parameter) for t in sources)
+        arguments = [x], sources, part.text, options.math, frozen, float(options.packed_cap)
         if self.observer:
-            self.observer(name, *arguments)
-        return LAYER(*arguments)
+            self.observer([*[""] * (len(part.nodes) - 1), name], *arguments)
+        return GRAPH(*arguments)[0]
