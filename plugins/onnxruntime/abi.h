@@ -87,6 +87,7 @@ typedef struct OrtValueInfo OrtValueInfo;
     X(331, OrtStatus *, ValueInfo_IsConstantInitializer, (const OrtValueInfo *, bool *))           \
     X(344, OrtStatus *, Graph_GetNumNodes, (const OrtGraph *, size_t *))                           \
     X(345, OrtStatus *, Graph_GetNodes, (const OrtGraph *, const OrtNode **, size_t))              \
+    X(346, OrtStatus *, Graph_GetParentNode, (const OrtGraph *, const OrtNode **))                 \
     X(348, OrtStatus *, Node_GetId, (const OrtNode *, size_t *))                                   \
     X(349, OrtStatus *, Node_GetName, (const OrtNode *, const char **))                            \
     X(350, OrtStatus *, Node_GetOperatorType, (const OrtNode *, const char **))                    \

@@ -14,6 +14,8 @@ typedef struct {
     cvy_ort_session session;
     cvy_ort_part *offered; /* for the latest graph, and not compiled yet */
     int part_count;
+    bool has_compiled;
+    bool barred; /* from the latest graph */
 } provider;
 
 static void withdraw_offers(provider *p)
@@ -56,6 +58,9 @@ static cvy_ort_part *make_part(provider *p, const cvy_ort_translation *t,
     /* The runtime's own kernels and fusions serve the rest as well. */
     *why = "its part would hold no convolution";
     if (!convolves && !p->session.claim_all)
+        return NULL;
+    *why = "before 1.25, ONNX Runtime lets a plug-in take nodes of the main graph only";
+    if (p->barred)
         return NULL;
     const convoy_status status = cvy_ort_part_create(&p->session, t, groups, first, &part);
     if (status) {
@@ -102,11 +107,21 @@ static bool has_convolution(const cvy_ort_model *model)
     return false;
 }
 
+/* Before 1.25, the runtime numbers a plug-in's parts from 0 in each graph that it shows, and then
+ * fails on the clash of their names. */
+static bool would_clash(const provider *p, const OrtGraph *graph)
+{
+    const OrtNode *parent = NULL;
+    cvy_ort_succeeded(cvy_ort.Graph_GetParentNode(graph, &parent));
+    return (parent || p->has_compiled) && strverscmp(cvy_ort.GetVersionString(), "1.25") < 0;
+}
+
 static OrtStatus *get_capability(OrtEp *ep, const OrtGraph *graph, OrtEpGraphSupportInfo *support)
 {
     provider *p = (provider *)ep;
     cvy_ort_model model;
     withdraw_offers(p);
+    p->barred = would_clash(p, graph);
     OrtStatus *status = cvy_ort_model_read(graph, &model);
     /* Without a convolution there is no part, and only the report would tell the difference. */
     if (!status && model.node_count &&
@@ -150,6 +165,7 @@ static OrtStatus *compile(OrtEp *ep, const OrtGraph **graphs, const OrtNode **fu
 {
     OrtStatus *status = NULL;
     (void)contexts;
+    ((provider *)ep)->has_compiled = true;
     for (size_t i = 0; !status && i < count; i++)
         status = compile_part((provider *)ep, graphs[i], fused[i], &infos[i]);
     return status;

@@ -24,7 +24,7 @@ static OrtStatus *set_option(cvy_ort_session *session, const char *key, const ch
         session->claim_all = !strcmp(value, "all");
         allowed = session->claim_all || !strcmp(value, "faster") ? NULL : "faster or all";
     } else if (!strcmp(key, "report")) {
-        if (!session->report && !(session->report = fopen(value, "we")))
+        if (*value && !session->report && !(session->report = fopen(value, "we")))
             return cvy_ort_error(CVY_ORT_INVALID_ARGUMENT, "cannot write the report %s: %s", value,
                                  strerror(errno));
         return NULL;

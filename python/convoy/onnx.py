@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         "--unknown",
         type=_size,
         metavar="SIZE",
-        help="instead of a run, the size of axes that depend on the data; such a layer's batch is 1",
+        help="instead of a run: the size of axes that depend on the data, at a batch of 1",
     )
     return parser
 

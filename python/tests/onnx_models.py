@@ -12,7 +12,7 @@ from convoy.onnxruntime._report import Report
 
 
 class Builder:
-    """`b.Conv(x, w, pads=...)` adds a node and gives its output. Other operands become constants."""
+    """`b.Conv(x, w, pads=...)` adds a node and gives its output. Arrays become constants."""
 
     def __init__(self, opset=20, seed=0, prefix="t"):
         self.opset, self.prefix, self.random = opset, prefix, np.random.default_rng(seed)

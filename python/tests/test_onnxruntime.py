@@ -1,5 +1,7 @@
 """The plug-in in ONNX Runtime: what it takes, how it divides a model, and how it runs."""
 
+import ctypes
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -220,7 +222,8 @@ def test_branches_read_the_tensors_and_weights_around_them():
     feed = b.feed()
     model = b.model(b.Add(b.If(b.input(1, dtype=TensorProto.BOOL), **branches), b.Conv(x, w)))
     report = check(model, *(feed | {"x1": np.array([taken])} for taken in (True, False)))
-    assert "Conv" not in left(report)
+    assert all("before 1.25" in node.why for node in report.left if node.op == "Conv")
+    assert ("Conv" in left(report)) == onnxruntime.__version__.startswith(("1.23", "1.24"))
 
 
 def test_half_precision_is_left_to_onnxruntime():
@@ -265,6 +268,27 @@ def test_an_old_runtime_is_named(monkeypatch):
     monkeypatch.setattr(onnxruntime, "__version__", "1.22.1")
     with pytest.raises(convoy.DeviceError, match=r"needs ONNX Runtime 1\.23 or later.*1\.22\.1"):
         convoy.onnxruntime.session(b"")
+
+
+def test_the_plug_in_itself_names_an_old_runtime(tmp_path):
+    messages, version = [], ctypes.create_string_buffer(b"1.22.0")
+    pointer, call = ctypes.c_void_p, ctypes.CFUNCTYPE
+
+    def table(*functions):
+        return (pointer * len(functions))(*(ctypes.cast(f, pointer) for f in functions))
+
+    create = call(pointer, ctypes.c_uint, ctypes.c_char_p)(lambda _, m: messages.append(m) or 1)
+    api = table(create)
+    get_api = call(pointer, ctypes.c_uint32)(lambda n: ctypes.addressof(api) if n < 23 else None)
+    get_version = call(pointer)(lambda: ctypes.addressof(version))
+    # A copy, which has its own table of the runtime's functions.
+    plug_in = ctypes.CDLL(shutil.copy(convoy.onnxruntime.get_library_path(), tmp_path))
+    count = ctypes.c_size_t(1)
+    assert plug_in.CreateEpFactories(
+        b"", table(get_api, get_version), None, None, ctypes.c_size_t(0), ctypes.byref(count)
+    )
+    assert messages == [b"Convoy: the plug-in needs ONNX Runtime 1.23 or later, and this is 1.22.0"]
+    assert count.value == 0
 
 
 @pytest.mark.slow
@@ -351,6 +375,6 @@ def test_the_command_names_what_is_wrong(command, tmp_path):
 def test_differences_count_shapes_and_odd_values():
     ones = np.ones(3, np.float32)
     odd = np.array([1, np.nan, np.inf], np.float32)
-    assert difference(ones + [0, 0.5, 0], 2 * ones) == 0.5
+    assert difference(np.array([1, 1.5, 1]), 2 * ones) == 0.5
     assert difference(odd, odd) == 0
     assert difference(odd, ones) == difference(ones, odd) == difference(ones[:2], ones) == np.inf

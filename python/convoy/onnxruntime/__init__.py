@@ -38,6 +38,19 @@ def _runtime() -> Any:
     return onnxruntime
 
 
+def _select_in_options(runtime: Any, options: Any, own: dict[str, str]) -> None:
+    """ONNX Runtime 1.23 and 1.24 cannot select a plug-in by its name."""
+    prefix = f"ep.{get_ep_name().lower()}."
+    try:
+        options.get_session_config_entry(prefix + "threads")
+    except RuntimeError:  # no earlier call has selected it
+        devices = [device for device in runtime.get_ep_devices() if device.ep_name == get_ep_name()]
+        options.add_provider_for_devices(devices, own)
+    else:
+        for key, value in own.items():
+            options.add_session_config_entry(prefix + key, value)
+
+
 def session(
     path: str | os.PathLike[str] | bytes,
     options: Any = None,
@@ -48,13 +61,17 @@ def session(
 ) -> Any:
     """An `onnxruntime.InferenceSession` in which Convoy runs what it can, and the CPU the rest.
 
-    `path` is a file, or a serialised model. `options` is an `onnxruntime.SessionOptions`, which
-    stays as it is. The keywords are the provider's own options.
+    `path` is a file, or a serialised model. `options` is an `onnxruntime.SessionOptions`. The
+    keywords are the provider's own options.
     """
-    runtime = _runtime()
-    own = {"threads": options.intra_op_num_threads if options else 0, "math": math, "claim": claim}
-    if report is not None:
-        own["report"] = os.fspath(report)
-    providers = [(get_ep_name(), own), "CPUExecutionProvider"]
+    runtime, name = _runtime(), get_ep_name()
+    options = options or runtime.SessionOptions()
+    threads = str(options.intra_op_num_threads)
+    own = {"threads": threads, "math": math, "claim": claim, "report": os.fspath(report or "")}
+    providers = None
+    if name in runtime.get_available_providers():
+        providers = [(name, own), "CPUExecutionProvider"]
+    else:
+        _select_in_options(runtime, options, own)
     # With its fallback, ONNX Runtime would print an error and go on without the plug-in.
-    return runtime.InferenceSession(path, options, providers=providers, enable_fallback=0)
+    return runtime.InferenceSession(path, options, providers, enable_fallback=0)

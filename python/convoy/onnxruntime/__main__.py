@@ -2,7 +2,6 @@
 nodes Convoy took. It exits with 1 if the outputs differ."""
 
 import argparse
-import functools
 import math
 import sys
 import tempfile
@@ -115,16 +114,20 @@ def _compare(options: argparse.Namespace, report: Path) -> bool:
     source = model.SerializeToString() if seed_random_nodes(model) else options.model
     del model
 
-    settings = session_options(options.model, options.threads)
-    # Otherwise one session's threads spin while the other's work.
-    settings.add_session_config_entry("session.force_spinning_stop", "1")
-    plain = functools.partial(
-        onnxruntime.InferenceSession, source, settings, ["CPUExecutionProvider"], enable_fallback=0
-    )
+    def settings() -> Any:
+        made = session_options(options.model, options.threads)
+        # Otherwise one session's threads spin while the other's work.
+        made.add_session_config_entry("session.force_spinning_stop", "1")
+        return made
+
+    def plain() -> Any:
+        providers = ["CPUExecutionProvider"]
+        return onnxruntime.InferenceSession(source, settings(), providers, enable_fallback=0)
+
     alone, alone_load = _timed(plain)
     expected = alone.run(None, arrays)
     ours, our_load = _timed(
-        lambda: convoy.onnxruntime.session(source, settings, math=options.math, report=report)
+        lambda: convoy.onnxruntime.session(source, settings(), math=options.math, report=report)
     )
     got = ours.run(None, arrays)
 
