@@ -102,6 +102,22 @@ static void random_problems_are_right_or_declined(void **state)
     assert_true(taken > PROBLEMS / 4);
 }
 
+static void onednns_gradients_are_right(void **state)
+{
+    static const char *const problems[] = {
+        "pass=dx x=2x16x7x6 w=32x8x3x3 groups=2 stride=2 pad=1 w_layout=ohwi",
+        "pass=dx op=transposed x=1x8x20 w=8x4x3 stride=2 output_padding=1 flip=1 layout=nhwc",
+        "pass=dw x=2x16x7x6 w=32x16x3x3 pad=1 bias=1 w_layout=hwio",
+        "pass=dw op=transposed x=2x8x3x4x5 w=8x4x2x2x2 stride=2 bias=1 y_layout=nhwc",
+        "pass=dx op=maxpool x=2x8x9x9 kernel=3 stride=2 pad=1",
+        "pass=dx op=avgpool x=2x8x9x9 kernel=3 stride=2 pad=1 layout=nhwc"};
+    const vendor *v = open_vendor(state);
+    for (int i = 0; i < CVY_COUNT(problems); i++) {
+        const convoy_problem problem = problem_of(problems[i]);
+        assert_true(judge_candidates(v, &problem, CVY_CONTENDERS) > 0);
+    }
+}
+
 static void declines_with_the_reason(void **state)
 {
     static const char *const cases[][2] = {
@@ -281,6 +297,7 @@ int main(void)
                                        FOR_BOTH(a_weight_format_serves_other_sizes),
                                        FOR_BOTH(a_faulty_candidate_runs_only_by_its_whole_name),
                                        FOR_BOTH(shows_its_conversions),
+                                       FOR_ONEDNN(onednns_gradients_are_right),
                                        FOR_ONEDNN(onednn_writes_large_views_whole),
                                        FOR_ONEDNN(onednn_takes_a_depthwise_kernel_where_it_has_one),
                                        FOR_ONEDNN(onednn_loses_light_layers_in_nchw),

@@ -65,15 +65,29 @@ int cvy_dnnl_md_words(cvy_dnnl_md_ref md, int64_t words[CVY_DNNL_LAYOUT_WORDS])
 static dnnl_status_t first_pd(dnnl_primitive_desc_t *pd, const cvy_dnnl_layer *l,
                               const_dnnl_primitive_attr_t attr, dnnl_engine_t engine)
 {
+    const bool up = l->algorithm == dnnl_deconvolution_direct;
+    if (!l->w && l->forward)
+        return dnnl_pooling_backward_primitive_desc_create(pd, engine, l->algorithm, l->x, l->y,
+                                                           l->stride, l->kernel, l->dilation,
+                                                           l->pad, l->pad_end, l->forward, attr);
     if (!l->w)
-        return dnnl_pooling_forward_primitive_desc_create(
-            pd, engine, dnnl_forward_inference, l->algorithm, l->x, l->y, l->stride, l->kernel,
-            l->dilation, l->pad, l->pad_end, attr);
-    return (l->algorithm == dnnl_deconvolution_direct
-                ? dnnl_deconvolution_forward_primitive_desc_create
-                : dnnl_convolution_forward_primitive_desc_create)(
-        pd, engine, dnnl_forward_inference, l->algorithm, l->x, l->w, l->bias, l->y, l->stride,
-        l->dilation, l->pad, l->pad_end, attr);
+        return dnnl_pooling_forward_primitive_desc_create(pd, engine, l->direction, l->algorithm,
+                                                          l->x, l->y, l->stride, l->kernel,
+                                                          l->dilation, l->pad, l->pad_end, attr);
+    if (l->direction == dnnl_backward_data)
+        return (up ? dnnl_deconvolution_backward_data_primitive_desc_create
+                   : dnnl_convolution_backward_data_primitive_desc_create)(
+            pd, engine, l->algorithm, l->x, l->w, l->y, l->stride, l->dilation, l->pad, l->pad_end,
+            NULL, attr);
+    if (l->direction == dnnl_backward_weights)
+        return (up ? dnnl_deconvolution_backward_weights_primitive_desc_create
+                   : dnnl_convolution_backward_weights_primitive_desc_create)(
+            pd, engine, l->algorithm, l->x, l->w, l->bias, l->y, l->stride, l->dilation, l->pad,
+            l->pad_end, NULL, attr);
+    return (up ? dnnl_deconvolution_forward_primitive_desc_create
+               : dnnl_convolution_forward_primitive_desc_create)(
+        pd, engine, l->direction, l->algorithm, l->x, l->w, l->bias, l->y, l->stride, l->dilation,
+        l->pad, l->pad_end, attr);
 }
 
 dnnl_status_t cvy_dnnl_layer_pd(dnnl_primitive_desc_t *pd, const cvy_dnnl_layer *layer, int index,
@@ -158,14 +172,28 @@ typedef union operation {
 
 static dnnl_status_t describe_layer(operation *op, const cvy_dnnl_layer *l)
 {
+    const bool up = l->algorithm == dnnl_deconvolution_direct;
+    if (!l->w && l->forward)
+        return dnnl_pooling_v2_backward_desc_init(&op->pooling, l->algorithm, l->x, l->y, l->stride,
+                                                  l->kernel, l->dilation, l->pad, l->pad_end);
     if (!l->w)
-        return dnnl_pooling_v2_forward_desc_init(&op->pooling, dnnl_forward_inference, l->algorithm,
-                                                 l->x, l->y, l->stride, l->kernel, l->dilation,
-                                                 l->pad, l->pad_end);
-    return (l->algorithm == dnnl_deconvolution_direct ? dnnl_dilated_deconvolution_forward_desc_init
-                                                      : dnnl_dilated_convolution_forward_desc_init)(
-        &op->convolution, dnnl_forward_inference, l->algorithm, l->x, l->w, l->bias, l->y,
-        l->stride, l->dilation, l->pad, l->pad_end);
+        return dnnl_pooling_v2_forward_desc_init(&op->pooling, l->direction, l->algorithm, l->x,
+                                                 l->y, l->stride, l->kernel, l->dilation, l->pad,
+                                                 l->pad_end);
+    if (l->direction == dnnl_backward_data)
+        return (up ? dnnl_dilated_deconvolution_backward_data_desc_init
+                   : dnnl_dilated_convolution_backward_data_desc_init)(
+            &op->convolution, l->algorithm, l->x, l->w, l->y, l->stride, l->dilation, l->pad,
+            l->pad_end);
+    if (l->direction == dnnl_backward_weights)
+        return (up ? dnnl_dilated_deconvolution_backward_weights_desc_init
+                   : dnnl_dilated_convolution_backward_weights_desc_init)(
+            &op->convolution, l->algorithm, l->x, l->w, l->bias, l->y, l->stride, l->dilation,
+            l->pad, l->pad_end);
+    return (up ? dnnl_dilated_deconvolution_forward_desc_init
+               : dnnl_dilated_convolution_forward_desc_init)(
+        &op->convolution, l->direction, l->algorithm, l->x, l->w, l->bias, l->y, l->stride,
+        l->dilation, l->pad, l->pad_end);
 }
 
 dnnl_status_t cvy_dnnl_layer_pd(dnnl_primitive_desc_t *pd, const cvy_dnnl_layer *layer, int index,
@@ -175,7 +203,7 @@ dnnl_status_t cvy_dnnl_layer_pd(dnnl_primitive_desc_t *pd, const cvy_dnnl_layer 
     dnnl_primitive_desc_iterator_t iterator = NULL;
     dnnl_status_t status = describe_layer(&op, layer);
     if (status == dnnl_success)
-        status = dnnl_primitive_desc_iterator_create(&iterator, &op, attr, engine, NULL);
+        status = dnnl_primitive_desc_iterator_create(&iterator, &op, attr, engine, layer->forward);
     if (status != dnnl_success)
         return status;
     for (int i = 0; i < index && status == dnnl_success; i++)

@@ -28,8 +28,10 @@ int cvy_dnnl_md_words(cvy_dnnl_md_ref md, int64_t words[CVY_DNNL_LAYOUT_WORDS]);
 
 /* A convolution, a deconvolution or a pooling, as its algorithm says. */
 typedef struct cvy_dnnl_layer {
+    dnnl_prop_kind_t direction;
     dnnl_alg_kind_t algorithm;
-    cvy_dnnl_md_ref x, w, bias, y;
+    cvy_dnnl_md_ref x, w, bias, y;                      /* or their gradients */
+    const_dnnl_primitive_desc_t forward;                /* of a pooling's gradient */
     dnnl_dims_t kernel, stride, dilation, pad, pad_end; /* a dilation of 0 is dense */
 } cvy_dnnl_layer;
 

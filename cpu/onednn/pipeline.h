@@ -41,6 +41,10 @@ typedef enum cvy_dnnl_home {
     CVY_DNNL_BIAS,
     CVY_DNNL_RESIDUAL,
     CVY_DNNL_Y,
+    CVY_DNNL_DY,
+    CVY_DNNL_DX,
+    CVY_DNNL_DW,
+    CVY_DNNL_DBIAS,
     CVY_DNNL_QUANTIZATION, /* the pipeline's own */
     CVY_DNNL_WORKSPACE,
     CVY_DNNL_SAVED_RESIDUAL /* the residual, or its copy in the workspace where it is y itself */
@@ -80,6 +84,9 @@ typedef struct cvy_dnnl_pipeline {
     cvy_dnnl_step steps[CVY_DNNL_STEPS];
     cvy_dnnl_md mds[CVY_DNNL_MDS];
     cvy_dnnl_md_ref plain_weights, packed_weights; /* NULL for a pooling */
+    /* A gradient packs for every run, so its reorder reads w itself and is compiled once. */
+    cvy_dnnl_md_ref callers_weights;
+    struct cvy_dnnl_pipeline *packer;
     const char *implementation, *x_layout, *y_layout;
     cvy_quantization quantization;
     size_t workspace_bytes;

@@ -35,16 +35,38 @@ static dnnl_status_t open_handles(const cvy_dnnl_pipeline *line, cvy_dnnl_handle
     return status;
 }
 
+/* A pipeline of one reorder, from x to y. It needs destroying even on failure. */
+static dnnl_status_t make_packer(const cvy_dnnl_pipeline *line, cvy_dnnl_md_ref from,
+                                 cvy_dnnl_pipeline *packer)
+{
+    *packer = (cvy_dnnl_pipeline){.engine = line->engine};
+    packer->steps[0] =
+        (cvy_dnnl_step){.operands = 2,
+                        .roles = {DNNL_ARG_FROM, DNNL_ARG_TO},
+                        .tensors = {{from, CVY_DNNL_X, 0}, {line->packed_weights, CVY_DNNL_Y, 0}}};
+    const dnnl_status_t status = dnnl_reorder_primitive_desc_create(
+        &packer->steps[0].pd, from, line->engine, line->packed_weights, line->engine, NULL);
+    packer->step_count = status == dnnl_success;
+    return status == dnnl_success ? cvy_dnnl_compile(packer) : status;
+}
+
 dnnl_status_t cvy_dnnl_compile(cvy_dnnl_pipeline *line)
 {
     dnnl_status_t status = open_handles(line, &line->handles);
     for (int s = 0; s < line->step_count && status == dnnl_success; s++)
         status = dnnl_primitive_create(&line->steps[s].primitive, line->steps[s].pd);
-    return status;
+    if (status != dnnl_success || !line->callers_weights || !line->packed_weights)
+        return status;
+    line->packer = malloc(sizeof *line->packer);
+    return line->packer ? make_packer(line, line->callers_weights, line->packer)
+                        : dnnl_out_of_memory;
 }
 
 void cvy_dnnl_destroy(cvy_dnnl_pipeline *line)
 {
+    if (line->packer)
+        cvy_dnnl_destroy(line->packer);
+    free(line->packer);
     close_handles(&line->handles);
     for (int s = 0; s < line->step_count; s++) {
         if (line->steps[s].primitive)
@@ -70,6 +92,14 @@ static void *address(const cvy_dnnl_pipeline *line, const cvy_dnnl_tensor *t, co
         return (void *)args->residual;
     case CVY_DNNL_Y:
         return args->y;
+    case CVY_DNNL_DY:
+        return (void *)args->dy;
+    case CVY_DNNL_DX:
+        return args->dx;
+    case CVY_DNNL_DW:
+        return args->dw;
+    case CVY_DNNL_DBIAS:
+        return args->dbias;
     case CVY_DNNL_QUANTIZATION:
         return (char *)&line->quantization + t->offset;
     default:
@@ -172,24 +202,16 @@ static void gather_weights(const cvy_problem *p, const char *w, char *plain)
 dnnl_status_t cvy_dnnl_pack(const cvy_dnnl_pipeline *line, const cvy_problem *p, const void *w,
                             void *packed)
 {
+    if (line->packer)
+        return cvy_dnnl_run(line->packer, &(cvy_args){.x = w, .y = packed});
     void *plain = malloc(dnnl_memory_desc_get_size(line->plain_weights));
     if (!plain)
         return dnnl_out_of_memory;
     gather_weights(p, w, plain);
     memset(packed, 0, dnnl_memory_desc_get_size(line->packed_weights));
 
-    cvy_dnnl_pipeline reorder = {.engine = line->engine};
-    reorder.steps[0] = (cvy_dnnl_step){
-        .operands = 2,
-        .roles = {DNNL_ARG_FROM, DNNL_ARG_TO},
-        .tensors = {{line->plain_weights, CVY_DNNL_X, 0}, {line->packed_weights, CVY_DNNL_Y, 0}}};
-    dnnl_status_t status =
-        dnnl_reorder_primitive_desc_create(&reorder.steps[0].pd, line->plain_weights, line->engine,
-                                           line->packed_weights, line->engine, NULL);
-    if (status == dnnl_success) {
-        reorder.step_count = 1;
-        status = cvy_dnnl_compile(&reorder);
-    }
+    cvy_dnnl_pipeline reorder;
+    dnnl_status_t status = make_packer(line, line->plain_weights, &reorder);
     if (status == dnnl_success)
         status = cvy_dnnl_run(&reorder, &(cvy_args){.x = plain, .y = packed});
     cvy_dnnl_destroy(&reorder);

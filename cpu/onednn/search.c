@@ -52,9 +52,12 @@ static bool accepts_window(const cvy_problem *p, int a, cvy_reason *why)
 static bool accepts(const cvy_problem *p, cvy_reason *why)
 {
     if (repeats(&p->x, p->batch, p->groups * p->in_channels, p->in) ||
+        repeats(&p->y, p->batch, p->groups * p->out_channels, p->out) ||
         (p->epilogue.residual &&
          repeats(&p->residual, p->batch, p->groups * p->out_channels, p->out)))
         return cvy_decline(why, "a view has a stride of 0, which oneDNN does not take");
+    if (p->pass == CONVOY_PASS_DW && p->w.origin != 0)
+        return cvy_decline(why, "flip is 1, and oneDNN cannot write dw backwards");
     for (int a = 0; a < CVY_AXES && cvy_is_pooling(p->op); a++)
         if (!accepts_window(p, a, why))
             return false;
@@ -144,12 +147,25 @@ static bool uses_sse41(const cvy_dnnl_pipeline *line)
     return strstr(line->implementation, "sse41");
 }
 
+/* These add each window's share to dx in dx's own type. */
+static bool rounds_pooled_sums(const cvy_problem *p, const cvy_dnnl_pipeline *line)
+{
+    bool overlap = false;
+    for (int a = 0; a < CVY_AXES; a++)
+        overlap |= (p->kernel[a] - 1) * p->dilation[a] >= p->stride[a];
+    return overlap && p->dtype != CONVOY_F32 &&
+           (strstr(line->implementation, "ref") ||
+            (strstr(line->implementation, "jit") && strcmp(line->x_layout, "nchw") != 0));
+}
+
 /* oneDNN is wrong or crashes here, so only a check of every implementation should meet it. */
 static bool is_faulty(const cvy_problem *p, const cvy_dnnl_route *route,
                       const cvy_dnnl_pipeline *line)
 {
     const bool binary_post_op =
         p->epilogue.scale || (p->epilogue.residual && route->fusion == CVY_DNNL_FUSED);
+    if (p->pass != CONVOY_PASS_Y)
+        return cvy_is_pooling(p->op) && rounds_pooled_sums(p, line);
     if (route->fusion == CVY_DNNL_SPLIT)
         return p->batch * cvy_volume(p->out) == 1 &&
                (p->epilogue.scale || (p->epilogue.bias && cvy_is_pooling(p->op)));
