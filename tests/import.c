@@ -22,11 +22,12 @@ static void reads_legacy_cudnn_calls(void **state)
         "count=2\n"
         "x=1x4x8x8 w=6x4x1x3 pad=0x1 bias=1 residual=1 act=relu layout=nhwc w_layout=ohwi count=1\n"
         "op=transposed x=1x6x4x4 w=6x4x3x3 stride=2 pad=1 output_padding=1x0 dtype=f16 count=1\n"
+        "pass=dw x=1x4x8x6 w=4x4x3x3 stride=2 pad=1 math=tf32 count=1\n"
+        "op=maxpool pass=dx x=1x4x8x6 kernel=2 stride=2 count=1\n"
         "op=avgpool x=1x4x7x6 kernel=2 stride=2 pad_end=1x0 count=1\n");
     assert_contains(o->err, "warning: mode 0 (CUDNN_CONVOLUTION) flips the kernel");
-    assert_contains(o->err, "skipped: a gradient of the weights");
     assert_contains(o->err, "skipped: a call of cuDNN's that is cut off");
-    assert_int_equal(lines_in(o->err), 3);
+    assert_int_equal(lines_in(o->err), 2);
 }
 
 static void counts_a_cudnn_graph_once(void **state)
@@ -51,10 +52,10 @@ static void reads_onednn_2(void **state)
         "layout=nhwc count=2 seconds=0.002\n"
         "op=avgpool x=1x8x10x10 kernel=3 stride=2 pad_end=1 count_pad=1 seconds=0.0005 count=1\n"
         "op=transposed x=4x10x6 w=10x3x3 stride=2 pad=1 output_padding=1 groups=2 seconds=0.002 "
-        "count=1\n");
+        "count=1\n"
+        "pass=dw x=4x6x12 w=10x3x3 stride=2 pad=1 groups=2 seconds=0.002 count=1\n");
     assert_contains(o->err, "version2.log:4: skipped: reorder");
     assert_contains(o->err, "version2.log:6: warning: the layout aBcd8b");
-    assert_contains(o->err, "version2.log:9: skipped: a gradient of the weights");
     assert_contains(o->err, "version2.log:10: skipped: a line of oneDNN's that is cut off");
 }
 
@@ -81,11 +82,11 @@ static void follows_benchdnn_options(void **state)
                         "name=net:square x=2x4x9x9 w=6x4x3x3 dtype=bf16 layout=nhwc count=3\n"
                         "name=split_word x=5x4x10 w=4x2x3 stride=2 pad_end=1 groups=2 bias=1 "
                         "residual=1 act=silu count=1\n"
+                        "pass=dw x=2x1x4 w=1x1x1 count=1\n"
                         "op=transposed x=1x2x4x4x4 w=2x3x2x2x2 stride=2 count=1\n"
                         "op=maxpool x=1x3x8x6 kernel=3x1 stride=2x1 pad_end=1x0 count=1\n"
                         "op=avgpool x=1x3x8x6 kernel=3x1 stride=2x1 pad_end=1x0 count=1\n");
     assert_contains(o->err, "batch:4: warning: ignored the option --skip-impl");
-    assert_contains(o->err, "batch:7: skipped: --dir=bwd_w");
     assert_contains(o->err, "an output of 10 from an input of 30 needs negative padding");
     assert_contains(o->err, "ic3iw8kw3oops is no descriptor");
     assert_contains(o->err, "--batch=elsewhere, which cannot be opened");
@@ -168,7 +169,7 @@ static void other_commands_take_these_files(void **state)
     assert_int_equal(json_array_size(lines), 3);
     json_decref(lines);
     assert_contains(expect(0, "convoy verify --threads 1 " SAMPLES "cudnn/legacy.log")->out,
-                    "4 problems");
+                    "6 problems");
 }
 
 int main(void)

@@ -36,7 +36,7 @@ static void pytorchs_error_gives_one_layer_from_any_part(void **state)
         {"tr -s '\\n ' ' ' <" ERROR IMPORT, FORWARD "1\n"},
         {"awk '{ printf \"%s\\\\n\", $0 }' " ERROR IMPORT, FORWARD "1\n"},
         {"cat " ERROR " " ERROR " | sed 's/^/[rank0]: /'" IMPORT, FORWARD "2\n"},
-        {"sed s/Forward/'Backward filter'/ " ERROR IMPORT, FORWARD "1\n"},
+        {"sed s/Forward/'Backward filter'/ " ERROR IMPORT, "pass=dw " FORWARD "1\n"},
         {"sed s/Forward/'Backward data'/ " ERROR IMPORT,
          "op=transposed x=2x8x5x4 w=8x3x3x3 stride=2 pad=1x0 output_padding=1x0 groups=2 "
          "layout=nhwc w_layout=ohwi count=1\n"}};
@@ -90,15 +90,17 @@ static void miopens_flags_have_its_meanings(void **state)
         {"MIOpenDriver conv --batchsize 1 --in_channels 4 --in_h 8 --in_w 8 --out_channels 6 "
          "--conv_stride_h 2 --bias 1",
          "x=1x4x8x8 w=6x4x3x3 stride=2x1 bias=1 count=1\n"
-         "op=transposed x=1x6x3x6 w=6x4x3x3 stride=2x1 output_padding=1x0 count=1\n"},
+         "op=transposed x=1x6x3x6 w=6x4x3x3 stride=2x1 output_padding=1x0 count=1\n"
+         "pass=dw x=1x4x8x8 w=6x4x3x3 stride=2x1 bias=1 count=1\n"},
         {"Run `MIOpenDriver conv -n 1 -c 4 -! 5 -H 6 -W 7 -k 6 -@ 2 -# 2 -% 1 -_ 3 -m trans -g 2 "
          "-F 1` to see it",
          "op=transposed x=1x4x5x6x7 w=4x3x2x3x3 stride=2x1x1 output_padding=1x0x0 groups=2 "
          "count=1\n"},
         {"./MIOpenDriver pool -n 1 -c 2 -D 4 -H 5 -W 6 -Z 2 -m avg\n"
          "MIOpenDriver pool -n 1 -c 2 -D 4 -H 5 -W 6 -Z 2 -m avg\n",
-         "op=avgpool x=1x2x4x5x6 kernel=2x3x3 count=1\n"},
-        {"MIOpenDriver pool -W 1x2x5x6,NHWC -z same",
+         "op=avgpool x=1x2x4x5x6 kernel=2x3x3 count=1\n"
+         "op=avgpool pass=dx x=1x2x4x5x6 kernel=2x3x3 count=1\n"},
+        {"MIOpenDriver pool -W 1x2x5x6,NHWC -z same -F 1",
          "op=maxpool x=1x2x5x6 kernel=3 pad=1 layout=nhwc count=1\n"}};
     assert_texts_give(examples, CVY_COUNT(examples));
     assert_contains(expect(2, "convoy import 'MIOpenDriver convint8 -n 1'")->err, "type int8");

@@ -92,7 +92,10 @@ static void choose_op(const reader *r, const char *alg, cvy_dnnl_words *words)
 static void add_combination(reader *r, const char *descriptor, const char *const value[OPTIONS])
 {
     const char *direction = value[DIR];
-    cvy_dnnl_words words = {.gradient = strcmp(direction, "bwd_d") == 0,
+    cvy_dnnl_words words = {.pass = strcmp(direction, "bwd_d") == 0 ? CONVOY_PASS_DX
+                                    : cvy_is_one_of(direction, strlen(direction), "bwd_w bwd_wb")
+                                        ? CONVOY_PASS_DW
+                                        : CONVOY_PASS_Y,
                             .batch = strtoll(value[BATCH], NULL, 10),
                             .descriptor = descriptor,
                             .type = value[TYPE],
@@ -100,14 +103,16 @@ static void add_combination(reader *r, const char *descriptor, const char *const
                             .destination_tag = value[DESTINATION],
                             .post_ops = value[POST_OPS],
                             .fpmath = value[FPMATH]};
-    if (*direction && strncmp(direction, "fwd_", strlen("fwd_")) != 0 && !words.gradient) {
-        cvy_tally_skip(r->tally, "--dir=%.20s: only the data's gradient is imported", direction);
+    if (*direction && strncmp(direction, "fwd_", strlen("fwd_")) != 0 &&
+        words.pass == CONVOY_PASS_Y) {
+        cvy_tally_skip(r->tally, "--dir=%.20s, which is no direction of one layer", direction);
         return;
     }
     choose_op(r, value[ALG], &words);
-    if (!cvy_is_pooling(words.op) && !words.gradient)
+    if (!cvy_is_pooling(words.op) && words.pass != CONVOY_PASS_DX)
         words.bias = *value[BIAS_TYPE] ? strcmp(value[BIAS_TYPE], "undef") != 0
-                                       : !*direction || strcmp(direction, "fwd_b") == 0;
+                                       : !*direction || cvy_is_one_of(direction, strlen(direction),
+                                                                      "fwd_b bwd_wb");
     cvy_add_dnnl_layer(r->tally, &words);
 }
 

@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "core/arith.h"
+#include "core/text.h"
 #include "formats/import/layer.h"
 
 enum { INDENT = 4 };
@@ -100,13 +101,18 @@ static void store(const field *fields, const char *group, const char *name, cons
 
 static cvy_logged_tensor *tensor_named(cvy_logged_operation *op, const char *group)
 {
-    if (!strcmp(group, "xDesc") || !strcmp(group, "srcDesc") || !strcmp(group, "dyDesc"))
-        return &op->x;
-    if (!strcmp(group, "yDesc") || !strcmp(group, "destDesc") || !strcmp(group, "dxDesc"))
-        return &op->y;
-    if (!strcmp(group, "bDesc") || !strcmp(group, "zDesc"))
+    const size_t length = strlen(group);
+    /* These names follow the direction in which the call runs. */
+    const bool turned = cvy_logged_pass(op) != CONVOY_PASS_Y;
+    if (cvy_is_one_of(group, length, "srcDesc dyDesc"))
+        return turned ? &op->y : &op->x;
+    if (cvy_is_one_of(group, length, "destDesc dxDesc"))
+        return turned ? &op->x : &op->y;
+    if (cvy_is_one_of(group, length, "xDesc yDesc"))
+        return *group == 'x' ? &op->x : &op->y;
+    if (cvy_is_one_of(group, length, "bDesc zDesc"))
         return &op->operand;
-    return strcmp(group, "wDesc") == 0 ? &op->w : NULL;
+    return cvy_is_one_of(group, length, "wDesc dwDesc") ? &op->w : NULL;
 }
 
 static void begin_operation(cvy_logged_call *call, const char *kind)

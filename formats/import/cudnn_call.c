@@ -36,13 +36,18 @@ static bool read_pooling(const cvy_log_word *mode, convoy_problem *p, cvy_reason
     return true;
 }
 
+convoy_pass cvy_logged_pass(const cvy_logged_operation *op)
+{
+    const cvy_log_word *kind = &op->kind;
+    return has(kind, "BackwardFilter") || has(kind, "BACKWARD_FILTER") ? CONVOY_PASS_DW
+           : has(kind, "PoolingBackward") || has(kind, "RESAMPLE_BWD") ? CONVOY_PASS_DX
+                                                                       : CONVOY_PASS_Y;
+}
+
 static bool read_op(const cvy_logged_operation *op, convoy_problem *p, cvy_reason *why)
 {
     const cvy_log_word *kind = &op->kind;
-    if (has(kind, "BackwardFilter") || has(kind, "BACKWARD_FILTER"))
-        return cvy_decline(why, "a gradient of the weights");
-    if (has(kind, "PoolingBackward") || has(kind, "RESAMPLE_BWD"))
-        return cvy_decline(why, "a pooling's gradient");
+    p->pass = cvy_logged_pass(op);
     if (has(kind, "Pooling") || has(kind, "RESAMPLE"))
         return read_pooling(&op->mode, p, why);
     const bool gradient = has(kind, "BackwardData") || has(kind, "BACKWARD_DATA");
@@ -164,6 +169,11 @@ static int read_epilogue(const cvy_logged_call *call, int layer, convoy_problem 
                          cvy_tally *tally)
 {
     const cvy_logged_operation *op = &call->operations[layer];
+    if (p->pass != CONVOY_PASS_Y) {
+        if (op->alpha != 1 || op->beta != 0 || call->count > 1)
+            cvy_tally_warn(tally, "left out what is fused with a gradient");
+        return layer;
+    }
     p->scale = op->alpha != 1;
     p->bias = has(&op->kind, "BiasActivation");
     p->residual = op->beta != 0 || op->alpha2 != 0;

@@ -20,7 +20,8 @@ typedef struct cvy_logged_tensor {
     cvy_log_numbers size, strides;
 } cvy_logged_tensor;
 
-/* A legacy call, or one operation of a graph. For a gradient, x is dy and y is dx. */
+/* A legacy call, or one operation of a graph. For a convolution's data gradient, x is dy and y is
+ * dx. Other gradients have the places that they have in their layer. */
 typedef struct cvy_logged_operation {
     cvy_log_word kind; /* the function, or the operation's descriptor type */
     cvy_logged_tensor x, w, y, operand;
@@ -28,6 +29,9 @@ typedef struct cvy_logged_operation {
     cvy_log_numbers window, pad, pad_end, stride, dilation;
     double alpha, beta, alpha2, slope, lower, upper;
 } cvy_logged_operation;
+
+/* pass=y for a convolution's data gradient, which is also how cuDNN runs a transposed layer. */
+convoy_pass cvy_logged_pass(const cvy_logged_operation *op);
 
 enum { CVY_LOGGED_OPERATIONS = 16 };
 

@@ -161,6 +161,12 @@ static void read_name(const char *name, convoy_problem *p)
     }
 }
 
+/* A convolution's dx is given as the layer that runs from its output to its input. */
+static bool runs_backwards(const cvy_dnnl_words *words)
+{
+    return words->pass == CONVOY_PASS_DX && !cvy_is_pooling(words->op);
+}
+
 static bool read_shape(const cvy_dnnl_words *words, convoy_problem *p, int64_t *output,
                        cvy_reason *why)
 {
@@ -176,7 +182,7 @@ static bool read_shape(const cvy_dnnl_words *words, convoy_problem *p, int64_t *
             return false;
     p->x[0] = words->batch ? words->batch : given_or(d.value[MB], USUAL_BATCH);
     read_name(d.name, p);
-    return read_channels(&d, words->gradient, p, output, why);
+    return read_channels(&d, runs_backwards(words), p, output, why);
 }
 
 static convoy_layout layout_of(const char *tag, cvy_tally *tally)
@@ -269,20 +275,19 @@ static bool read_type(const char *text, convoy_problem *p, cvy_reason *why)
 void cvy_add_dnnl_layer(cvy_tally *tally, const cvy_dnnl_words *words)
 {
     convoy_problem p = {.op = words->op,
+                        .pass = runs_backwards(words) ? CONVOY_PASS_Y : words->pass,
                         .count_pad = words->count_pad,
                         .bias = words->bias,
                         .seconds = words->seconds};
     int64_t output[CONVOY_MAX_RANK];
     cvy_reason why;
-    if (words->gradient && cvy_is_pooling(p.op)) {
-        cvy_tally_skip(tally, "a pooling's gradient");
-    } else if (!read_type(words->type, &p, &why) || !read_shape(words, &p, output, &why)) {
+    if (!read_type(words->type, &p, &why) || !read_shape(words, &p, output, &why)) {
         cvy_tally_skip(tally, "%s", why.text);
     } else {
         const convoy_layout source = layout_of(words->source_tag, tally);
         const convoy_layout destination = layout_of(words->destination_tag, tally);
-        cvy_set_layouts(&p, words->gradient ? destination : source,
-                        words->gradient ? source : destination);
+        cvy_set_layouts(&p, runs_backwards(words) ? destination : source,
+                        runs_backwards(words) ? source : destination);
         /* Each of these modes allows at least TF32's rounding. */
         if (p.dtype == CONVOY_F32 && field_is(words->fpmath, 0, "tf32 bf16 f16 any"))
             p.math = CONVOY_MATH_TF32;

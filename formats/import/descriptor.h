@@ -8,7 +8,7 @@
 typedef struct cvy_dnnl_words {
     convoy_op op;
     bool count_pad, bias;
-    bool gradient; /* of the data: the layer runs from its output to its input */
+    convoy_pass pass;
     int64_t batch; /* overrides the descriptor's, unless 0 */
     double seconds;
     const char *descriptor; /* such as mb1ic3ih224oc64kh7sh2ph3n"conv1" */

@@ -193,9 +193,6 @@ static bool read_pooling(const command *c, convoy_problem *p, cvy_tally *tally, 
     const char *mode = c->text[MODE];
     if (*mode && !cvy_is_one_of(mode, strlen(mode), "max avg avg_in"))
         return cvy_decline(why, "the pooling mode %.20s is none of max, avg and avg_in", mode);
-    /* To the driver -F 0 is both directions, but the log writes it for the gradient. */
-    if (c->value[DIRECTIONS] != FORWARD && (c->logged || c->value[DIRECTIONS] != 0))
-        return cvy_decline(why, "a pooling's gradient");
     p->op = *mode == 'a' ? CONVOY_OP_AVGPOOL : CONVOY_OP_MAXPOOL;
     p->count_pad = strcmp(mode, "avg_in") == 0;
     if (*c->text[INPUT])
@@ -246,14 +243,18 @@ static bool add_command(char *rest, command *c, cvy_tally *tally, cvy_reason *wh
     p.x[1] = c->value[IN];
     if (!(c->pooling ? read_pooling : read_convolution)(c, &p, tally, why))
         return false;
-    const int64_t directions = c->pooling             ? FORWARD
-                               : c->value[DIRECTIONS] ? c->value[DIRECTIONS]
-                                                      : ~0;
+    /* To the driver -F 0 is every direction, but the log writes it for a pooling's gradient. */
+    const int64_t directions = c->value[DIRECTIONS]      ? c->value[DIRECTIONS]
+                               : c->pooling && c->logged ? DATA_GRADIENT
+                                                         : ~0;
     if (directions & FORWARD)
         cvy_tally_add(tally, &p, NULL);
-    if (directions & DATA_GRADIENT)
+    if (directions & DATA_GRADIENT && !c->pooling)
         add_data_gradient(&p, tally);
-    return !(directions & WEIGHT_GRADIENT) || cvy_decline(why, "a gradient of the weights");
+    p.pass = c->pooling ? CONVOY_PASS_DX : CONVOY_PASS_DW;
+    if (directions & (c->pooling ? DATA_GRADIENT : WEIGHT_GRADIENT))
+        cvy_tally_add(tally, &p, NULL);
+    return true;
 }
 
 /* A search for the best kernel is no run, and nor is the driver's echo of its own arguments. */

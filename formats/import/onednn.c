@@ -56,11 +56,10 @@ static bool read_kind(char *const field[FIELDS], cvy_dnnl_words *words, cvy_tall
         cvy_tally_skip(tally, "%.40s, which is no convolution or pooling", kind);
         return false;
     }
-    words->gradient = strncmp(field[DIRECTION], "forward", strlen("forward")) != 0;
-    if (strcmp(field[DIRECTION], "backward_weights") != 0)
-        return true;
-    cvy_tally_skip(tally, "a gradient of the weights");
-    return false;
+    words->pass = strncmp(field[DIRECTION], "forward", strlen("forward")) == 0 ? CONVOY_PASS_Y
+                  : strcmp(field[DIRECTION], "backward_weights") == 0          ? CONVOY_PASS_DW
+                                                                               : CONVOY_PASS_DX;
+    return true;
 }
 
 /* C++ streams may group thousands, as in ic1,024oc256. */

@@ -63,7 +63,7 @@ static void add_dump(const cvy_pytorch_error *e, cvy_tally *tally)
         op->x = op->y;
         op->y = e->dump.x;
     } else if (e->of_weight_gradient) {
-        cvy_tally_warn(tally, "the call that failed was the gradient of this layer's weights");
+        set_word(&op->kind, "cudnnConvolutionBackwardFilter");
     }
     cvy_add_cudnn_call(tally, &call);
 }
