@@ -130,6 +130,18 @@ typedef struct cvy_onednn_prices {
     double step;
 } cvy_onednn_prices;
 
+/* These are not fitted with the rest, and count multiply-adds of a line at the peak rate. */
+typedef struct cvy_gradient_prices {
+    double staged_line[2], staged_row; /* by planar */
+    double swept_point;                /* a transform's line, for each of its points */
+    double stored_line[2];             /* of a transform's result: in L2, and more beyond it */
+    double tile, tile_sum[2];          /* a register tile, and each of its sums likewise */
+    double product, depthwise[2];      /* factors: dense; by sliding */
+    double weight_line, block;
+    double unhidden;                                  /* the share of streaming the tensors */
+    double pooled_tap[2], pooled_window, pooled_line; /* by staged */
+} cvy_gradient_prices;
+
 typedef struct cvy_pack_prices {
     double call;
     double line[2], far_line[2]; /* packed, by transformed; more for those beyond L2 */
@@ -147,6 +159,7 @@ typedef struct cvy_cpu_prices {
     cvy_depthwise_prices depthwise;
     cvy_pool_prices pool;
     cvy_onednn_prices onednn;
+    cvy_gradient_prices gradient;
     cvy_pack_prices pack;
     cvy_pass_prices pass;
 } cvy_cpu_prices;

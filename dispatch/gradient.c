@@ -1,6 +1,6 @@
 /* cpu.dx and cuda.dx: the data gradient of a layer with zero padding, as a forward layer that reads
- * dy. A transposed layer's is a convolution. A convolution's is a transposed layer, and at a stride
- * of 1 also a convolution with the flipped filter. */
+ * dy. A transposed layer's is a convolution. A convolution's is a transposed layer, or at a stride
+ * of 1 a convolution with the flipped filter, which more solvers take. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,8 +8,6 @@
 #include "core/element.h"
 #include "dispatch/child.h"
 #include "dispatch/solvers.h"
-
-static const char flipped[] = "flipped";
 
 typedef struct {
     cvy_child child;
@@ -81,33 +79,27 @@ static cvy_weight_strides flipped_weights(const cvy_problem *p)
     return w;
 }
 
-static convoy_status rewrite(const convoy_problem *given, const cvy_problem *p, bool flips,
+static convoy_status rewrite(const convoy_problem *given, const cvy_problem *p,
                              cvy_rewrite *forward, int64_t *skipped, cvy_reason *why)
 {
+    const bool flips = p->op == CONVOY_OP_CONV && p->stride[CVY_D] == 1 && p->stride[CVY_H] == 1 &&
+                       p->stride[CVY_W] == 1;
     convoy_problem back = reversed(given);
     (flips ? as_flipped : p->op == CONVOY_OP_CONV ? as_transposed : as_convolution)(given, &back);
     *skipped = crop(&back);
     const convoy_status status = cvy_rewrite_as(&back, forward, why);
-    if (status == CONVOY_OK && flips) {
-        forward->label = flipped;
+    if (status == CONVOY_OK && flips)
         forward->problem.w = flipped_weights(p);
-    }
     return status;
 }
 
 static bool list_for(const cvy_solver *solver, const cvy_request *request, cvy_offers *offers,
                      cvy_reason *why)
 {
-    const cvy_problem *p = request->problem;
-    const bool can_flip = p->op == CONVOY_OP_CONV && cvy_volume(p->stride) == 1;
-    bool offered = false;
-    for (int flips = can_flip; flips >= 0; flips--) {
-        cvy_rewrite forward;
-        int64_t skipped;
-        offered |= rewrite(request->given, p, flips, &forward, &skipped, why) == CONVOY_OK &&
-                   cvy_list_children(solver, request, &forward, offers, why);
-    }
-    return offered;
+    cvy_rewrite forward;
+    int64_t skipped;
+    return rewrite(request->given, request->problem, &forward, &skipped, why) == CONVOY_OK &&
+           cvy_list_children(solver, request, &forward, offers, why);
 }
 
 static bool list_on_cpu(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
@@ -127,9 +119,7 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
         return cvy_no_memory(why, "a child plan");
     cvy_rewrite forward;
     int64_t skipped;
-    convoy_status status =
-        rewrite(&plan->given, &plan->problem, cvy_has_label(&plan->candidate, flipped), &forward,
-                &skipped, why);
+    convoy_status status = rewrite(&plan->given, &plan->problem, &forward, &skipped, why);
     if (status != CONVOY_OK || (status = cvy_child_create(plan, &forward, &s->child, why))) {
         free(s);
         return status;

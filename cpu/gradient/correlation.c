@@ -42,8 +42,8 @@ cvy_correlation cvy_correlation_of(const cvy_problem *given)
     cvy_problem p = *given;
     p.residual = p.y;
     cvy_fold_axes(&p);
-    cvy_correlation c = {.field = {NULL, p.dtype, p.pad_mode, p.x, {0}},
-                         .walked = {NULL, p.y_dtype, CONVOY_PAD_ZEROS, p.y, {0}},
+    cvy_correlation c = {.field = {NULL, p.dtype, p.pad_mode, .strides = p.x},
+                         .walked = {NULL, p.y_dtype, CONVOY_PAD_ZEROS, .strides = p.y},
                          .walks_dy = true,
                          .bias = p.epilogue.bias,
                          .batch = p.batch,
@@ -71,7 +71,8 @@ cvy_correlation cvy_correlation_of(const cvy_problem *given)
 
 bool cvy_exchange_roles(cvy_correlation *c)
 {
-    if (cvy_volume(c->stride) > 1 || c->field.pad_mode != CONVOY_PAD_ZEROS)
+    if (c->stride[CVY_D] > 1 || c->stride[CVY_H] > 1 || c->stride[CVY_W] > 1 ||
+        c->field.pad_mode != CONVOY_PAD_ZEROS)
         return false;
     exchange_tensors(c);
     c->reversed = !c->reversed;

@@ -9,6 +9,7 @@ enum {
     MOST_TAPS = 9, /* a pointer for each */
     MOST_SLIDING = VEC_REGISTERS / 2,
     PIXELS = 4, /* that a sliding window meets at once */
+    SLIDING_FETCHES = 3 * PIXELS,
 };
 
 /* One vector of channels. sums[tap] += the sum over p of field[tap][p] * walked[p] */
@@ -46,10 +47,11 @@ CVY_INLINE void multiply_taps(const run *r, int taps)
     CVY_UNROLL
     for (int tap = 0; tap < taps; tap++)
         field[tap] = r->field + r->tap[tap];
+    const int64_t each = cvy_parts((int)r->fetches, (int)r->pixels);
     for (const char *const *fetch = r->fetch, *const *last = fetch + r->fetches; fetch < last;
-         fetch += 2, offset++, walked += LINE) {
-        vec_prefetch_l2(fetch[0]);
-        vec_prefetch_l2(fetch[1]);
+         offset++, walked += LINE) {
+        for (const char *const *stop = fetch + cvy_min(each, last - fetch); fetch < stop; fetch++)
+            vec_prefetch_l2(*fetch);
         add_pixel(sum, field, *offset, walked, taps);
     }
     for (; offset < end; offset++, walked += LINE)
@@ -80,10 +82,8 @@ CVY_INLINE void multiply_sliding(const run *r, int taps)
     const char *const *fetch = r->fetch, *const *const last = fetch + r->fetches;
     int64_t left = r->pixels;
     for (; left >= PIXELS; left -= PIXELS, field += PIXELS * LINE, walked += PIXELS * LINE) {
-        if (fetch < last) {
+        for (int i = 0; i < SLIDING_FETCHES && fetch < last; i++)
             vec_prefetch_l2(*fetch++);
-            vec_prefetch_l2(*fetch++);
-        }
         slide_over(sum, field, walked, taps, PIXELS);
     }
     for (; left > 0; left--, field += LINE, walked += LINE)
@@ -125,10 +125,10 @@ typedef struct {
 static void run_line(const staged *b, run r, int64_t taps, bool slides)
 {
     cvy_fetch_list *list = &b->task->fetch;
-    const int64_t room = 2 * (slides ? r.pixels / PIXELS : r.pixels);
-    const int64_t wanted = (int64_t)(b->fetch_rate * (double)(taps * r.pixels)) + 2;
+    const int64_t room = slides ? r.pixels / PIXELS * SLIDING_FETCHES : list->count;
+    const int64_t wanted = (int64_t)(b->fetch_rate * (double)(taps * r.pixels)) + 1;
     r.fetch = list->lines + list->next;
-    r.fetches = cvy_min(cvy_min(wanted, room), list->count - list->next) & ~INT64_C(1);
+    r.fetches = cvy_min(cvy_min(wanted, room), list->count - list->next);
     list->next += r.fetches;
     for (int lane = 0; lane < LINE; lane += VEC_LANES, r.fetches = 0) {
         kernels[taps - 1][slides](&r);

@@ -84,7 +84,7 @@ static int64_t share_from(const cvy_correlation *c, int a, int64_t walked)
                : cvy_clamp(walked * c->stride[a] - c->pad[a], 0, c->field.size[a]);
 }
 
-/* Reads dy again while the block has it in cache. */
+/* Reads dy just before the block stages it, so that both find it in cache. */
 static void add_bias(const job *j, const cvy_dw_task *t, const cvy_pixel_box *block, double *sums)
 {
     const cvy_correlation *c = &j->scheme->c;
@@ -167,6 +167,18 @@ static void finish_task(job *j, cvy_dw_task *t, int64_t index)
         atomic_store_explicit(&j->doubtful, true, memory_order_relaxed);
 }
 
+static void look_ahead(const job *j, cvy_dw_task *t, int64_t index)
+{
+    const cvy_dw_scheme *s = j->scheme;
+    t->fetch = (cvy_fetch_list){(const char **)(t->scratch + s->scratch.fetch),
+                                .capacity = s->fetch_lines};
+    if (index == s->blocks)
+        return;
+    const cvy_pixel_box next = block_at(t, index), field = cvy_field_box(t, &next);
+    j->boxes->list(&t->field, &field, &t->fetch);
+    j->boxes->list(&t->walked, &next, &t->fetch);
+}
+
 /* Neighbouring tasks are parts of one slice, and so read the same pixels. */
 static void run_task(void *argument, int64_t index, int worker)
 {
@@ -183,15 +195,9 @@ static void run_task(void *argument, int64_t index, int worker)
     const int64_t first = s->blocks * slice / s->slices, end = s->blocks * (slice + 1) / s->slices;
     for (int64_t i = first; i < end; i++) {
         const cvy_pixel_box block = block_at(&t, i);
-        t.fetch = (cvy_fetch_list){(const char **)(t.scratch + s->scratch.fetch),
-                                   .capacity = s->fetch_lines};
-        if (i + 1 < s->blocks) {
-            const cvy_pixel_box next = block_at(&t, i + 1), field = cvy_field_box(&t, &next);
-            j->boxes->list(&t.field, &field, &t.fetch);
-            j->boxes->list(&t.walked, &next, &t.fetch);
-        }
-        j->method->add(&t, &block, i == first);
+        look_ahead(j, &t, i + 1);
         add_bias(j, &t, &block, bias);
+        j->method->add(&t, &block, i == first);
     }
     finish_task(j, &t, index);
     if (s->slices == 1)
@@ -234,9 +240,13 @@ static bool run_scheme(const cvy_plan *plan, const cvy_args *args, const cvy_dw_
     const cvy_dw_method_ops *const methods[CVY_DW_METHODS] = {CVY_ISA_PICK(cvy_dw_direct, isa),
                                                               CVY_ISA_PICK(cvy_dw_winograd, isa),
                                                               CVY_ISA_PICK(cvy_dw_depthwise, isa)};
-    job j = {
-        plan, args, s, methods[s->method], CVY_ISA_PICK(cvy_boxes, isa), CVY_ISA_PICK(cvy_io, isa),
-        false};
+    job j = {plan,
+             args,
+             s,
+             s->in_place ? CVY_ISA_PICK(cvy_dw_in_place, isa) : methods[s->method],
+             CVY_ISA_PICK(cvy_boxes, isa),
+             CVY_ISA_PICK(cvy_io, isa),
+             false};
     cvy_parallel_for(&plan->device->pool, plan->workers, s->slices * s->parts, run_task, &j);
     if (j.doubtful)
         return false;

@@ -8,6 +8,12 @@ enum {
     WANTED_TASKS = 32,
     LEAST_TERMS_IN_SLICE = 512, /* below this, adding the slices up would take over 5% */
     LONG_ROW = 64,              /* pixels that repay the start of a row */
+    LEAST_SLIDING_TAPS = 5,
+    LEAST_TILES = 48,
+    MOST_STAGED_LINES = 16,
+    MOST_LINES_IN_PLACE = 128,
+    MOST_TRANSFORMED_BYTES = 2200 << 10,
+    MOST_SUM_BYTES = 4800 << 10,
     UNIT_LINES = 256,
     MOST_FETCH_LINES = 8192,
 };
@@ -81,7 +87,9 @@ static void choose_channels(cvy_dw_scheme *s, budget b)
              window_bytes(s) * (double)cvy_lines_of(more_rows) < (double)b.block / 8);
         const bool wider = more_columns > s->part_columns && more_columns <= most &&
                            sums_bytes(s, s->part_rows, more_columns) <= b.sums;
-        const int64_t weight = s->method == CVY_DW_WINOGRAD ? s->pieces : cvy_volume(s->c.stride);
+        const int64_t weight = s->method == CVY_DW_WINOGRAD
+                                   ? s->pieces
+                                   : cvy_min(s->c.stride[CVY_H] * s->c.stride[CVY_W], LINE);
         if (wider && (!taller || s->part_columns <= cvy_max(s->part_rows * weight, 2 * LINE)))
             s->part_columns = more_columns;
         else if (taller)
@@ -101,6 +109,27 @@ static int64_t field_span(const cvy_correlation *c)
     return cvy_min(groups, c->groups) * c->field_channels;
 }
 
+static bool is_read_in_place(const cvy_images *t)
+{
+    return t->dtype == CONVOY_F32 && t->strides.channel == 1 && t->pad_mode == CONVOY_PAD_ZEROS;
+}
+
+/* Parts of a channels-last tensor take whole pixels, or long runs of them. */
+static void choose_depthwise_columns(cvy_dw_scheme *s, budget b)
+{
+    const cvy_correlation *c = &s->c;
+    if (c->field.strides.channel != 1)
+        return;
+    s->in_place = is_read_in_place(&c->field) && is_read_in_place(&c->walked) &&
+                  c->field_channels * c->walked_channels == 1 &&
+                  c->kernel[CVY_W] < LEAST_SLIDING_TAPS;
+    const int64_t fitting = b.sums / 8 / sums_bytes(s, s->part_rows, LINE);
+    const int64_t lines =
+        cvy_clamp(fitting, 1, s->in_place ? MOST_LINES_IN_PLACE : MOST_STAGED_LINES);
+    s->part_columns = cvy_even_piece(s->columns, lines * LINE, LINE);
+    s->in_place &= (s->columns - 1) % s->part_columns + 1 >= LINE; /* the last part too */
+}
+
 static void choose_parts(cvy_dw_scheme *s, budget b)
 {
     const cvy_correlation *c = &s->c;
@@ -113,12 +142,10 @@ static void choose_parts(cvy_dw_scheme *s, budget b)
                      : s->method == CVY_DW_DIRECT ? s->part_rows
                                                   : LINE;
     choose_taps(s, b);
-    if (!depthwise) {
+    if (depthwise)
+        choose_depthwise_columns(s, b);
+    else
         choose_channels(s, b);
-    } else if (c->field.strides.channel == 1) { /* reads whole pixels, or long runs of them */
-        const int64_t lines = cvy_clamp(b.sums / 8 / sums_bytes(s, s->part_rows, LINE), 1, 16);
-        s->part_columns = cvy_even_piece(s->columns, lines * LINE, LINE);
-    }
     s->row_parts = cvy_ceil_div(c->field_channels, s->part_rows);
     s->column_parts = cvy_ceil_div(s->columns, s->part_columns);
     s->tap_parts = 1;
@@ -177,15 +204,29 @@ static bool grow_block(cvy_dw_scheme *s, int64_t most_bytes)
     return chosen >= 0;
 }
 
-static void choose_blocks(cvy_dw_scheme *s, budget b)
+/* For a block that still has its least size. A wide window needs one that is large beside it, and
+ * a transform enough tiles to repay the loading of its sums. */
+static int64_t bytes_for_block(const cvy_dw_scheme *s, const cvy_cpu *cpu, budget b)
+{
+    if (s->method == CVY_DW_WINOGRAD) {
+        const int64_t tile = block_bytes(s, s->size) / tiles_in(s, s->size);
+        return cvy_min(b.block, cvy_max(cpu->l2_bytes / 2, LEAST_TILES * tile));
+    }
+    const int64_t window = (int64_t)window_bytes(s);
+    if (s->in_place)
+        return cvy_max(b.block / cvy_lines_of(s->part_columns), 4 * window);
+    if (s->method == CVY_DW_DEPTHWISE && s->part_columns == LINE)
+        return cvy_min(b.block, cvy_max(2 * cpu->l1_bytes, 100 * window));
+    if (s->method == CVY_DW_DEPTHWISE)
+        return cvy_min(b.block, cvy_max(cpu->l1_bytes / 2, 24 * window));
+    return cvy_max(b.block, cvy_min(2 * window, 3 * b.block));
+}
+
+static void choose_blocks(cvy_dw_scheme *s, const cvy_cpu *cpu, budget b)
 {
     for (int a = 0; a < CVY_AXES; a++)
         s->size[a] = grain_of(s, a);
-    /* A wide window needs a block that is large beside it. */
-    const int64_t window = s->method == CVY_DW_WINOGRAD ? 0 : (int64_t)window_bytes(s);
-    const int64_t most = s->method == CVY_DW_DEPTHWISE
-                             ? cvy_min(b.block, cvy_max(32 << 10, 24 * window))
-                             : cvy_max(b.block, cvy_min(2 * window, 3 * b.block));
+    const int64_t most = bytes_for_block(s, cpu, b);
     while (grow_block(s, most)) {
     }
     s->blocks = 1;
@@ -212,7 +253,8 @@ static void choose_slices(cvy_dw_scheme *s, int64_t most_bytes)
     const double slice_bytes =
         (double)s->parts * (double)(s->partial_floats * 4 + s->bias_channels * 8);
     const int64_t terms = s->blocks * s->images * tiles_in(s, s->size);
-    s->slices = cvy_min(cvy_ceil_div(WANTED_TASKS, s->parts), terms / LEAST_TERMS_IN_SLICE);
+    s->slices = cvy_min(cvy_ceil_div(WANTED_TASKS, s->parts),
+                        terms / LEAST_TERMS_IN_SLICE / (s->method == CVY_DW_DIRECT ? 2 : 1));
     s->slices =
         cvy_clamp(cvy_min(s->slices, (int64_t)((double)most_bytes / slice_bytes)), 1, s->blocks);
 }
@@ -265,8 +307,8 @@ static void lay_out(cvy_dw_scheme *s, const cvy_cpu *cpu, budget b)
         walked_lines = s->positions * cvy_odd_lines(walked_lines);
         spare_lines = cvy_max(strip_lines(s, s->strip_tiles), s->positions * s->unit_rows);
     } else if (s->method == CVY_DW_DEPTHWISE) {
-        field_lines = field;
-        walked_lines = pitch;
+        field_lines = s->in_place ? 0 : field;
+        walked_lines = s->in_place ? 0 : pitch;
         if (s->c.field_channels * s->c.walked_channels > 1)
             spare_lines = s->images * field_pixels(s, s->size);
     }
@@ -290,17 +332,20 @@ static void choose_tile(cvy_dw_scheme *s, const cvy_cpu *cpu)
     const int64_t most_lines = cpu->isa == CONVOY_ISA_AVX512 ? 4 : 1;
     s->panel_lines = (int)cvy_even_piece(cvy_lines_of(s->part_columns), most_lines, 1);
     /* A panel of the walked tensor stays in the first cache, beside one line of the field. */
-    s->depth = cvy_clamp(cpu->l1_bytes * 5 / 8 / ((s->panel_lines + 1) * LINE_BYTES), 32, 256);
+    s->depth = cvy_clamp(cpu->l1_bytes * 3 / 4 / ((s->panel_lines + 1) * LINE_BYTES), 32, 256);
     s->slides = s->method == CVY_DW_DEPTHWISE && c->stride[CVY_W] == 1 && c->dilation[CVY_W] == 1 &&
-                s->part_taps[CVY_W] >= 5;
+                s->part_taps[CVY_W] >= LEAST_SLIDING_TAPS;
 }
 
+/* A transform's sums may outgrow L2, since larger parts repeat fewer transforms. That pays only
+ * where there are many pixels to transform. */
 static budget usual_budget(const cvy_dw_scheme *s, const cvy_cpu *cpu)
 {
     const int64_t l2 = cvy_min(cpu->l2_bytes, 2 << 20);
+    const bool long_sums = s->c.batch * cvy_volume(s->c.walked.size) >= 4 * LEAST_TERMS_IN_SLICE;
     if (s->method == CVY_DW_WINOGRAD)
-        return (budget){2400 << 10, 2400 << 10};
-    return (budget){l2 * 4 / 8, l2 * 2 / 8};
+        return (budget){long_sums ? MOST_SUM_BYTES : MOST_SUM_BYTES / 2, MOST_TRANSFORMED_BYTES};
+    return (budget){l2 / 2, l2 / 4};
 }
 
 bool cvy_dw_divide(cvy_dw_scheme *s, const cvy_cpu *cpu, size_t cap)
@@ -315,7 +360,7 @@ bool cvy_dw_divide(cvy_dw_scheme *s, const cvy_cpu *cpu, size_t cap)
     for (budget b = usual_budget(s, cpu); b.block >= 1 << 10; b.sums /= 2, b.block /= 2) {
         choose_parts(s, b);
         choose_tile(s, cpu);
-        choose_blocks(s, b);
+        choose_blocks(s, cpu, b);
         choose_slices(s, cvy_min(MOST_PARTIAL_BYTES, (int64_t)cap / 4));
         lay_out(s, cpu, b);
         if (cvy_dw_shared_bytes(s) + (size_t)s->scratch.end * sizeof(float) <= cap)

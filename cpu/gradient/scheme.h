@@ -50,6 +50,7 @@ typedef struct cvy_dw_scheme {
     int64_t field_pitch; /* floats of a staged pixel: a line, or all of a few channels */
     int64_t strip_tiles; /* Winograd: sets of interleaved tiles that are transformed together */
     bool slides;         /* depthwise: a window slides along a row through registers */
+    bool in_place;       /* depthwise: nothing is staged */
     int panel_lines;     /* columns of the register tile */
     int64_t depth;       /* terms that a register sums */
     int64_t unit_rows;   /* that go from the sums to dw together */

@@ -75,6 +75,7 @@ typedef struct cvy_dw_method_ops {
 CVY_ISA_DECLARE(cvy_dw_method_ops, cvy_dw_direct);
 CVY_ISA_DECLARE(cvy_dw_method_ops, cvy_dw_winograd);
 CVY_ISA_DECLARE(cvy_dw_method_ops, cvy_dw_depthwise);
+CVY_ISA_DECLARE(cvy_dw_method_ops, cvy_dw_in_place);
 
 /* A plan's state. Winograd has a direct scheme too, for data that it would spoil. */
 typedef struct cvy_dw_plan {

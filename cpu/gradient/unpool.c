@@ -6,6 +6,7 @@
 #include "cpu/gradient/solvers.h"
 #include "cpu/io/io.h"
 #include "cpu/parallel.h"
+#include "cpu/prices.h"
 
 enum { LINE = CVY_GRADIENT_LINE, LONG_ROW = 64, MOST_BYTES = 4 << 20, SMALL_BYTES = 8 << 10 };
 
@@ -68,12 +69,12 @@ static division divide(const cvy_problem *p, int64_t wanted, int64_t most)
 
 static double seconds_of(const cvy_problem *p, const division *d, const cvy_cpu *cpu)
 {
-    enum { TAP_PRICE = 8, WINDOW_PRICE = 60, LINE_PRICE = 20, UNSTAGED_PRICE = 200 };
+    const cvy_gradient_prices *price = &cpu->prices->gradient;
     const double lines = (double)(p->batch * cvy_lines_of(p->groups));
-    const double taps = (double)cvy_volume(p->kernel) * (d->dy_lines ? TAP_PRICE : UNSTAGED_PRICE);
+    const double taps = (double)cvy_volume(p->kernel) * price->pooled_tap[d->dy_lines > 0];
     const double moved = (double)bytes_of(d) / CVY_LINE_BYTES / (double)cvy_volume(d->size);
-    const double cost = (double)cvy_volume(p->out) * (taps + WINDOW_PRICE) +
-                        (double)cvy_volume(p->in) * moved * LINE_PRICE;
+    const double cost = (double)cvy_volume(p->out) * (taps + price->pooled_window) +
+                        (double)cvy_volume(p->in) * moved * price->pooled_line;
     return lines * cost * 2 * LINE / cpu->flops +
            cvy_traffic_bytes(p) / cpu->memory_bytes_per_second;
 }
@@ -132,8 +133,8 @@ static void run_task(void *argument, int64_t index, int worker)
     const int64_t lines = cvy_lines_of(p->groups), channel = index % lines * LINE;
     cvy_unpool_task t = {
         p,
-        {j->args->x, p->dtype, CONVOY_PAD_ZEROS, p->x, {0}},
-        {j->args->dy, p->y_dtype, CONVOY_PAD_ZEROS, p->y, {0}},
+        {j->args->x, p->dtype, CONVOY_PAD_ZEROS, .strides = p->x},
+        {j->args->dy, p->y_dtype, CONVOY_PAD_ZEROS, .strides = p->y},
         {.images = 1, .channel = channel, .channels = cvy_min(LINE, p->groups - channel)},
         .sums = cvy_worker_scratch(j->plan, j->args, worker)};
     index /= lines;

@@ -94,8 +94,9 @@ static bool offer(const cvy_request *request, recipe r, bool small, cvy_offers *
             (size_t)cvy_max((int64_t)cvy_dw_shared_bytes(s), (int64_t)cvy_dw_shared_bytes(other)),
         .worker_bytes = (size_t)cvy_max(s->scratch.end, other->scratch.end) * sizeof(float),
         .accuracy = {.gain = r.method == CVY_DW_WINOGRAD ? (float)gain_of(&r) : 0,
-                     .chunk = s->slides ? s->size[CVY_W]
-                                        : cvy_min(s->depth, s->images * cvy_volume(s->size))}};
+                     .chunk = s->slides     ? s->size[CVY_W]
+                              : s->in_place ? cvy_min(s->depth, s->size[CVY_W])
+                                            : cvy_min(s->depth, s->images * cvy_volume(s->size))}};
     name_variant(&r, small, c.variant);
     memcpy(c.choice, &r, sizeof r);
     cvy_offer(offers, &c);
