@@ -2,7 +2,7 @@
 
 import importlib
 
-from convoy._checking import Report, audit, diagnose
+from convoy._checking import Report, audit, diagnose, diagnose_gradient
 from convoy._functions import avg_pool, conv, conv_transpose, max_pool
 from convoy._layer import Layer
 from convoy._library import (
@@ -34,6 +34,7 @@ __all__ = [
     "conv",
     "conv_transpose",
     "diagnose",
+    "diagnose_gradient",
     "diagnose_model",
     "load_tuning",
     "max_pool",

@@ -95,6 +95,9 @@ class Framework:
         steps = [step * like.itemsize for step in strides]
         return np.ndarray(shape, like.dtype, strides=steps)
 
+    def empty_floats(self, like: Array, shape: Sizes) -> Array:
+        return np.empty(shape, np.float32)
+
     def address(self, array: Array) -> Any:
         return read(array)[0]
 
@@ -224,6 +227,9 @@ class _Torch(_Streamed):
     def empty(self, like: Array, shape: Sizes, strides: Sizes) -> Array:
         return like.new_empty_strided(shape, strides)
 
+    def empty_floats(self, like: Array, shape: Sizes) -> Array:
+        return like.new_empty(shape, dtype=self.torch.float32)
+
     def address(self, array: Array) -> Any:
         return ffi.cast("void *", array.data_ptr())
 
@@ -283,6 +289,10 @@ class _CuPy(_Streamed):
             return self.cupy.ndarray(
                 shape, like.dtype, self.cupy.empty(shape, like.dtype).data, steps
             )
+
+    def empty_floats(self, like: Array, shape: Sizes) -> Array:
+        with like.device:
+            return self.cupy.empty(shape, np.float32)
 
     def memory(self, like: Array, size: int) -> tuple[object, Any]:
         with like.device:

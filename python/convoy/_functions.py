@@ -1,36 +1,43 @@
 """One-off calls with PyTorch's arguments. Each packs its weights anew: for speed, keep a Layer."""
 
+from typing import Any
+
 from convoy._arrays import Array, framework_of, share_memory
 from convoy._layer import Layer, OneCall
 from convoy._library import InvalidError
 from convoy._problem import Axes, Keys, conv_keys, lacks_batch, pool_keys, transposed_keys
 
+_FUSED = (
+    *("scale", "residual", "act", "alpha", "slope", "clip_min", "clip_max", "statistics"),
+    *("pre_scale", "pre_bias", "pre_act", "pre_alpha"),
+)
+
 
 def _apply(
-    layer: Layer, unbatched: bool, x: Array, residual: Array | None, out: Array | None
-) -> Array:
-    if not unbatched:
-        return layer(x, residual, out)
-    y = layer(x[None], residual, None if out is None else out[None])
-    return y[0] if out is None else out
-
-
-def _convolve(
     x: Array,
-    w: Array,
+    w: Array | None,
     bias: Array | None,
-    scale: Array | None,
-    residual: Array | None,
     out: Array | None,
     keys: Keys,
+    fused: Keys,
 ) -> Array:
-    given = {k: t for k, t in (("w", w), ("bias", bias), ("scale", scale)) if t is not None}
+    if unknown := fused.keys() - _FUSED:
+        raise TypeError(f"unexpected argument {min(unknown)!r}: a layer can fuse {_FUSED}")
+    residual = fused.pop("residual", None)
+    prologue = {name: fused.pop(name, None) for name in ("pre_scale", "pre_bias")}
+    named = ("w", w), ("bias", bias), ("scale", fused.get("scale")), ("slope", fused.get("slope"))
+    given = {name: array for name, array in named if array is not None}
     for name, array in given.items():
         if out is not None and share_memory(out, array):
             raise InvalidError(f"out shares memory with {name}, which the run would overwrite")
     one_stream = all(type(framework_of(t)) is type(framework_of(x)) for t in given.values())
-    layer = (OneCall if one_stream else Layer)(w, bias, scale=scale, **keys)
-    return _apply(layer, lacks_batch(x, w, keys), x, residual, out)
+    layer = (OneCall if one_stream else Layer)(w, bias, **keys, **fused)
+    if not lacks_batch(x, w, keys):
+        return layer(x, residual, out, **prologue)
+    result = layer(x[None], residual, None if out is None else out[None], **prologue)
+    y, statistics = result if isinstance(result, tuple) else (result, None)
+    y = y[0] if out is None else out
+    return y if statistics is None else (y, statistics[0])
 
 
 def conv(
@@ -42,18 +49,19 @@ def conv(
     dilation: Axes = 1,
     groups: int = 1,
     *,
-    scale: Array | None = None,
-    residual: Array | None = None,
-    act: str | None = None,
-    alpha: float | None = None,
     padding_mode: str = "zeros",
     math: str = "fp32",
     out: Array | None = None,
+    **fused: Any,
 ) -> Array:
-    """act(scale * conv(x, w) + bias + residual), in 1D, 2D or 3D. x is shaped N, C, spatial."""
+    """act(scale * conv(pre(x), w) + bias + residual), in 1D, 2D or 3D. x is shaped N, C, spatial.
+
+    `fused` may have scale, residual and act, with its alpha, slope, or clip_min and clip_max; the
+    prologue's pre_scale, pre_bias, pre_act and pre_alpha; and statistics=True, which gives y and
+    its N x K x 2 means and variances. On PyTorch tensors all of it is differentiable.
+    """
     keys = conv_keys(stride, padding, dilation, groups, padding_mode)
-    keys |= {"act": act, "alpha": alpha, "math": math}
-    return _convolve(x, w, bias, scale, residual, out, keys)
+    return _apply(x, w, bias, out, keys | {"math": math}, fused)
 
 
 def conv_transpose(
@@ -66,21 +74,13 @@ def conv_transpose(
     groups: int = 1,
     dilation: Axes = 1,
     *,
-    scale: Array | None = None,
-    residual: Array | None = None,
-    act: str | None = None,
-    alpha: float | None = None,
     math: str = "fp32",
     out: Array | None = None,
+    **fused: Any,
 ) -> Array:
     """The same for a transposed convolution. w is shaped C, K / groups, kernel."""
     keys = transposed_keys(stride, padding, output_padding, groups, dilation)
-    keys |= {"act": act, "alpha": alpha, "math": math}
-    return _convolve(x, w, bias, scale, residual, out, keys)
-
-
-def _pool(keys: Keys, x: Array, out: Array | None) -> Array:
-    return _apply(OneCall(**keys), lacks_batch(x, None, keys), x, None, out)
+    return _apply(x, w, bias, out, keys | {"math": math}, fused)
 
 
 def max_pool(
@@ -95,7 +95,7 @@ def max_pool(
 ) -> Array:
     """The maximum of each window. NaN passes through."""
     keys = pool_keys("maxpool", kernel_size, stride, padding, ceil_mode)
-    return _pool(keys | {"dilation": dilation}, x, out)
+    return _apply(x, None, None, out, keys | {"dilation": dilation}, {})
 
 
 def avg_pool(
@@ -110,4 +110,4 @@ def avg_pool(
 ) -> Array:
     """The mean of each window."""
     keys = pool_keys("avgpool", kernel_size, stride, padding, ceil_mode)
-    return _pool(keys | {"count_pad": count_include_pad}, x, out)
+    return _apply(x, None, None, out, keys | {"count_pad": count_include_pad}, {})

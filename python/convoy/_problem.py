@@ -11,7 +11,7 @@ Keys = dict[str, Any]
 
 _AXIS_KEYS = ("kernel", "stride", "dilation", "pad", "pad_end")
 _ARRAY_KEYS = (
-    *("x", "w", "dtype", "residual"),
+    *("x", "w", "dtype", "residual", "pass", "pre_scale", "pre_bias", "pre_per_image"),
     *("layout", "w_layout", "y_layout", "x_strides", "y_strides", "residual_strides"),
 )
 _FUNCTION_NAMES = {

@@ -123,8 +123,8 @@ def test_an_out_that_shares_elements_is_refused_untouched(device):
     x, out, before = whole.clone(), whole[..., 1:-1, 1:-1], whole.clone()
     for message, change in [
         ("y shares memory with x", {"x": whole}),
-        ("y shares memory with the residual", {"residual": whole[..., :8, :8]}),
-        ("y shares memory with the residual", {"residual": out[:, :, 1:2]}),
+        ("y shares memory with residual", {"residual": whole[..., :8, :8]}),
+        ("y shares memory with residual", {"residual": out[:, :, 1:2]}),
         ("has other strides", {"residual": out[:, :1]}),
         ("out shares memory with w", {"w": whole.flatten()[:36].view(2, 2, 3, 3)}),
         ("out shares memory with bias", {"bias": whole[0, :, 1, 1]}),

@@ -178,7 +178,7 @@ def test_an_option_that_is_no_fit_integer_is_named():
 
 
 @pytest.mark.parametrize("name", ["x", "w", "bias", "scale", "residual", "out"])
-def test_a_gradient_is_refused_and_never_dropped(name):
+def test_a_gradient_is_given_or_refused_and_never_dropped(name):
     y = (1, 2, 7)
     shapes = {"x": (1, 4, 9), "w": (2, 4, 3), "bias": 2, "scale": 2, "residual": y, "out": y}
     given = {key: torch.ones(shape) for key, shape in shapes.items()}
@@ -188,10 +188,16 @@ def test_a_gradient_is_refused_and_never_dropped(name):
     with torch.no_grad():
         layer = convoy.Layer(given["w"], given["bias"], scale=given["scale"])
         assert torch.equal(layer(*call), torch.full(y, 14.0))
-    with pytest.raises(convoy.InvalidError, match="no gradients"):
+    with pytest.raises(convoy.InvalidError, match="out takes no gradient"):
         layer(*call)
-    with pytest.raises(convoy.InvalidError, match="no gradients"):
+    with pytest.raises(convoy.InvalidError, match="out takes no gradient"):
         convoy.conv(**given)
+    if name in ("x", "residual"):
+        assert layer(*call[:2]).requires_grad
+    elif name != "out":
+        with pytest.raises(convoy.InvalidError, match="its own copy of the weights"):
+            layer(*call[:2])
+    assert convoy.conv(**given | {"out": None}).requires_grad == (name != "out")
 
 
 @pytest.mark.parametrize("batch", [(), (1,)])
