@@ -121,7 +121,9 @@ convoy_status cvy_choose(const cvy_query *query, cvy_entry *best, cvy_reason *wh
         weigh_empty_batch(query, best);
         return CONVOY_OK;
     }
-    if (query->options.batch_invariant && query->problem->x[0] > 1)
+    /* dw sums over the batch, so no image has a part of it. */
+    if (query->options.batch_invariant && query->problem->x[0] > 1 &&
+        query->problem->pass != CONVOY_PASS_DW)
         return choose_as_for_one_image(query, best, why);
     return choose_by_estimate(query, best, why);
 }

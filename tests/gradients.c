@@ -21,6 +21,7 @@ static void each_scheme_is_right_at_its_edges(void **state)
         "pass=dw x=2x16x90x1 w=16x16x5x1 pad=2x0",
         "pass=dx x=3x8x60x70 w=4x8x3x3 pad=2 pad_mode=reflect stride=2x1",
         "pass=dx op=maxpool x=2x19x40x41 kernel=3 stride=2 pad=1 ceil_mode=1",
+        "pass=dx op=maxpool x=1x70x30x31 kernel=3 stride=2 layout=nhwc",
         "pass=dx op=maxpool x=1x3x14x15 kernel=13 pad=2 dtype=f16"};
     convoy_context *context = sweep_open_cpu(isa_of(state));
     sweep s = {context, .data.budget = 300000, .most_variants = 4};

@@ -119,6 +119,23 @@ static void diagnose_reads_files(void **state)
     assert_contains(expect(2, DIAGNOSE)->err, "--y");
 }
 
+static void gradients_go_through_files(void **state)
+{
+    (void)state;
+    scene s = scene_open("pass=dw x=2x8x9x9 w=4x8x3x3", CVY_DATA_NORMAL);
+    save("x.npy", &s.reference.x, s.data.x);
+    save("dy.npy", &s.reference.w, s.data.dy);
+    scene_close(&s);
+#define DW "'pass=dw w=4x8x3x3' --x x.npy --dy dy.npy "
+#define DX "'pass=dx x=2x8x9x9' --w dw.npy --dy dy.npy "
+    expect(0, "convoy run " DW "-o dw.npy --dbias db.npy && convoy run " DX "-o dx.npy");
+    expect(0, "convoy diagnose " DW "--dw dw.npy --dbias db.npy");
+    assert_contains(expect(1, "convoy diagnose " DX "--dx dx.npy --set flip=1")->out, "flipped");
+    assert_contains(expect(2, "convoy diagnose " DX "--y dx.npy")->err, "pass=dx takes no --y");
+    assert_contains(expect(2, "convoy run " DW "-o dw.npy --set bias=1")->err, "needs --dbias");
+    assert_contains(expect(2, "convoy run pass=dx --w dw.npy --dy dy.npy -o dx.npy")->err, "x=");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -128,6 +145,7 @@ int main(void)
         cmocka_unit_test(our_solvers_raise_no_alarm),
         cmocka_unit_test(verify_refuses_bad_usage),
         cmocka_unit_test(diagnose_reads_files),
+        cmocka_unit_test(gradients_go_through_files),
     };
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
 }

@@ -57,8 +57,8 @@ void cvy_stage_pixels(const cvy_images *from, const cvy_pixel_box *given, float 
                         .to = to,
                         .to_pitch = {1, pitch}};
     const bool blocked = pitch == LINE && row.step == 1;
-    if (!blocked && pitch == LINE && box.channels < LINE)
-        memset(to, 0, (size_t)(cvy_box_pixels(&box) * LINE) * sizeof *to);
+    if (!blocked && pitch % LINE == 0 && box.channels < pitch)
+        memset(to, 0, (size_t)(cvy_box_pixels(&box) * pitch) * sizeof *to);
     if (pitch == 1)
         row.to_pitch.channel = row.pixels;
     for (int64_t image = 0; image < box.images; image++)

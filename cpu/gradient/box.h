@@ -46,7 +46,7 @@ typedef struct cvy_fetch_list {
 #define cvy_sum_pixels CVY_ISA_NAME(cvy_sum_pixels)
 
 /* These three are for microkernel files. The first writes [image][d][h][w][pitch] floats. Where the
- * pitch is one line, missing channels become zeros. */
+ * pitch is whole lines, missing channels become zeros. */
 void cvy_stage_pixels(const cvy_images *from, const cvy_pixel_box *box, float *to, int64_t pitch);
 /* Adds what fits of the lines that the box reads. */
 void cvy_list_pixels(const cvy_images *from, const cvy_pixel_box *box, cvy_fetch_list *list);

@@ -276,13 +276,15 @@ static bool holds_only_integers(const void *data, const cvy_images *t, int64_t b
     return true;
 }
 
-/* Sums of integers must be exact. */
+/* Sums of integers must be exact. A first look at one channel of dy spares most scans of an x that
+ * holds only integers. */
 static bool needs_direct_sums(const cvy_correlation *c, const cvy_args *args)
 {
     const cvy_images *x = c->walks_dy ? &c->field : &c->walked,
                      *dy = c->walks_dy ? &c->walked : &c->field;
     const int64_t channels[] = {c->groups * c->field_channels, c->groups * c->walked_channels};
-    return holds_only_integers(args->x, x, c->batch, channels[!c->walks_dy]) &&
+    return holds_only_integers(args->dy, dy, 1, 1) &&
+           holds_only_integers(args->x, x, c->batch, channels[!c->walks_dy]) &&
            holds_only_integers(args->dy, dy, c->batch, channels[c->walks_dy]);
 }
 

@@ -2,7 +2,13 @@
 #include "cpu/gradient/unpool.h"
 #include "cpu/simd/vector.h"
 
-enum { LINE = CVY_GRADIENT_LINE, VECTORS = LINE / VEC_LANES };
+enum { LINE = CVY_GRADIENT_LINE, MOST_VECTORS = CVY_WIDE_PITCH / VEC_LANES };
+
+/* What a copy of the loops is compiled for. */
+typedef struct {
+    bool maximum, staged;
+    int pitch;
+} form;
 
 typedef struct {
     int64_t first, end;
@@ -39,13 +45,11 @@ CVY_INLINE reach reach_of(const cvy_unpool_task *t, int a, int64_t window)
                    taps_within(p, a, start, t->box.first[a], t->box.first[a] + t->box.size[a])};
 }
 
-/* Floats to a pixel of a staged box. */
+/* The index of a pixel of a staged box. */
 CVY_INLINE int64_t offset_in(const cvy_pixel_box *box, int64_t d, int64_t h, int64_t w)
 {
-    return (((d - box->first[CVY_D]) * box->size[CVY_H] + h - box->first[CVY_H]) *
-                box->size[CVY_W] +
-            w - box->first[CVY_W]) *
-           LINE;
+    return ((d - box->first[CVY_D]) * box->size[CVY_H] + h - box->first[CVY_H]) * box->size[CVY_W] +
+           w - box->first[CVY_W];
 }
 
 static const float *stage_pixel(const cvy_unpool_task *t, const cvy_images *from, int64_t d,
@@ -64,15 +68,16 @@ CVY_INLINE float tap_number(const cvy_problem *p, int64_t d, int64_t h, int64_t 
 }
 
 /* PyTorch's rule: the first of equal maxima wins, but the last NaN. */
-CVY_INLINE void find_winners(const visit *v, vec winner[VECTORS], bool staged)
+CVY_INLINE void find_winners(const visit *v, vec winner[MOST_VECTORS], form f)
 {
+    const int vectors = f.pitch / VEC_LANES;
     const cvy_unpool_task *t = v->task;
     const int64_t *step = t->problem->dilation;
     const reach *r = v->axis;
-    vec best[VECTORS];
+    vec best[MOST_VECTORS];
     float line[LINE];
     CVY_UNROLL
-    for (int i = 0; i < VECTORS; i++) {
+    for (int i = 0; i < vectors; i++) {
         best[i] = vec_splat(-INFINITY);
         winner[i] = vec_splat(tap_number(t->problem, r[CVY_D].inside.first, r[CVY_H].inside.first,
                                          r[CVY_W].inside.first));
@@ -85,10 +90,10 @@ CVY_INLINE void find_winners(const visit *v, vec winner[VECTORS], bool staged)
             vec number = vec_splat(tap_number(t->problem, td, th, r[CVY_W].inside.first));
             for (int64_t tw = r[CVY_W].inside.first; tw < r[CVY_W].inside.end; tw++, number += 1) {
                 const int64_t w = r[CVY_W].start + tw * step[CVY_W];
-                const float *x =
-                    staged ? t->staged_x + (row + w * LINE) : stage_pixel(t, &t->x, d, h, w, line);
+                const float *x = f.staged ? t->staged_x + (row + w) * f.pitch
+                                          : stage_pixel(t, &t->x, d, h, w, line);
                 CVY_UNROLL
-                for (int i = 0; i < VECTORS; i++) {
+                for (int i = 0; i < vectors; i++) {
                     const vec value = vec_load(x + i * VEC_LANES);
                     const vec_mask larger = vec_less(best[i], value), nan = vec_is_nan(value);
                     winner[i] = vec_select(nan, number, vec_select(larger, number, winner[i]));
@@ -98,30 +103,32 @@ CVY_INLINE void find_winners(const visit *v, vec winner[VECTORS], bool staged)
         }
 }
 
-CVY_INLINE void add_window(const visit *v, const float *dy, bool maximum, bool staged)
+CVY_INLINE void add_window(const visit *v, const float *dy, form f)
 {
+    const int vectors = f.pitch / VEC_LANES;
+    const bool maximum = f.maximum;
     const cvy_unpool_task *t = v->task;
     const int64_t *step = t->problem->dilation;
     const reach *r = v->axis;
     const float share =
         maximum ? 1 : 1 / (float)(r[CVY_D].divisor * r[CVY_H].divisor * r[CVY_W].divisor);
-    vec winner[VECTORS] = {0}, gift[VECTORS];
+    vec winner[MOST_VECTORS] = {0}, gift[MOST_VECTORS];
     if (maximum)
-        find_winners(v, winner, staged);
+        find_winners(v, winner, f);
     CVY_UNROLL
-    for (int i = 0; i < VECTORS; i++)
+    for (int i = 0; i < vectors; i++)
         gift[i] = vec_load(dy + i * VEC_LANES) * share;
     for (int64_t td = r[CVY_D].owned.first; td < r[CVY_D].owned.end; td++)
         for (int64_t th = r[CVY_H].owned.first; th < r[CVY_H].owned.end; th++) {
-            const int64_t first = r[CVY_W].owned.first, along = step[CVY_W] * LINE;
-            float *sums = t->sums + offset_in(&t->box, r[CVY_D].start + td * step[CVY_D],
-                                              r[CVY_H].start + th * step[CVY_H],
-                                              r[CVY_W].start + first * step[CVY_W]);
+            const int64_t first = r[CVY_W].owned.first, along = step[CVY_W] * f.pitch;
+            float *sums = t->sums + f.pitch * offset_in(&t->box, r[CVY_D].start + td * step[CVY_D],
+                                                        r[CVY_H].start + th * step[CVY_H],
+                                                        r[CVY_W].start + first * step[CVY_W]);
             vec number = vec_splat(tap_number(t->problem, td, th, first));
             for (int64_t left = r[CVY_W].owned.end - first; left > 0;
                  left--, sums += along, number += 1) {
                 CVY_UNROLL
-                for (int i = 0; i < VECTORS; i++) {
+                for (int i = 0; i < vectors; i++) {
                     const vec term =
                         maximum ? vec_select(vec_less(vec_abs(winner[i] - number), vec_splat(1)),
                                              gift[i], vec_zero())
@@ -137,7 +144,7 @@ CVY_INLINE bool touches_box(const reach *r)
     return r->owned.first < r->owned.end;
 }
 
-CVY_INLINE void add_windows(visit v, bool maximum, bool staged)
+CVY_INLINE void add_windows(visit v, form f)
 {
     const cvy_unpool_task *t = v.task;
     const int64_t *first = v.windows.first, *size = v.windows.size;
@@ -153,9 +160,9 @@ CVY_INLINE void add_windows(visit v, bool maximum, bool staged)
                 v.axis[CVY_W] = reach_of(t, CVY_W, w);
                 if (touches_box(&v.axis[CVY_W]))
                     add_window(&v,
-                               staged ? t->staged_dy + (row + w * LINE)
-                                      : stage_pixel(t, &t->dy, d, h, w, line),
-                               maximum, staged);
+                               f.staged ? t->staged_dy + (row + w) * f.pitch
+                                        : stage_pixel(t, &t->dy, d, h, w, line),
+                               f);
             }
         }
 }
@@ -165,7 +172,7 @@ static void sum(const cvy_unpool_task *t)
     const cvy_problem *p = t->problem;
     const bool maximum = p->op == CONVOY_OP_MAXPOOL;
     visit v = {t, .windows = t->box, .inputs = t->box};
-    memset(t->sums, 0, (size_t)(cvy_box_pixels(&t->box) * LINE) * sizeof(float));
+    memset(t->sums, 0, (size_t)(cvy_box_pixels(&t->box) * t->pitch) * sizeof(float));
     for (int a = 0; a < CVY_AXES; a++) {
         const int64_t extent = (p->kernel[a] - 1) * p->dilation[a],
                       low = t->box.first[a] + p->pad[a];
@@ -180,16 +187,20 @@ static void sum(const cvy_unpool_task *t)
             return;
     }
     if (!t->staged_dy) {
-        add_windows(v, maximum, false);
+        add_windows(v, (form){maximum, false, LINE});
         return;
     }
-    cvy_stage_pixels(&t->dy, &v.windows, t->staged_dy, LINE);
-    if (maximum) {
-        cvy_stage_pixels(&t->x, &v.inputs, t->staged_x, LINE);
-        add_windows(v, true, true);
-    } else {
-        add_windows(v, false, true);
-    }
+    cvy_stage_pixels(&t->dy, &v.windows, t->staged_dy, t->pitch);
+    if (maximum)
+        cvy_stage_pixels(&t->x, &v.inputs, t->staged_x, t->pitch);
+    if (maximum && t->pitch == LINE)
+        add_windows(v, (form){true, true, LINE});
+    else if (maximum)
+        add_windows(v, (form){true, true, CVY_WIDE_PITCH});
+    else if (t->pitch == LINE)
+        add_windows(v, (form){false, true, LINE});
+    else
+        add_windows(v, (form){false, true, CVY_WIDE_PITCH});
 }
 
 const cvy_unpool_ops CVY_ISA_NAME(cvy_unpool) = {sum};

@@ -240,9 +240,8 @@ static void describe(const cvy_plan *plan, cvy_description *description)
 {
     const cvy_dw_scheme *s = &((const cvy_dw_plan *)plan->state)->scheme;
     snprintf(description->tiles, sizeof description->tiles,
-             "%" PRId64 " parts of %" PRId64 "x%" PRId64 " channels, each summed in %" PRId64
-             " slices over %" PRId64 " blocks of %" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64
-             " pixels",
+             "parts: %" PRId64 " of %" PRId64 "x%" PRId64 " channels; slices: %" PRId64
+             "; blocks: %" PRId64 " of %" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64 " pixels",
              s->parts, s->part_rows, s->part_columns, s->slices, s->blocks, s->images,
              s->size[CVY_D], s->size[CVY_H], s->size[CVY_W]);
 }
