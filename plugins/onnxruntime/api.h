@@ -16,9 +16,9 @@ extern cvy_ort_api cvy_ort;
 /* Fills cvy_ort, or says that the runtime is too old. */
 OrtStatus *cvy_ort_connect(const OrtApiBase *base);
 
-__attribute__((format(printf, 2, 3), returns_nonnull)) OrtStatus *
+__attribute__((format(printf, 2, 3))) OrtStatus *
 cvy_ort_error(unsigned code, const char *format, ...);
-__attribute__((returns_nonnull)) OrtStatus *cvy_ort_no_memory(void);
+OrtStatus *cvy_ort_no_memory(void);
 
 /* The outcome of this thread's latest call of the library. */
 OrtStatus *cvy_ort_status(convoy_status status);

@@ -113,9 +113,9 @@ static OrtStatus *link_nodes(cvy_ort_model *model)
     r.table = calloc(r.table_size, sizeof(cvy_ort_value *));
     model->links = calloc(links, sizeof(cvy_ort_value *));
     model->values = calloc(links, sizeof *model->values);
-    OrtStatus *status =
-        r.infos && r.table && model->links && model->values ? NULL : cvy_ort_no_memory();
-    for (int i = 0; !status && i < model->node_count; i++) {
+    const bool allocated = r.infos && r.table && model->links && model->values;
+    OrtStatus *status = allocated ? NULL : cvy_ort_no_memory();
+    for (int i = 0; allocated && !status && i < model->node_count; i++) {
         status = link_node(&r, &model->nodes[i], first);
         first += model->nodes[i].input_count + model->nodes[i].output_count;
     }
@@ -133,8 +133,11 @@ OrtStatus *cvy_ort_model_read(const OrtGraph *graph, cvy_ort_model *model)
         return status;
     const OrtNode **handles = calloc(count, sizeof(const OrtNode *));
     model->nodes = calloc(count, sizeof *model->nodes);
-    status = handles && model->nodes ? cvy_ort.Graph_GetNodes(graph, handles, count)
-                                     : cvy_ort_no_memory();
+    if (!handles || !model->nodes) {
+        free(handles);
+        return cvy_ort_no_memory();
+    }
+    status = cvy_ort.Graph_GetNodes(graph, handles, count);
     for (size_t i = 0; !status && i < count; i++)
         status = read_node(handles[i], &model->nodes[model->node_count++]);
     free(handles);
@@ -146,11 +149,6 @@ void cvy_ort_model_free(cvy_ort_model *model)
     free(model->nodes);
     free(model->values);
     free(model->links);
-}
-
-bool cvy_ort_is(const cvy_ort_node *node, const char *op)
-{
-    return node && !*node->domain && !strcmp(node->op, op);
 }
 
 cvy_ort_node *cvy_ort_made_by(const cvy_ort_value *value, const char *op)

@@ -2,6 +2,8 @@
 #ifndef CVY_ORT_MODEL_H
 #define CVY_ORT_MODEL_H
 
+#include <string.h>
+
 #include "plugins/onnxruntime/api.h"
 
 typedef struct cvy_ort_node cvy_ort_node;
@@ -41,7 +43,10 @@ OrtStatus *cvy_ort_model_read(const OrtGraph *graph, cvy_ort_model *model);
 void cvy_ort_model_free(cvy_ort_model *model);
 
 /* Whether the node, which may be NULL, is this operator of ONNX's. */
-bool cvy_ort_is(const cvy_ort_node *node, const char *op);
+static inline bool cvy_ort_is(const cvy_ort_node *node, const char *op)
+{
+    return node && !*node->domain && !strcmp(node->op, op);
+}
 
 /* The node that gives the value, if it is this operator. Otherwise NULL. */
 cvy_ort_node *cvy_ort_made_by(const cvy_ort_value *value, const char *op);

@@ -58,12 +58,12 @@ static convoy_status add_step(builder *b, const cvy_ort_unit *u, const cvy_ort_s
         b->operands[i] = b->of_steps[node.operands[i]];
     node.operands = node.operand_count ? b->operands : NULL;
     node.name = step->source ? step->source->name : u->node->outputs[0]->name;
+    if (!step->source)
+        return convoy_graph_add(b->part->graph, &node, value);
     if (node.kind == CONVOY_NODE_INPUT)
         return add_input(b, step, &node, value);
     const convoy_status status = convoy_graph_add(b->part->graph, &node, value);
-    if (status || node.kind != CONVOY_NODE_PARAMETER)
-        return status;
-    return add_port(&b->part->parameters, step->source, &step->form);
+    return status ? status : add_port(&b->part->parameters, step->source, &step->form);
 }
 
 static convoy_status add_unit(builder *b, const cvy_ort_unit *u)

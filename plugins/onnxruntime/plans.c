@@ -16,7 +16,7 @@ static void destroy(cvy_ort_plan *plan)
 }
 
 /* `views` has room for the inputs and the outputs. */
-static convoy_status fill(const cvy_ort_part *part, cvy_ort_plan *plan, convoy_view *views)
+static convoy_status fill(const cvy_ort_part *part, const convoy_graph_plan *like, cvy_ort_plan *plan, convoy_view *views)
 {
     convoy_view *outputs = views + part->inputs.count;
     for (int i = 0; i < part->inputs.count; i++)
@@ -34,7 +34,7 @@ static convoy_status fill(const cvy_ort_part *part, cvy_ort_plan *plan, convoy_v
         .size = sizeof options,
         .inputs = views,
         .outputs = outputs,
-        .like = part->first && !part->varying ? part->first->plan : NULL,
+        .like = like,
         .runs_per_packing = part->varying};
     status = convoy_graph_plan_create(part->session->context, part->graph, &options, &plan->plan);
     plan->details.size = sizeof plan->details;
@@ -52,7 +52,8 @@ static convoy_status create(const cvy_ort_part *part, const cvy_ort_shape *input
         const cvy_ort_form *form = &part->inputs.at[i].form;
         plan->shapes[i] = inputs ? inputs[i] : cvy_ort_shape_of(form, form->shape);
     }
-    const convoy_status status = plan && views ? fill(part, plan, views) : CONVOY_ERROR_MEMORY;
+    const convoy_graph_plan *like = inputs && !part->varying ? part->first->plan : NULL;
+    const convoy_status status = plan && views ? fill(part, like, plan, views) : CONVOY_ERROR_MEMORY;
     free(views);
     if (status)
         destroy(plan);
@@ -155,9 +156,12 @@ OrtStatus *cvy_ort_plan_hold(cvy_ort_part *part, const cvy_ort_shape *inputs, cv
     OrtStatus *status = NULL;
     for (int i = 0; !status && i < part->inputs.count; i++)
         status = check_input(part, &part->inputs.at[i], &inputs[i]);
-    /* Outside the lock, so that other runs go on. Two may make the same plan, which is harmless. */
-    if (status || (status = cvy_ort_status(create(part, inputs, plan))))
+    if (status)
         return status;
+    /* Outside the lock, so that other runs go on. Two may make the same plan, which is harmless. */
+    const convoy_status made = create(part, inputs, plan);
+    if (made)
+        return made == CONVOY_ERROR_MEMORY ? cvy_ort_no_memory() : cvy_ort_status(made);
     if ((status = check_plan(part, *plan))) {
         destroy(*plan);
         return status;

@@ -280,7 +280,7 @@ bool cvy_ort_evaluate(const cvy_ort_value *value, const cvy_ort_value *x,
 bool cvy_ort_reshaped(const cvy_ort_node *reshape, const cvy_ort_value *x,
                       const cvy_ort_shape *x_shape, const cvy_ort_shape *from, cvy_ort_shape *to)
 {
-    cvy_ort_list given;
+    cvy_ort_list given = {0};
     int open = CVY_ORT_NO_AXIS;
     if (!cvy_ort_evaluate(reshape->inputs[1], x, x_shape, &given) || given.count > CVY_ORT_MAX_RANK)
         return false;
@@ -305,7 +305,7 @@ void cvy_ort_cover_sizes(cvy_ort_unit *u, const cvy_ort_value *value)
 {
     cvy_ort_node *node = value ? value->producer : NULL;
     const int covered = u->translation->covered_count;
-    if (!operation_of(node) || cvy_ort_covered_uses(u, value) != value->uses ||
+    if (!node || !operation_of(node) || cvy_ort_covered_uses(u, value) != value->uses ||
         !cvy_ort_cover(u, node) || u->translation->covered_count == covered)
         return;
     for (int i = 0; !cvy_ort_is(node, "Shape") && i < node->input_count; i++)
