@@ -16,8 +16,8 @@ extern cvy_ort_api cvy_ort;
 /* Fills cvy_ort, or says that the runtime is too old. */
 OrtStatus *cvy_ort_connect(const OrtApiBase *base);
 
-__attribute__((format(printf, 2, 3))) OrtStatus *
-cvy_ort_error(unsigned code, const char *format, ...);
+__attribute__((format(printf, 2, 3))) OrtStatus *cvy_ort_error(unsigned code, const char *format,
+                                                               ...);
 OrtStatus *cvy_ort_no_memory(void);
 
 /* The outcome of this thread's latest call of the library. */

@@ -72,7 +72,7 @@ static bool expand(const expansion *e, const cvy_ort_value *value, int depth, po
         p->plain[0] = number;
         return value->shape.rank <= e->x->shape.rank;
     }
-    if (!depth || !is_arithmetic(node) || !cvy_ort_cover(e->unit, node) ||
+    if (!depth || !node || !is_arithmetic(node) || !cvy_ort_cover(e->unit, node) ||
         !expand(e, node->inputs[0], depth - 1, p) || !expand(e, node->inputs[1], depth - 1, &b))
         return false;
     if (cvy_ort_is(node, "Mul"))
@@ -106,7 +106,7 @@ static bool expands_to(const expansion *e, const cvy_ort_value *value, const pol
 /* Looks back through arithmetic whose results nothing else reads. */
 static cvy_ort_node *find_gate(const cvy_ort_node *node, const char *op, int depth)
 {
-    for (int i = 0; depth && is_arithmetic(node) && i < 2; i++) {
+    for (int i = 0; depth && node && is_arithmetic(node) && i < 2; i++) {
         cvy_ort_node *producer = node->inputs[i]->uses == 1 ? node->inputs[i]->producer : NULL;
         cvy_ort_node *gate =
             cvy_ort_is(producer, op) ? producer : find_gate(producer, op, depth - 1);

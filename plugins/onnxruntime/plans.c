@@ -16,7 +16,8 @@ static void destroy(cvy_ort_plan *plan)
 }
 
 /* `views` has room for the inputs and the outputs. */
-static convoy_status fill(const cvy_ort_part *part, const convoy_graph_plan *like, cvy_ort_plan *plan, convoy_view *views)
+static convoy_status fill(const cvy_ort_part *part, const convoy_graph_plan *like,
+                          cvy_ort_plan *plan, convoy_view *views)
 {
     convoy_view *outputs = views + part->inputs.count;
     for (int i = 0; i < part->inputs.count; i++)
@@ -30,12 +31,11 @@ static convoy_status fill(const cvy_ort_part *part, const convoy_graph_plan *lik
         *shape = cvy_ort_shape_of(form, outputs[i].shape);
         outputs[i] = cvy_ort_view_of(form, shape);
     }
-    const convoy_graph_plan_options options = {
-        .size = sizeof options,
-        .inputs = views,
-        .outputs = outputs,
-        .like = like,
-        .runs_per_packing = part->varying};
+    const convoy_graph_plan_options options = {.size = sizeof options,
+                                               .inputs = views,
+                                               .outputs = outputs,
+                                               .like = like,
+                                               .runs_per_packing = part->varying};
     status = convoy_graph_plan_create(part->session->context, part->graph, &options, &plan->plan);
     plan->details.size = sizeof plan->details;
     return status ? status : convoy_graph_plan_info(plan->plan, &plan->details);
@@ -52,8 +52,9 @@ static convoy_status create(const cvy_ort_part *part, const cvy_ort_shape *input
         const cvy_ort_form *form = &part->inputs.at[i].form;
         plan->shapes[i] = inputs ? inputs[i] : cvy_ort_shape_of(form, form->shape);
     }
-    const convoy_graph_plan *like = inputs && !part->varying ? part->first->plan : NULL;
-    const convoy_status status = plan && views ? fill(part, like, plan, views) : CONVOY_ERROR_MEMORY;
+    const convoy_graph_plan *like = part->first && !part->varying ? part->first->plan : NULL;
+    const convoy_status status =
+        plan && views ? fill(part, like, plan, views) : CONVOY_ERROR_MEMORY;
     free(views);
     if (status)
         destroy(plan);
@@ -144,8 +145,6 @@ static OrtStatus *check_plan(const cvy_ort_part *part, const cvy_ort_plan *plan)
                                  "%s does not have the shape that the model declares for it",
                                  part->outputs.at[i].name);
     }
-    if (!part->varying && plan->details.weight_format != part->first->details.weight_format)
-        return cvy_ort_error(CVY_ORT_FAIL, "no plan for these sizes reads the packed weights");
     return NULL;
 }
 
