@@ -134,6 +134,19 @@ static void make_room(const cvy_ort_shape *x, const int64_t *kernel, const convo
     }
 }
 
+/* ONNX Runtime multiplies a filter as it lies. Packing a large one costs more than our kernels
+ * gain on a few pixels. With groups, its own kernels are the slower by far. */
+static bool repays_packing(const cvy_ort_value *w, const convoy_node *layer,
+                           const cvy_ort_form *form)
+{
+    enum { LARGE_FILTER = 1 << 16, FEW_PIXELS = 128 };
+    double pixels = (double)form->shape[CVY_ORT_BATCH];
+    for (int i = 0; i < form->dims - 2; i++)
+        pixels *= (double)form->shape[2 + i] /
+                  (double)(layer->kind == CONVOY_NODE_CONV ? layer->stride[i] : 1);
+    return layer->groups > 1 || cvy_ort_count(&w->shape) < LARGE_FILTER || pixels > FEW_PIXELS;
+}
+
 bool cvy_ort_convolution(cvy_ort_unit *u, const cvy_ort_node *node)
 {
     const bool transposed = cvy_ort_is(node, "ConvTranspose");
@@ -169,6 +182,9 @@ bool cvy_ort_convolution(cvy_ort_unit *u, const cvy_ort_node *node)
                     : is_same(node) && !pad_as_same(u, &x->shape, kernel, &layer)))
         return false;
     make_room(&x->shape, kernel, &layer, &form);
+    if (!w->constant && !u->translation->claim_all && !repays_packing(w, &layer, &form))
+        return cvy_ort_decline(
+            u, "its filter is no constant, and meets too few pixels to repay packing");
     convoy_value operands[3];
     operands[0] = cvy_ort_read(u, x, &form);
     operands[1] = cvy_ort_parameter(u, w, filter);

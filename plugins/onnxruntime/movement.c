@@ -4,6 +4,17 @@
 #include "plugins/onnxruntime/operators.h"
 #include "plugins/onnxruntime/sizes.h"
 
+/* The kernels load and store along rows, or along channels. */
+static bool has_fast_stores(const cvy_ort_form *form)
+{
+    int inner = form->rank - 1, row = form->dims - 1;
+    while (inner && (form->axis[inner] == CVY_ORT_NO_AXIS || form->shape[form->axis[inner]] == 1))
+        inner--;
+    while (row && form->shape[row] == 1)
+        row--;
+    return form->axis[inner] == CVY_ORT_CHANNELS || form->axis[inner] == row;
+}
+
 bool cvy_ort_transpose(cvy_ort_unit *u, const cvy_ort_node *node)
 {
     cvy_ort_form form;
@@ -21,6 +32,8 @@ bool cvy_ort_transpose(cvy_ort_unit *u, const cvy_ort_node *node)
         taken[from] = true;
         transposed.axis[i] = form.axis[from];
     }
+    if (!u->translation->claim_all && !has_fast_stores(&transposed))
+        return cvy_ort_decline(u, "it puts neither the channels nor the rows last");
     return cvy_ort_give(u, 0, cvy_ort_read(u, node->inputs[0], &form), &transposed);
 }
 

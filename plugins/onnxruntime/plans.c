@@ -145,6 +145,9 @@ static OrtStatus *check_plan(const cvy_ort_part *part, const cvy_ort_plan *plan)
                                  "%s does not have the shape that the model declares for it",
                                  part->outputs.at[i].name);
     }
+    if (!part->varying && part->first &&
+        plan->details.weight_format != part->first->details.weight_format)
+        return cvy_ort_error(CVY_ORT_FAIL, "no plan for these sizes reads the packed weights");
     return NULL;
 }
 

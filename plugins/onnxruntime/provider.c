@@ -81,7 +81,7 @@ static OrtStatus *offer_parts(provider *p, cvy_ort_model *model, OrtEpGraphSuppo
 {
     cvy_ort_translation t;
     cvy_ort_groups groups = {0};
-    OrtStatus *status = cvy_ort_translate(model, &t);
+    OrtStatus *status = cvy_ort_translate(model, p->session.claim_all, &t);
     if (!status)
         status = cvy_ort_partition(&t, &groups);
     for (int first = 0; !status && first < model->node_count; first++) {

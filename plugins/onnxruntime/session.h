@@ -18,7 +18,7 @@ typedef struct cvy_ort_workspace {
 typedef struct cvy_ort_session {
     int32_t threads;
     convoy_math math;
-    bool claim_all;          /* also the parts that hold no convolution */
+    bool claim_all;          /* also what ONNX Runtime runs as fast */
     FILE *report;            /* or NULL */
     convoy_context *context; /* NULL until a part needs it */
     pthread_mutex_t lock;    /* of `idle` */

@@ -173,9 +173,10 @@ static void pass_doubt_on(cvy_ort_translation *t, const cvy_ort_node *node, bool
     }
 }
 
-OrtStatus *cvy_ort_translate(cvy_ort_model *model, cvy_ort_translation *t)
+OrtStatus *cvy_ort_translate(cvy_ort_model *model, bool claim_all, cvy_ort_translation *t)
 {
     *t = (cvy_ort_translation){.model = model,
+                               .claim_all = claim_all,
                                .units = calloc(model->node_count + 1, sizeof *t->units),
                                .tensors = calloc(model->value_count + 1, sizeof *t->tensors)};
     if (!t->units || !t->tensors)

@@ -5,7 +5,7 @@
 #include "plugins/onnxruntime/unit.h"
 
 /* Free the translation even if this fails. It refines the shapes of the model's values. */
-OrtStatus *cvy_ort_translate(cvy_ort_model *model, cvy_ort_translation *t);
+OrtStatus *cvy_ort_translate(cvy_ort_model *model, bool claim_all, cvy_ort_translation *t);
 void cvy_ort_translation_free(cvy_ort_translation *t);
 
 #endif

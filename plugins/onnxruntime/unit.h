@@ -45,6 +45,7 @@ typedef struct cvy_ort_unit {
 
 struct cvy_ort_translation {
     cvy_ort_model *model;
+    bool claim_all;          /* also what ONNX Runtime runs faster */
     cvy_ort_unit *units;     /* one for each node */
     cvy_ort_tensor *tensors; /* one for each value */
     /* Of the unit that is being translated. */

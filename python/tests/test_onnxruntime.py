@@ -140,6 +140,14 @@ def test_a_model_without_convolutions_is_left_whole():
     assert {node.why for node in report.nodes} == {"its part would hold no convolution"}
 
 
+def test_what_onnxruntime_runs_faster_is_left_unless_all_is_claimed():
+    b = Builder()
+    y = b.conv(b.Conv(b.input(1, 128, 6, 7), b.input(64, 128, 3, 3)), 64, 8)
+    model = b.model(b.Transpose(y, perm=[0, 1, 3, 2]))
+    assert left(check(model, b.feed())) == ["Conv", "Transpose"]
+    assert left(check(model, b.feed(), claim="all")) == []
+
+
 def test_sizes_change_from_run_to_run():
     b, model = residual_block("n", 16, "h", "w")
     sizes = [(1, 1, 1), (0, 5, 5), *((1 + i % 2, 2 + i, 30 - i // 2) for i in range(40)), (1, 1, 1)]

@@ -149,10 +149,12 @@ def _compare(options: argparse.Namespace, report: Path) -> bool:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    failures: tuple[type[Exception], ...] = (OSError, MemoryError, UnknownShape, *MALFORMED)
+    failures += runtime_errors()
     try:
         with tempfile.TemporaryDirectory() as folder:
             return 0 if _compare(options, Path(folder, "report")) else 1
-    except (OSError, MemoryError, UnknownShape, *MALFORMED, *runtime_errors()) as error:
+    except failures as error:
         print(f"convoy.onnxruntime: {options.model}: {error}", file=sys.stderr)
         return 2
 
