@@ -15,6 +15,7 @@ from convoy._library import (
     set_threads,
     text,
 )
+from convoy._stream import Stream
 from convoy._whole.diagnose import diagnose_model
 from convoy._whole.inspector import ModelReport
 
@@ -29,6 +30,7 @@ __all__ = [
     "Layer",
     "ModelReport",
     "Report",
+    "Stream",
     "audit",
     "avg_pool",
     "conv",

@@ -79,7 +79,19 @@ class Graph:
 
     def __init__(self, dtype: str = "f32", math: str = "fp32") -> None:
         self.handle = created("graph", _struct("convoy_graph_options", dtype=dtype, math=math))
-        self.output_count = 0
+        self.dtype, self.output_count = dtype, 0
+
+    @classmethod
+    def parse(cls, source: str) -> "Graph":
+        if "\0" in source:
+            raise InvalidError("a graph's text holds a zero byte")
+        handle, graph = ffi.new("convoy_graph **"), cls()
+        check(lib.convoy_graph_parse(source.encode(), handle))
+        graph.handle = ffi.gc(handle[0], lib.convoy_graph_destroy)
+        first, *lines = (line.split() for line in str(graph).splitlines())
+        graph.dtype = first[1].removeprefix("dtype=")
+        graph.output_count = sum(line[1] != "=" for line in lines)
+        return graph
 
     def add(self, kind: str, *operands: int, name: str = "", **fields: Any) -> int:
         """`fields` are those of convoy_node, with names such as "relu" for its constants."""

@@ -18,7 +18,7 @@ from convoy.torch._uncaptured import Observer
 
 
 @torch.inference_mode(False)  # a tensor that is made in that mode cannot be changed outside it
-def _copy_for_inference(model: nn.Module) -> nn.Module:
+def copy_for_inference(model: nn.Module) -> nn.Module:
     """Hooks such as weight norm's leave computed tensors on a module, which deepcopy refuses."""
     held = (value for module in model.modules() for value in vars(module).values())
     computed = {id(t): t.detach().clone() for t in held if torch.is_tensor(t) and not t.is_leaf}
@@ -53,7 +53,7 @@ def _optimize(model: Any, options: Options, observer: Observer | None = None) ->
         raise TypeError(f"optimize() needs an nn.Module, not {type(model).__name__}")
     if isinstance(model, torch.jit.ScriptModule) or hasattr(model, "_orig_mod"):
         raise TypeError("optimize() needs the eager model: call it before scripting or compiling")
-    optimized = _copy_for_inference(model)
+    optimized = copy_for_inference(model)
     shared = Shared(options, Report.before_call(optimized), observer)
     for path, module in optimized.named_modules():
         if isinstance(module, torch.jit.ScriptModule) or ".parametrizations" in f".{path}":
