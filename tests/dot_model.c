@@ -43,7 +43,7 @@ static void random_problems(void **state)
         "cpu.dot:avx#_vnni,dense",    "cpu.dot:avx#_vnni,depthwise",
         "cpu.dot:avx#_vnni_s#,dense", "cpu.dot:avx#_vnni_s#,depthwise",
         "cpu.dot:avx#_bf#,dense",     "cpu.dot:amx_int#,dense",
-        "cpu.dot:amx_bf#,dense"};
+        "cpu.dot:amx_bf#,dense",      "cpu.dot:avx#_vnni,sliding"};
     convoy_context *context = open_with(every_feature);
     const uint64_t seed = (uint64_t)sweep_setting("CONVOY_TEST_SEED", 1);
     sweep s = {context, .data.budget = PRODUCTS, .check = is_right_and_releases,

@@ -7,11 +7,16 @@
 #define DOT VPDPBUSD
 #include "cpu/dot/tile.h"
 
+#include "cpu/dot/slide.h"
+#include "cpu/dot/spans.h"
+
 const cvy_dot_kernel cvy_dot_avx512_vnni = {.name = "avx512_vnni",
                                             .operands = CVY_DOT_BYTES,
                                             .features = CVY_AVX512_VNNI,
                                             TILE_SHAPE,
                                             .cycles = 0.5,
-                                            .dense = dense,
-                                            .depthwise = depthwise};
+                                            .most_span = 4,
+                                            .dense = dense_or_spans,
+                                            .depthwise = depthwise,
+                                            .sliding = sliding};
 #endif

@@ -75,31 +75,39 @@ CVY_INLINE void store_bytes(const cvy_dot_epilogue *e, const cvy_dot_rows *rows,
     const vec high = kind == CLAMPS ? vec_at_most(vec_splat(e->high), top) : top;
     const ivec low = vec_round(vec_at_most(vec_splat(e->low), top));
     const bvec least = bytes_narrow((const ivec[]){low, low, low, low}, zero);
+    vec scale[4], bias[4], slope[4];
+    CVY_UNROLL
+    for (int v = 0; v < vectors; v++) {
+        const int k = c + v * VEC_LANES;
+        scale[v] = vec_load(e->scale + k);
+        bias[v] = vec_load(e->bias + k);
+        slope[v] = vec_load(e->slope + k);
+    }
+    char *const y = r.y + c;
+    const char *const residual = adds ? r.residual + c : NULL;
     const float *sums = (const float *)r.sums + c;
-    for (int i = 0; i < r.count; i++, sums += CVY_DOT_PANEL) {
+    for (int64_t i = 0; i < r.count; i++, sums += CVY_DOT_PANEL) {
         ivec rounded[4] = {{0}};
-        vec_prefetch(r.y + r.y_at[i + CVY_DOT_FETCH_PIXELS] + c);
+        vec_prefetch(y + r.y_at[i + CVY_DOT_FETCH_PIXELS]);
         if (adds)
-            vec_prefetch(r.residual + r.residual_at[i + CVY_DOT_FETCH_PIXELS] + c);
+            vec_prefetch(residual + r.residual_at[i + CVY_DOT_FETCH_PIXELS]);
         CVY_UNROLL
-        for (int v = 0; v < vectors; v++) {
-            const int k = c + v * VEC_LANES;
-            vec t = vec_load(sums + (int64_t)v * VEC_LANES);
+        for (int64_t v = 0; v < vectors; v++) {
+            vec t = vec_load(sums + v * VEC_LANES);
             if (kind != ALREADY_ACTIVATED)
-                t = vec_fma_exact(__builtin_convertvector((ivec)t, vec), vec_load(e->scale + k),
-                                  vec_load(e->bias + k));
+                t = vec_fma_exact(__builtin_convertvector((ivec)t, vec), scale[v], bias[v]);
             if (adds)
-                t = vec_fma_exact(read_bytes(r.residual + r.residual_at[i] + k,
+                t = vec_fma_exact(read_bytes(residual + r.residual_at[i] + v * VEC_LANES,
                                              v == vectors - 1 ? last : VEC_LANES, reading),
                                   residual_scale, t);
             if (kind == LEAKS)
-                t = vec_leak(t, vec_load(e->slope + k)) * inverse;
+                t = vec_leak(t, slope[v]) * inverse;
             if (kind == HARDSWISH)
                 t = vec_hardswish(t) * inverse;
             rounded[v] = vec_round(vec_at_most(t, high));
         }
-        const bvec y = bytes_narrow(rounded, zero);
-        bytes_store_part(r.y + r.y_at[i] + c, (kind == CLAMPS ? bytes_max(y, least) : y) ^ sign,
+        const bvec narrow = bytes_narrow(rounded, zero);
+        bytes_store_part(y + r.y_at[i], (kind == CLAMPS ? bytes_max(narrow, least) : narrow) ^ sign,
                          bytes);
     }
 }

@@ -5,7 +5,8 @@
 #define EPILOGUE_CYCLES 4.0
 #define COPY_CYCLES 3.0
 #define TRANSPOSE_CYCLES 6.0
-#define EXPANSION_CYCLES 2.5
+#define EXPANSION_CYCLES 6.0
+#define SLIDING_CYCLES 0.7 /* for each step, of making the words in registers */
 #define UNIT_CYCLES 400.0
 
 double cvy_dot_seconds(const cvy_dot_scheme *s, const cvy_cpu *cpu)
@@ -27,6 +28,9 @@ double cvy_dot_seconds(const cvy_dot_scheme *s, const cvy_cpu *cpu)
         outputs * (double)f->phases / lanes * (EPILOGUE_CYCLES + moves) +
         inputs / CVY_DOT_WORD * (p->x.channel == 1 ? COPY_CYCLES : TRANSPOSE_CYCLES) +
         (f->form == CVY_DOT_DEPTHWISE ? inputs * EXPANSION_CYCLES : 0) +
+        (f->form == CVY_DOT_SLIDING
+             ? outputs / lanes * (double)(f->steps * p->stride[CVY_W]) * SLIDING_CYCLES / 2
+             : 0) +
         (double)cvy_dot_units(s) * UNIT_CYCLES;
     return fmax(cycles / cpu->hertz, cvy_traffic_bytes(p) / cpu->memory_bytes_per_second / 2);
 }

@@ -23,6 +23,12 @@ cvy_dot_phase cvy_dot_phase_at(const cvy_problem *p, const cvy_dot_filter *f, in
         index /= cvy_dot_axis_phases(p, a);
     }
     const int64_t taps = phase.axis[CVY_W].taps;
+    const int64_t rows = phase.axis[CVY_D].taps * phase.axis[CVY_H].taps;
+    if (f->form == CVY_DOT_SLIDING) {
+        phase.run_steps = phase.row_steps = taps <= 3 ? 3 : CVY_DOT_SLIDING_TAPS;
+        phase.steps = cvy_ceil_div(rows, CVY_DOT_SLIDING_ROWS) * phase.row_steps;
+        return phase;
+    }
     if (f->form == CVY_DOT_DENSE) {
         const int64_t terms = (f->joined ? taps : 1) * f->block_in;
         phase.run_steps = cvy_round_up(cvy_ceil_div(terms, f->terms), f->kernel->depth);
@@ -30,7 +36,7 @@ cvy_dot_phase cvy_dot_phase_at(const cvy_problem *p, const cvy_dot_filter *f, in
     } else {
         phase.run_steps = phase.row_steps = cvy_ceil_div(taps, f->word_taps);
     }
-    phase.steps = phase.axis[CVY_D].taps * phase.axis[CVY_H].taps * phase.row_steps;
+    phase.steps = rows * phase.row_steps;
     return phase;
 }
 
@@ -57,10 +63,24 @@ static void group_channels(const cvy_problem *p, cvy_dot_filter *f)
                 cvy_dot_axis_phase(p, CVY_W, 0).dilation == 1;
 }
 
+/* The widest that fits a tile and wastes no lanes, if sums are long enough to pay for adding them.
+ */
+static int choose_span(const cvy_problem *p, const cvy_dot_filter *f)
+{
+    enum { LEAST_SPANS = 6 };
+    const cvy_dot_kernel *kernel = f->kernel;
+    const int64_t words = f->block_in / f->terms * cvy_volume(p->kernel) / f->phases;
+    for (int span = kernel->most_span; span > 1; span /= 2)
+        if (f->block_out * span <= (int64_t)kernel->vectors * kernel->lanes &&
+            f->block_in % ((int64_t)span * f->terms) == 0 && words >= (int64_t)LEAST_SPANS * span)
+            return span;
+    return 1;
+}
+
 cvy_dot_filter cvy_dot_filter_of(const cvy_problem *p, const cvy_dot_kernel *kernel,
                                  cvy_dot_form form)
 {
-    cvy_dot_filter f = {.kernel = kernel, .form = form, .phases = 1};
+    cvy_dot_filter f = {.kernel = kernel, .form = form, .span = 1, .phases = 1};
     f.terms = kernel ? cvy_dot_terms(kernel->operands) : 1;
     f.word_taps = (int)cvy_min(f.terms, most_row_taps(p));
     if (kernel && form == CVY_DOT_DENSE)
@@ -71,6 +91,8 @@ cvy_dot_filter cvy_dot_filter_of(const cvy_problem *p, const cvy_dot_kernel *ker
     f.columns = cvy_round_up(f.set_out, kernel ? kernel->lanes : 1);
     for (int a = 0; a < CVY_AXES; a++)
         f.phases *= cvy_dot_axis_phases(p, a);
+    if (kernel && form == CVY_DOT_DENSE)
+        f.span = choose_span(p, &f);
     for (int64_t i = 0; i < f.phases; i++)
         f.steps += cvy_dot_phase_at(p, &f, i).steps;
     return f;
@@ -91,8 +113,8 @@ uint64_t cvy_dot_weight_format(const cvy_problem *p, const cvy_dot_filter *f)
     const cvy_dot_kernel *k = f->kernel;
     if (!k)
         return 0;
-    const int64_t words[] = {f->form,    k->operands, k->lanes,
-                             k->vectors, k->depth,    p->quantization.w_zero};
+    const int64_t words[] = {f->form, k->operands,           k->lanes, k->vectors, k->depth,
+                             f->span, p->quantization.w_zero};
     return cvy_weight_format(p, "cpu.dot", words, CVY_COUNT(words));
 }
 
@@ -102,9 +124,10 @@ typedef struct {
     const void *w;
     char *packed;
     int64_t panels; /* of a set */
+    int span_shift; /* from a term to its span of bytes */
 } packing;
 
-/* Writes the weight at `index` as one term of a column whose words are `pitch` bytes apart.
+/* Writes the weight at `index` as one term of a column whose spans are `pitch` bytes apart.
  * Gives its value, if that is an integer. */
 static inline int32_t pack_term(const packing *k, int64_t index, char *column, int64_t pitch,
                                 int64_t term)
@@ -113,19 +136,24 @@ static inline int32_t pack_term(const packing *k, int64_t index, char *column, i
     const int32_t value = operands == CVY_DOT_BF16 ? ((const uint16_t *)k->w)[index]
                                                    : cvy_load_integer(k->w, k->p->w_dtype, index) -
                                                          k->p->quantization.w_zero;
+    const int shift = k->span_shift;
     if (operands == CVY_DOT_BYTES)
-        column[(term >> 2) * pitch + (term & 3)] = (char)value;
+        column[(term >> shift) * pitch + (term & ((1 << shift) - 1))] = (char)value;
     else
         ((uint16_t *)(column + (term >> 1) * pitch))[term & 1] = (uint16_t)value;
     return operands == CVY_DOT_BF16 ? 0 : value;
 }
 
-/* Where tap t of a row starts among that row's terms. */
-static int64_t first_term(const cvy_dot_filter *f, const cvy_dot_phase *phase, int64_t t)
+/* Where tap t of a row starts among a phase's terms. */
+static int64_t first_term(const cvy_dot_filter *f, const cvy_dot_phase *phase, int64_t row,
+                          int64_t t)
 {
+    const int64_t row_terms = phase->row_steps * f->terms;
+    if (f->form == CVY_DOT_SLIDING)
+        return row / CVY_DOT_SLIDING_ROWS * row_terms + t * f->terms + row % CVY_DOT_SLIDING_ROWS;
     if (f->form == CVY_DOT_DEPTHWISE)
-        return t / f->word_taps * f->terms + f->word_taps - 1 - t % f->word_taps;
-    return t * (f->joined ? f->block_in : phase->run_steps * f->terms);
+        return row * row_terms + t / f->word_taps * f->terms + f->word_taps - 1 - t % f->word_taps;
+    return row * row_terms + t * (f->joined ? f->block_in : phase->run_steps * f->terms);
 }
 
 /* One phase of one output channel. Gives the sum of its weights. */
@@ -143,11 +171,11 @@ static int32_t pack_column(const packing *given, const cvy_dot_phase *phase, int
         step[a] = phase->axis[a].tap_step * p->w.axis[a];
     }
     int32_t sum = 0;
-    for (int64_t d = 0; d < phase->axis[CVY_D].taps; d++)
-        for (int64_t h = 0; h < phase->axis[CVY_H].taps; h++, column += phase->row_steps * pitch)
+    for (int64_t d = 0, row = 0; d < phase->axis[CVY_D].taps; d++)
+        for (int64_t h = 0; h < phase->axis[CVY_H].taps; h++, row++)
             for (int64_t t = 0; t < phase->axis[CVY_W].taps; t++) {
                 const int64_t tap = origin + d * step[CVY_D] + h * step[CVY_H] + t * step[CVY_W];
-                const int64_t term = first_term(k.f, phase, t) + diagonal;
+                const int64_t term = first_term(k.f, phase, row, t) + diagonal;
                 for (int64_t c = 0; c < channels; c++)
                     sum += pack_term(&k, tap + c * in, column, pitch, term + c);
             }
@@ -173,8 +201,8 @@ static void pack_panel(void *argument, int64_t task, int worker)
             const cvy_dot_slice slice = cvy_dot_slice_at(f, c, outputs);
             const int64_t pitch = (int64_t)slice.vectors * f->kernel->lanes * CVY_DOT_WORD;
             char *words = k->packed + cvy_dot_slice_offset(f, set, c) + first_step * pitch;
-            for (int j = 0; j < slice.width; j++, c++, words += CVY_DOT_WORD)
-                sums[c] = pack_column(k, &phase, set * f->set_out + c, words, pitch);
+            for (int j = 0; j < slice.width; j++, c++, words += (int64_t)f->span * CVY_DOT_WORD)
+                sums[c] = pack_column(k, &phase, set * f->set_out + c, words, f->span * pitch);
         }
         first_step += phase.steps;
     }
@@ -183,6 +211,11 @@ static void pack_panel(void *argument, int64_t task, int worker)
 void cvy_dot_pack(const cvy_problem *p, const cvy_dot_filter *f, const cvy_pool *pool, int workers,
                   const void *w, void *packed)
 {
-    packing k = {p, f, w, packed, cvy_ceil_div(f->columns, CVY_DOT_PANEL)};
+    packing k = {p,
+                 f,
+                 w,
+                 packed,
+                 cvy_ceil_div(f->columns, CVY_DOT_PANEL),
+                 __builtin_ctz(f->span * CVY_DOT_WORD)};
     cvy_parallel_for(pool, workers, f->sets * k.panels, pack_panel, &k);
 }

@@ -15,13 +15,20 @@
 /* A transposed layer has as many phases as the product of its strides. */
 enum { CVY_DOT_MOST_PHASES = 4096 };
 
-typedef enum cvy_dot_form { CVY_DOT_DENSE, CVY_DOT_DEPTHWISE, CVY_DOT_POOLING } cvy_dot_form;
+/* The first three name a kernel's calls. */
+typedef enum cvy_dot_form {
+    CVY_DOT_DENSE,
+    CVY_DOT_DEPTHWISE,
+    CVY_DOT_SLIDING,
+    CVY_DOT_POOLING
+} cvy_dot_form;
 
 typedef struct cvy_dot_filter {
     const cvy_dot_kernel *kernel; /* NULL for a pooling */
     cvy_dot_form form;
     int terms;                   /* in a word */
     int word_taps;               /* of a depthwise layer: how many of those terms are used */
+    int span;                    /* words that the kernel reads at once */
     int64_t block_in, block_out; /* channels */
     int64_t set_in, set_out, sets;
     int64_t columns; /* set_out, in whole vectors */

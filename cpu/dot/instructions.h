@@ -5,6 +5,7 @@
 #define CVY_CPU_DOT_INSTRUCTIONS_H
 
 #include "cpu/features.h"
+#include "cpu/simd/bytes.h"
 
 /* Which of the builds for each ISA compile these kernels. */
 #if defined(CVY_BUILD_AVX2)
@@ -20,6 +21,24 @@
 #define VPDPBUSD(sum, x, w) DOT_INSTRUCTION("vpdpbusd", sum, x, w)
 #define VPDPWSSD(sum, x, w) DOT_INSTRUCTION("vpdpwssd", sum, x, w)
 #define VDPBF16PS(sum, x, w) DOT_INSTRUCTION("vdpbf16ps", sum, x, w)
+
+#if defined(CVY_DOT_512)
+/* Word i of the four vectors starts with byte i of each line. Zips stay within 16-byte pieces, so
+ * the lines are first dealt out to those. */
+CVY_INLINE void words_of_rows(ivec four[4], const char *a, const char *b, const char *c)
+{
+    const bvec first = (bvec)vec_permute((vec)bytes_load(a), PACKED_ORDER);
+    const bvec second = (bvec)vec_permute((vec)bytes_load(b), PACKED_ORDER);
+    const bvec third = (bvec)vec_permute((vec)bytes_load(c), PACKED_ORDER);
+    CVY_UNROLL
+    for (int v = 0; v < 4; v++)
+        four[v] = (ivec)bytes_zip(bytes_zip(first, second, 1, v / 2),
+                                  bytes_zip(third, third, 1, v / 2), 2, v % 2);
+}
+#define WORDS_OF_ROWS words_of_rows
+#define VBROADCASTI32X4(to, from)                                                                  \
+    (to) = (ivec)_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(from)))
+#endif
 
 /* Tiles are named by a digit. */
 #define REQUEST_TILES cvy_request_tiles

@@ -13,6 +13,9 @@ enum {
     CVY_DOT_SPARE_ROWS = 16 /* the pixels that a kernel may read, and sum, beyond its job */
 };
 
+/* The sliding kernel's words hold so many rows, which have either 3 taps or the most. */
+enum { CVY_DOT_SLIDING_ROWS = 3, CVY_DOT_SLIDING_TAPS = 5 };
+
 typedef enum cvy_dot_operands {
     CVY_DOT_BYTES, /* u8 times s8, summed in s32 */
     CVY_DOT_S16,   /* both widened, summed in s32 */
@@ -20,19 +23,23 @@ typedef enum cvy_dot_operands {
 } cvy_dot_operands;
 
 /* sums[i][k] = start[k] + the sum over s of dot(word at x + pixels[i] + steps[s], w[s][k]).
- * A depthwise kernel reads the k-th word from there, so that each channel has its own. */
+ * A depthwise kernel reads the k-th word from there, so that each channel has its own. The sliding
+ * kernel reads bytes and makes such words itself: its `steps` lead to the rows of a window. */
 typedef struct cvy_dot_job {
     const char *x;
     const int64_t *pixels;
     int count;
     int64_t pixel_bytes; /* between neighbours in a row */
+    int taps, stride;    /* along a row, for the sliding kernel */
     const int32_t *steps;
-    int64_t step_count;
-    const char *w; /* step_count rows of `vectors` vectors */
-    int vectors;
+    int64_t step_count; /* at least 1 */
+    const char *w;      /* step_count rows of `vectors` vectors */
+    int channels, vectors;
+    int span; /* so many steps' weights are interleaved, channel by channel */
     const int32_t *start;
     int32_t *sums; /* rows of CVY_DOT_PANEL */
-    /* The kernel fetches from here into L2, and moves on by ahead_bytes with each step. */
+    /* The kernel fetches from here into L2, and moves on by ahead_bytes with each step, or
+     * in the sliding kernel with each pixel. */
     uintptr_t ahead;
     int64_t ahead_bytes;
 } cvy_dot_job;
@@ -47,11 +54,13 @@ typedef struct cvy_dot_kernel {
     int rows;          /* pixels in a tile of that width: MR */
     int strip;         /* pixels in a job, for choice */
     int depth;         /* steps come in runs of so many neighbouring words */
+    int most_span;     /* 0 for a kernel that takes no spans */
     double cycles;     /* for one step of one pixel and vector */
     void (*dense)(cvy_dot_job *job);
     /* These may be NULL. enable() comes before a plan's first run, and the other two surround the
      * work of a task. */
     void (*depthwise)(cvy_dot_job *job);
+    void (*sliding)(cvy_dot_job *job);
     bool (*enable)(void);
     void (*begin)(void);
     void (*end)(void);

@@ -120,6 +120,13 @@ static void gather(const cvy_move *move)
                   bytes = (flat ? m.pixels : 1) * m.channels * m.element;
     const int64_t whole = bytes & -VEC_BYTES;
     const int rest = (int)(bytes - whole);
+    if (bytes <= VEC_BYTES) {
+        for (int64_t row = 0; row < rows; row++)
+            bytes_store_part(m.buffer + row * m.pitch,
+                             bytes_load_part(m.tensor + row * m.pixel_stride, (int)bytes) ^ m.flip,
+                             (int)bytes);
+        return;
+    }
     for (int64_t row = 0; row < rows; row++) {
         const char *from = m.tensor + row * m.pixel_stride;
         char *to = m.buffer + row * m.pitch;

@@ -26,6 +26,7 @@ typedef struct {
     const cvy_args *args;
     char *scratch;
     int32_t x_zero;
+    int64_t units;
     cvy_dot_box box;              /* with the panel's channels of y */
     int64_t set, outputs, column; /* the set, its output channels, and the panel's first */
     int64_t listed[CVY_BOX_AXES]; /* the size that the lists of pixels are for */
@@ -123,19 +124,25 @@ static void pool(dot_worker *w, const char *x, int first_pixel)
 static void multiply(dot_worker *w, const char *x, const int32_t *start)
 {
     const cvy_dot_filter *f = &w->s->filter;
-    const bool dense = f->form == CVY_DOT_DENSE;
+    const cvy_dot_kernel *kernel = f->kernel;
+    void (*const calls[])(cvy_dot_job *) = {kernel->dense, kernel->depthwise, kernel->sliding};
+    const int channel_bytes = f->form == CVY_DOT_DEPTHWISE ? CVY_DOT_WORD : f->terms == 4 ? 1 : 2;
     const int64_t first_step = w->job.steps - w->state->steps;
-    for (int c = 0; c < w->epilogue.channels;) {
+    int32_t *const sums = (int32_t *)(w->scratch + w->s->scratch.sums);
+    for (int64_t i = 0; w->job.step_count == 0 && i < w->job.count; i++) /* a phase without taps */
+        memcpy(sums + i * CVY_DOT_PANEL, start, CVY_DOT_PANEL * sizeof *sums);
+    for (int c = 0; w->job.step_count > 0 && c < w->epilogue.channels;) {
         const cvy_dot_slice slice = cvy_dot_slice_at(f, w->column + c, w->outputs);
-        w->job.x = x + slice.first_in * (dense ? CVY_DOT_WORD / f->terms : CVY_DOT_WORD);
+        w->job.x = x + slice.first_in * channel_bytes;
         w->job.w = (const char *)w->args->packed + cvy_dot_slice_offset(f, w->set, w->column + c) +
                    first_step * slice.vectors * f->kernel->lanes * CVY_DOT_WORD;
+        w->job.channels = slice.width;
         w->job.vectors = slice.vectors;
         w->job.start = start + c;
-        w->job.sums = (int32_t *)(w->scratch + w->s->scratch.sums) + c;
+        w->job.sums = sums + c;
         if (w->job.ahead >= w->ahead_end)
             w->job.ahead_bytes = 0;
-        (dense ? f->kernel->dense : f->kernel->depthwise)(&w->job);
+        calls[f->form](&w->job);
         c += slice.width;
     }
 }
@@ -251,6 +258,23 @@ static void look_ahead(dot_worker *w)
     w->job.ahead_bytes = cvy_min(CVY_LINE_BYTES, cvy_ceil_div(end - begin, steps));
 }
 
+/* Units go through a channels-last x at an even pace. This has the sliding kernel fetch at that
+ * pace too, one band of boxes further on, since staging alone would wait for memory. */
+static void look_ahead_in_x(dot_worker *w, int64_t unit)
+{
+    const cvy_dot_scheme *s = w->s;
+    const cvy_dot_axis *n = &s->axis[CVY_BOX_N], *h = &s->axis[CVY_BOX_H];
+    const double bytes = (double)(n->in * n->x) / (double)w->units;
+    const int64_t pixels = w->box.size[CVY_BOX_N] * w->box.size[CVY_BOX_D] *
+                           w->box.size[CVY_BOX_H] * w->box.size[CVY_BOX_W];
+    const bool applies = s->problem.x.channel == 1 && s->axis[CVY_BOX_D].in == 1;
+    w->job.ahead =
+        (uintptr_t)w->args->x +
+        (uintptr_t)(applies ? (double)unit * bytes + (double)((h->extent + 1) * h->x) : 0);
+    w->job.ahead_bytes = applies ? (int64_t)bytes / pixels : 0;
+    w->ahead_end = (uintptr_t)w->args->x + (uintptr_t)(n->in * n->x);
+}
+
 static void compute_panel(dot_worker *w, const char *x)
 {
     const cvy_dot_scheme *s = w->s;
@@ -260,7 +284,7 @@ static void compute_panel(dot_worker *w, const char *x)
     CVY_ISA_PICK(cvy_dot_epilogues, s->isa)->begin(&w->epilogue, w->args, w->box.first_channel);
     if (s->residual_planar)
         cvy_dot_load_residual(s, &w->box, w->args->residual, w->scratch + s->scratch.residual);
-    if (f->kernel)
+    if (f->form == CVY_DOT_DENSE)
         look_ahead(w);
     _Alignas(CVY_LINE_BYTES) int32_t start[CVY_DOT_PANEL];
     cvy_dot_rows rows = {.sums = (int32_t *)(w->scratch + s->scratch.sums)};
@@ -305,8 +329,9 @@ static const char *fetch_inputs(dot_worker *w)
     return widened;
 }
 
-static void compute_unit(dot_worker *w, int64_t unit)
+static void compute_unit(dot_worker *w, const int64_t index)
 {
+    int64_t unit = index;
     const cvy_dot_scheme *s = w->s;
     const cvy_dot_filter *f = &s->filter;
     const int64_t shares = cvy_ceil_div(s->panels, s->shared_panels);
@@ -324,6 +349,8 @@ static void compute_unit(dot_worker *w, int64_t unit)
         cvy_min(f->set_out, s->problem.groups * s->problem.out_channels - w->set * f->set_out);
     if (s->problem.op == CONVOY_OP_AVGPOOL)
         list_divisors(w);
+    if (f->form == CVY_DOT_SLIDING)
+        look_ahead_in_x(w, index);
     const char *x = fetch_inputs(w);
     const int64_t end = cvy_min(w->outputs, first + s->shared_panels * CVY_DOT_PANEL);
     for (w->column = first; w->column < end; w->column += CVY_DOT_PANEL)
@@ -343,7 +370,11 @@ static void run_task(void *argument, int64_t task, int worker)
         .s = &state->scheme,
         .args = r->args,
         .scratch = cvy_worker_scratch(r->plan, r->args, worker),
-        .x_zero = r->x_zero};
+        .x_zero = r->x_zero,
+        .units = r->units,
+        .job = {.span = state->scheme.filter.span,
+                .taps = (int)state->phases[0].row_steps,
+                .stride = (int)p->stride[CVY_W]}};
     if (kernel && kernel->begin)
         kernel->begin();
     for (int64_t unit = r->units * task / r->tasks; unit < r->units * (task + 1) / r->tasks; unit++)

@@ -117,8 +117,8 @@ static bool can_read_in_place(const cvy_dot_scheme *s)
     const cvy_problem *p = &s->problem;
     const cvy_dot_filter *f = &s->filter;
     const int64_t channels = p->groups * p->in_channels;
-    if (p->dtype == CONVOY_S8 || f->form == CVY_DOT_DEPTHWISE || widens(f) ||
-        (channels > 1 && p->x.channel != 1) || channels % f->block_in != 0)
+    if (p->dtype == CONVOY_S8 || f->form == CVY_DOT_DEPTHWISE || f->form == CVY_DOT_SLIDING ||
+        widens(f) || (channels > 1 && p->x.channel != 1) || channels % f->block_in != 0)
         return false;
     double window_bytes = 0;
     for (const cvy_dot_axis *a = s->axis; a < s->axis + CVY_BOX_AXES; a++) {
@@ -165,7 +165,8 @@ static box_size measure_box(cvy_dot_scheme *s)
         cvy_dot_axis *a = &s->axis[i];
         const bool row = i == CVY_BOX_W;
         const double spanned = (double)(a->box - 1) * (double)a->stride + (double)a->reach + 1;
-        a->apart = !s->in_place && a->phases == 1 && !(row && s->filter.joined) &&
+        a->apart = !s->in_place && a->phases == 1 &&
+                   !(row && (s->filter.joined || s->filter.form == CVY_DOT_SLIDING)) &&
                    (double)a->taps * (double)a->box * (row && p->x.channel != 1 ? 4 : 1) < spanned;
         const double extent = a->apart ? (double)a->taps * (double)a->box : spanned;
         size.pixels *= (double)a->box;
@@ -322,13 +323,18 @@ static double most_pixels(const cvy_dot_scheme *s, const cvy_cpu *cpu)
     return (double)cvy_clamp(p->x.channel == 1 ? fitting : WINDOW_PIXELS, 128, WINDOW_PIXELS);
 }
 
-static bool expansion_fits(cvy_dot_scheme *s, const cvy_cpu *cpu, double rows)
+/* A depthwise layer is worth some more halo, if what its kernel reads then stays in L1. */
+static bool cut_for_l1(cvy_dot_scheme *s, const cvy_cpu *cpu, const box_size *size)
 {
+    const double most_share = 0.6;
+    if (s->filter.form == CVY_DOT_SLIDING)
+        return size->bytes > (double)cpu->l1_bytes * 0.6 && cut_box(s, CVY_BOX_AXES, most_share);
     if (s->filter.form != CVY_DOT_DEPTHWISE)
-        return true;
+        return false;
     choose_word_step(s);
     const int64_t words = cvy_dot_row_words(s, cvy_min(s->axis[CVY_BOX_W].box, LEAST_COLUMNS));
-    return rows * (double)(words * staged_pitch(s) * CVY_DOT_WORD) <= expansion_room(cpu);
+    return size->rows * (double)(words * staged_pitch(s) * CVY_DOT_WORD) > expansion_room(cpu) &&
+           cut_box(s, CVY_BOX_W, most_share);
 }
 
 bool cvy_dot_choose_boxes(cvy_dot_scheme *s, const cvy_cpu *cpu, size_t room)
@@ -343,7 +349,7 @@ bool cvy_dot_choose_boxes(cvy_dot_scheme *s, const cvy_cpu *cpu, size_t room)
         const box_size size = measure_box(s);
         if ((size.pixels > pixels || size.bytes > bytes) && cut_box(s, CVY_BOX_AXES, INFINITY))
             continue;
-        if (!expansion_fits(s, cpu, size.rows) && cut_box(s, CVY_BOX_W, 0.6))
+        if (cut_for_l1(s, cpu, &size))
             continue;
         if (!s->in_place &&
             CVY_DOT_WORD * (size.staged_bytes + (double)spare_pixels(s) * (double)staged_pitch(s)) >
@@ -390,6 +396,14 @@ void cvy_dot_list_steps(const cvy_dot_scheme *s, const cvy_dot_phase *phase, int
         const cvy_dot_axis *a = &s->axis[CVY_BOX_D + i];
         origin += (-phase->axis[i].pad - a->first) * a->read_bytes;
         tap_bytes[i] = cvy_dot_tap_step(a) * a->read_bytes;
+    }
+    if (f->form == CVY_DOT_SLIDING) { /* the last row stands in for any that a word lacks */
+        const int64_t height = phase->axis[CVY_H].taps, rows = phase->axis[CVY_D].taps * height;
+        for (int64_t i = 0; i < cvy_round_up(rows, CVY_DOT_SLIDING_ROWS); i++) {
+            const int64_t row = cvy_min(i, rows - 1);
+            steps[i] = (int32_t)(row / height * tap_bytes[CVY_D] + row % height * tap_bytes[CVY_H]);
+        }
+        return;
     }
     const bool dense = f->form == CVY_DOT_DENSE;
     const int64_t word_bytes = f->form == CVY_DOT_DEPTHWISE

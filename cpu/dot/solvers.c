@@ -23,6 +23,7 @@ static bool make_scheme(const cvy_problem *p, const cvy_cpu *cpu, const int64_t 
 static bool offer(const cvy_request *request, cvy_offers *offers, int index, cvy_dot_form form,
                   cvy_reason *why)
 {
+    static const char *const forms[] = {"dense", "depthwise", "sliding"};
     const cvy_cpu *cpu = &request->machine->cpu;
     const size_t room = request->workspace_cap < INT64_MAX ? request->workspace_cap : INT64_MAX;
     cvy_candidate c = {.choice = {index, form, (int64_t)room}};
@@ -31,8 +32,7 @@ static bool offer(const cvy_request *request, cvy_offers *offers, int index, cvy
         return cvy_decline(why, "one output's window passes the limit of 256 MiB");
     const cvy_dot_kernel *kernel = s.filter.kernel;
     if (kernel)
-        snprintf(c.variant, sizeof c.variant, "%s,%s", kernel->name,
-                 form == CVY_DOT_DENSE ? "dense" : "depthwise");
+        snprintf(c.variant, sizeof c.variant, "%s,%s", kernel->name, forms[form]);
     c.seconds = cvy_dot_seconds(&s, cpu);
     c.worker_bytes = (size_t)s.scratch.bytes;
     c.packed_bytes = cvy_dot_packed_bytes(&s.filter);
@@ -51,6 +51,13 @@ static bool takes_operands(const cvy_dot_kernel *kernel, const cvy_problem *p)
            cvy_integer_min(p->w_dtype) - p->quantization.w_zero == INT8_MIN;
 }
 
+static bool can_slide(const cvy_problem *p)
+{
+    return p->op == CONVOY_OP_CONV && p->kernel[CVY_W] > 1 &&
+           p->kernel[CVY_W] <= CVY_DOT_SLIDING_TAPS && p->stride[CVY_W] <= 2 &&
+           p->dilation[CVY_W] == 1;
+}
+
 static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
 {
     const cvy_problem *p = request->problem;
@@ -65,10 +72,14 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
     const bool depthwise = p->in_channels == 1 && p->out_channels == 1 && p->groups > 1;
     bool any = false;
     const cvy_dot_kernel *kernel;
-    for (int i = 0; (kernel = cvy_dot_kernel_at(&request->machine->cpu, i)); i++)
-        if (takes_operands(kernel, p))
-            any |= offer(request, offers, i,
-                         depthwise && kernel->depthwise ? CVY_DOT_DEPTHWISE : CVY_DOT_DENSE, why);
+    for (int i = 0; (kernel = cvy_dot_kernel_at(&request->machine->cpu, i)); i++) {
+        if (!takes_operands(kernel, p))
+            continue;
+        any |= offer(request, offers, i,
+                     depthwise && kernel->depthwise ? CVY_DOT_DEPTHWISE : CVY_DOT_DENSE, why);
+        if (depthwise && kernel->sliding && can_slide(p))
+            any |= offer(request, offers, i, CVY_DOT_SLIDING, why);
+    }
     return any;
 }
 

@@ -22,30 +22,38 @@ enum { MOST_ROWS = 8, WIDEST_ROWS = 6, MOST_VECTORS = REGISTERS / 8 };
     .lanes = LANES, .vectors = MOST_VECTORS, .rows = WIDEST_ROWS,                                  \
     .strip = MOST_ROWS * WIDEST_ROWS, .depth = 1
 
+/* Keeps the compiler from rewriting the rows' addresses in ways that need more registers. */
+#define PIN(pointer) __asm__("" : "+r"(pointer))
+
+/* Only a panel of the widest tiles has another after it, whose weights are worth fetching. */
 CVY_INLINE void tile(cvy_dot_job *job, int first, const int rows, const int vectors,
                      const bool own_words)
 {
+    const bool fetches = vectors == MOST_VECTORS && !own_words;
     const char *x[MOST_ROWS];
     words sums[MOST_ROWS][MOST_VECTORS];
     CVY_UNROLL
     for (int i = 0; i < rows; i++) {
+        const stored_words *start = (const stored_words *)job->start;
         x[i] = job->x + job->pixels[first + i];
+        PIN(x[i]);
         CVY_UNROLL
         for (int v = 0; v < vectors; v++)
-            sums[i][v] = ((const stored_words *)job->start)[v];
+            sums[i][v] = ((const volatile stored_words *)start)[v];
     }
     const stored_words *w = (const stored_words *)job->w;
-    const int32_t *const end = job->steps + job->step_count;
+    const int32_t *step = job->steps, *const end = step + job->step_count;
     const int64_t ahead_bytes = job->ahead_bytes;
     uintptr_t ahead = job->ahead;
-    for (const int32_t *step = job->steps; step < end; step++, w += vectors) {
+    do {
         const int64_t at = *step;
         words weights[MOST_VECTORS];
-        vec_prefetch_l2((const void *)ahead); /* NOLINT(performance-no-int-to-ptr) */
+        if (fetches)
+            vec_prefetch_l2((const void *)ahead); /* NOLINT(performance-no-int-to-ptr) */
         ahead += ahead_bytes;
         CVY_UNROLL
         for (int v = 0; v < vectors; v++)
-            weights[v] = w[v];
+            weights[v] = *w++;
         CVY_UNROLL
         for (int i = 0; i < rows; i++) {
             int32_t word;
@@ -58,8 +66,9 @@ CVY_INLINE void tile(cvy_dot_job *job, int first, const int rows, const int vect
                 DOT(sums[i][v], inputs, weights[v]);
             }
         }
-    }
-    job->ahead = ahead;
+    } while (++step < end);
+    if (fetches)
+        job->ahead = ahead;
     int32_t *const out = job->sums + (int64_t)first * CVY_DOT_PANEL;
     CVY_UNROLL
     for (int i = 0; i < rows; i++) {

@@ -38,7 +38,7 @@ CVY_INLINE void bytes_store(void *p, bvec v)
 
 #if defined(CVY_BUILD_AVX512) && defined(__AVX512BW__)
 #define WIDE(name) _mm512_##name
-typedef __m512i wide;
+typedef __m512i int_register;
 
 CVY_INLINE bvec bytes_load_part(const void *p, int count)
 {
@@ -47,7 +47,7 @@ CVY_INLINE bvec bytes_load_part(const void *p, int count)
 
 CVY_INLINE void bytes_store_part(void *p, bvec v, int count)
 {
-    _mm512_mask_storeu_epi8(p, UINT64_MAX >> (VEC_BYTES - count), (wide)v);
+    _mm512_mask_storeu_epi8(p, UINT64_MAX >> (VEC_BYTES - count), (int_register)v);
 }
 
 CVY_INLINE uvec bytes_widen(const void *p)
@@ -62,7 +62,7 @@ CVY_INLINE uvec bytes_widen_part(const void *p, int count)
 
 CVY_INLINE bvec bytes_load_pieces(const char *p, int64_t step)
 {
-    wide v = _mm512_castsi128_si512(_mm_loadu_si128((const void *)p));
+    int_register v = _mm512_castsi128_si512(_mm_loadu_si128((const void *)p));
     v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(p + step)), 1);
     v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(p + 2 * step)), 2);
     return (bvec)_mm512_inserti32x4(v, _mm_loadu_si128((const void *)(p + 3 * step)), 3);
@@ -70,10 +70,10 @@ CVY_INLINE bvec bytes_load_pieces(const char *p, int64_t step)
 
 CVY_INLINE void bytes_store_piece(void *p, bvec v, int i)
 {
-    _mm_storeu_si128(p, i == 0   ? _mm512_castsi512_si128((wide)v)
-                        : i == 1 ? _mm512_extracti32x4_epi32((wide)v, 1)
-                        : i == 2 ? _mm512_extracti32x4_epi32((wide)v, 2)
-                                 : _mm512_extracti32x4_epi32((wide)v, 3));
+    _mm_storeu_si128(p, i == 0   ? _mm512_castsi512_si128((int_register)v)
+                        : i == 1 ? _mm512_extracti32x4_epi32((int_register)v, 1)
+                        : i == 2 ? _mm512_extracti32x4_epi32((int_register)v, 2)
+                                 : _mm512_extracti32x4_epi32((int_register)v, 3));
 }
 
 #define PACKED_ORDER ((ivec){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15})
@@ -113,7 +113,7 @@ CVY_INLINE void bytes_store_part(void *p, bvec v, int count)
 
 #if defined(CVY_BUILD_AVX2)
 #define WIDE(name) _mm256_##name
-typedef __m256i wide;
+typedef __m256i int_register;
 
 CVY_INLINE uvec bytes_widen(const void *p)
 {
@@ -127,7 +127,8 @@ CVY_INLINE bvec bytes_load_pieces(const char *p, int64_t step)
 
 CVY_INLINE void bytes_store_piece(void *p, bvec v, int i)
 {
-    _mm_storeu_si128(p, i ? _mm256_extracti128_si256((wide)v, 1) : _mm256_castsi256_si128((wide)v));
+    _mm_storeu_si128(p, i ? _mm256_extracti128_si256((int_register)v, 1)
+                          : _mm256_castsi256_si128((int_register)v));
 }
 
 #define PACKED_ORDER ((ivec){0, 4, 1, 5, 2, 6, 3, 7})
@@ -167,20 +168,22 @@ CVY_INLINE uvec bytes_widen_part(const void *p, int count)
 #if defined(WIDE)
 CVY_INLINE bvec bytes_max(bvec a, bvec b)
 {
-    return (bvec)WIDE(max_epu8)((wide)a, (wide)b);
+    return (bvec)WIDE(max_epu8)((int_register)a, (int_register)b);
 }
 
 CVY_INLINE bvec bytes_narrow(const ivec four[4], int16_t zero)
 {
-    const wide zeros = WIDE(set1_epi16)(zero);
-    const wide low = WIDE(adds_epi16)(WIDE(packs_epi32)((wide)four[0], (wide)four[1]), zeros);
-    const wide high = WIDE(adds_epi16)(WIDE(packs_epi32)((wide)four[2], (wide)four[3]), zeros);
+    const int_register zeros = WIDE(set1_epi16)(zero);
+    const int_register low =
+        WIDE(adds_epi16)(WIDE(packs_epi32)((int_register)four[0], (int_register)four[1]), zeros);
+    const int_register high =
+        WIDE(adds_epi16)(WIDE(packs_epi32)((int_register)four[2], (int_register)four[3]), zeros);
     return (bvec)vec_permute((vec)WIDE(packus_epi16)(low, high), PACKED_ORDER);
 }
 
 CVY_INLINE bvec bytes_zip(bvec first, bvec second, int size, bool high)
 {
-    const wide a = (wide)first, b = (wide)second;
+    const int_register a = (int_register)first, b = (int_register)second;
     if (size == 1)
         return (bvec)(high ? WIDE(unpackhi_epi8)(a, b) : WIDE(unpacklo_epi8)(a, b));
     if (size == 2)

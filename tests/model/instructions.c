@@ -60,6 +60,19 @@ void model_dot(model_product product, void *sum, const void *x, const void *w, i
     }
 }
 
+void model_repeat_piece(void *to, const char *from)
+{
+    for (size_t at = 0; at < 64; at += 16)
+        memcpy((char *)to + at, from, 16);
+}
+
+void model_words_of_rows(void *words, const char *a, const char *b, const char *c)
+{
+    for (size_t i = 0; i < 64; i++)
+        memcpy((char *)words + i * sizeof(word), (const char[]){a[i], b[i], c[i], c[i]},
+               sizeof(word));
+}
+
 bool model_request_tiles(void)
 {
     tiles_were_granted |= model_permits_tiles;
