@@ -102,6 +102,8 @@ static bool time_node(const convoy_graph *graph, const cvy_node *node, const tim
 {
     const convoy_node *given = &node->given;
     const timing *x = &all[cvy_node_operand(node, 0)];
+    if (cvy_is_integer(given->dtype))
+        return cvy_decline(why, "a stream holds no integers");
     if (given->kind == CONVOY_NODE_INPUT) {
         t->up = t->down = 1;
         return node->shape.dims == TIME + 1 || cvy_decline(why, "an input needs one spatial axis");

@@ -6,6 +6,7 @@
 #include "core/arith.h"
 #include "core/capabilities.h"
 #include "graph/constants.h"
+#include "graph/quantized.h"
 #include "graph/shapes.h"
 
 /* True for none too. */
@@ -166,8 +167,7 @@ int cvy_add_layer(cvy_program *p, const cvy_graph_step *given)
     return cvy_add_step(p, &layer);
 }
 
-/* A layer cannot broadcast its own result. Nor can a problem state strides that are all 0. */
-static bool needs_separate_residual(const cvy_program *p, const cvy_graph_step *step)
+bool cvy_needs_separate_residual(const cvy_program *p, const cvy_graph_step *step)
 {
     const int residual = step->slots[CVY_SLOT_RESIDUAL];
     if (step->kind != CVY_LAYER || !residual)
@@ -183,7 +183,7 @@ static bool needs_separate_residual(const cvy_program *p, const cvy_graph_step *
 /* Appends the step, or a layer and then the rest of its epilogue. */
 static int keep(cvy_program *p, cvy_graph_step step)
 {
-    if (!needs_separate_residual(p, &step))
+    if (!cvy_needs_separate_residual(p, &step))
         return cvy_add_step(p, &step);
     cvy_graph_step rest = {.kind = CVY_ELEMENTWISE, .node = step.node, .post = step.post};
     rest.slots[CVY_SLOT_X] = step.sum;
@@ -205,7 +205,7 @@ static bool compact(cvy_program *p)
     const int count = p->step_count;
     size_t kept = 1;
     for (int s = 1; s < count; s++)
-        kept += old[s].absorbed_by ? 0 : 1 + needs_separate_residual(p, &old[s]);
+        kept += old[s].absorbed_by ? 0 : 1 + cvy_needs_separate_residual(p, &old[s]);
     cvy_graph_step *steps = calloc(kept, sizeof *steps);
     int *moved = calloc((size_t)count, sizeof *moved);
     if (steps && moved) {
@@ -247,7 +247,8 @@ static void give_statistics(cvy_program *p, cvy_graph_step *moments)
 {
     const int producer = p->tensors[moments->slots[CVY_SLOT_X]].producer;
     cvy_graph_step *layer = &p->steps[producer];
-    if (!producer || layer->kind != CVY_LAYER || layer->slots[CVY_SLOT_SECOND])
+    if (!producer || layer->kind != CVY_LAYER || layer->slots[CVY_SLOT_SECOND] ||
+        cvy_is_integer(p->tensors[layer->slots[CVY_SLOT_X]].dtype))
         return;
     layer->slots[CVY_SLOT_SECOND] = moments->slots[CVY_SLOT_Y];
     moments->absorbed_by = producer;
@@ -255,7 +256,7 @@ static void give_statistics(cvy_program *p, cvy_graph_step *moments)
 
 bool cvy_finish_fusion(cvy_program *p)
 {
-    if (!compact(p))
+    if (!compact(p) || !cvy_join_conversions(p))
         return false;
     for (int s = 1; s < p->step_count; s++) {
         if (p->steps[s].kind == CVY_LAYER)

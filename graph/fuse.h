@@ -14,7 +14,11 @@ int cvy_add_epilogue(cvy_program *program, const cvy_graph_step *elementwise);
 /* Appends a layer, which absorbs the padding and the upsampling before it. */
 int cvy_add_layer(cvy_program *program, const cvy_graph_step *layer);
 
-/* Once all steps are there: makes prologues and statistics, and drops the absorbed steps. */
+/* A layer cannot broadcast its own result. Nor can a problem state strides that are all 0. */
+bool cvy_needs_separate_residual(const cvy_program *program, const cvy_graph_step *step);
+
+/* Once all steps are there: keeps integers as they are, makes prologues and statistics, and drops
+ * the absorbed steps. */
 bool cvy_finish_fusion(cvy_program *program);
 
 #endif

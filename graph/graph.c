@@ -8,8 +8,10 @@
 #include <string.h>
 
 #include "core/arith.h"
+#include "core/element.h"
 #include "core/mix.h"
 #include "graph/kinds.h"
+#include "graph/quantized.h"
 #include "graph/shapes.h"
 
 convoy_status cvy_graph_create(const convoy_graph_options *options, convoy_graph **graph,
@@ -84,12 +86,13 @@ static bool check_operand(const convoy_graph *graph, int index, char letter, con
                            value, graph->count);
     const cvy_node *operand = &graph->nodes[value];
     const char *needs = NULL;
-    if (letter == 't' && operand->constant)
+    if (tolower((unsigned char)letter) == 't' && operand->constant)
         needs = "a tensor";
     else if (tolower((unsigned char)letter) == 'c' && !operand->constant)
         needs = "a constant";
-    else if (letter == 'w' &&
-             (operand->given.kind != CONVOY_NODE_PARAMETER || operand->given.dtype != graph->dtype))
+    else if (letter == 'w' && (operand->given.kind != CONVOY_NODE_PARAMETER ||
+                               (operand->given.dtype != graph->dtype &&
+                                cvy_element_bytes(operand->given.dtype) != 1)))
         needs = "a parameter of the graph's type";
     return !needs || cvy_decline(why, "operand %d, %s, must be %s", index + 1,
                                  cvy_label_of(operand->name, value).text, needs);
@@ -123,7 +126,7 @@ static bool check_node(const convoy_graph *graph, const convoy_node *node, cvy_r
     for (int k = 0; k < CVY_NODE_KEYS; k++)
         if (!check_key(&cvy_node_keys[k], node, why))
             return false;
-    return check_operands(graph, node, why);
+    return check_operands(graph, node, why) && cvy_check_node_types(graph, node, why);
 }
 
 /* A name is one word of the text form, and is cut to fit. */

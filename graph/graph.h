@@ -39,6 +39,12 @@ static inline convoy_value cvy_node_operand(const cvy_node *node, int index)
     return index < node->given.operand_count ? node->given.operands[index] : 0;
 }
 
+/* Of a node that gives a tensor. */
+static inline convoy_dtype cvy_tensor_dtype(const convoy_graph *graph, const cvy_node *node)
+{
+    return cvy_is_integer(node->given.dtype) ? node->given.dtype : graph->dtype;
+}
+
 /* A node's name, or else % and its number. */
 typedef struct cvy_node_label {
     char text[CVY_NODE_NAME_SIZE];

@@ -9,8 +9,8 @@
 #define WINDOW "stride pad pad_end dilation"
 
 const cvy_node_kind cvy_node_kinds[] = {
-    [CONVOY_NODE_INPUT] = {"input", "", "shape"},
-    [CONVOY_NODE_PARAMETER] = {"parameter", "", "shape dtype w_layout"},
+    [CONVOY_NODE_INPUT] = {"input", "", "shape dtype"},
+    [CONVOY_NODE_PARAMETER] = {"parameter", "", "shape dtype w_layout zero"},
     [CONVOY_NODE_NUMBER] = {"number", "", "number"},
     [CONVOY_NODE_CONV] = {"conv", "twC", WINDOW " padding pad_mode groups"},
     [CONVOY_NODE_TRANSPOSED] = {"transposed", "twC", WINDOW " padding output_padding groups"},
@@ -33,6 +33,8 @@ const cvy_node_kind cvy_node_kinds[] = {
     [CONVOY_NODE_PIXEL_SHUFFLE] = {"pixel_shuffle", "t", "stride"},
     [CONVOY_NODE_CONCAT] = {"concat", "t*", "axis"},
     [CONVOY_NODE_SLICE] = {"slice", "t", "axis start end"},
+    [CONVOY_NODE_QUANTIZE] = {"quantize", "t", "dtype scale zero"},
+    [CONVOY_NODE_DEQUANTIZE] = {"dequantize", "tT", "scale zero"},
 };
 
 static const char *const paddings[] = {"even", "uneven", "same", "causal", NULL};
@@ -65,6 +67,8 @@ const cvy_key cvy_node_keys[] = {
     {KEY(axis, CHOICE), .words = axes},
     {KEY(start, NUMBER), .least = INT64_MIN, .most = INT64_MAX},
     {KEY(end, NUMBER), .least = INT64_MIN, .most = INT64_MAX},
+    {KEY(scale, FLOAT)},
+    {KEY(zero, NUMBER), .least = INT8_MIN, .most = UINT8_MAX},
 };
 
 bool cvy_node_key_applies(const cvy_key *key, convoy_node_kind kind)

@@ -13,7 +13,7 @@ typedef struct cvy_node_kind {
     const char *keys; /* those that apply, with spaces between them */
 } cvy_node_kind;
 
-enum { CVY_NODE_KINDS = CONVOY_NODE_SLICE + 1, CVY_NODE_KEYS = 23 };
+enum { CVY_NODE_KINDS = CONVOY_NODE_DEQUANTIZE + 1, CVY_NODE_KEYS = 25 };
 
 extern const cvy_node_kind cvy_node_kinds[CVY_NODE_KINDS];
 

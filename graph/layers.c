@@ -7,12 +7,13 @@
 #include "core/arith.h"
 #include "graph/shapes.h"
 
-/* A node's layer before any fusion. */
+/* A node's layer before any fusion. That of an input copies it. */
 static bool plain_problem(const cvy_program *p, convoy_value value, convoy_problem *normal,
                           cvy_reason *why)
 {
     const cvy_node *node = &p->graph->nodes[value];
-    return cvy_node_problem(p->graph, node, &p->shapes[cvy_node_operand(node, 0)], normal, why);
+    const convoy_value x = cvy_node_operand(node, 0) ? cvy_node_operand(node, 0) : value;
+    return cvy_node_problem(p->graph, node, &p->shapes[x], normal, why);
 }
 
 static bool absorb_padding(const cvy_program *p, convoy_value value, convoy_problem *layer,
@@ -62,6 +63,24 @@ static void absorb_upsampling(const convoy_node *upsample, convoy_problem *layer
     summing->y_strides[1] = summed.stride[0];
 }
 
+static void take_integers(const cvy_program *p, const cvy_graph_step *step, convoy_problem *layer)
+{
+    const int *slots = step->slots;
+    layer->dtype = p->tensors[slots[CVY_SLOT_X]].dtype;
+    layer->y_dtype = (convoy_operand_dtype)(p->tensors[slots[CVY_SLOT_Y]].dtype + 1);
+    if (layer->residual)
+        layer->residual_dtype =
+            (convoy_operand_dtype)(p->tensors[slots[CVY_SLOT_RESIDUAL]].dtype + 1);
+    layer->x_scale = step->x_grid.scale;
+    layer->x_zero = step->x_grid.zero;
+    layer->y_scale = step->y_grid.scale;
+    layer->y_zero = step->y_grid.zero;
+    layer->residual_scale = step->residual_grid.scale;
+    layer->residual_zero = step->residual_grid.zero;
+    if (cvy_runs_by_image(p, step))
+        layer->x[0] = 1;
+}
+
 static void take_tensors(const cvy_program *p, const cvy_graph_step *step, convoy_problem *layer)
 {
     const int *slots = step->slots;
@@ -90,6 +109,7 @@ static void take_tensors(const cvy_program *p, const cvy_graph_step *step, convo
     layer->pre_act = step->pre.act;
     layer->pre_alpha = step->pre.alpha;
     layer->statistics = slots[CVY_SLOT_SECOND] != 0;
+    take_integers(p, step, layer);
 }
 
 static convoy_status plan_problem(const cvy_query *common, convoy_problem *problem, uint64_t format,
@@ -134,9 +154,12 @@ static convoy_status plan_layer(const cvy_query *query, const cvy_program *p, in
             status = plan_problem(query, &summing, 0, &layer->summing, why);
     }
     take_tensors(p, step, &problem);
+    const cvy_node *bias = &p->graph->nodes[cvy_node_operand(node, 2)];
+    problem.sum_bias = bias->given.dtype == CONVOY_S32;
+    layer->sum_bias = problem.sum_bias ? bias->index + 1 : 0;
     if (status == CONVOY_OK)
         status = cvy_normalise(&problem, &problem, why);
-    if (cvy_node_operand(node, 1))
+    if (cvy_node_operand(node, 1) && !cvy_is_pooling(problem.op))
         layer->parameter = p->graph->nodes[cvy_node_operand(node, 1)].index + 1;
     if (status != CONVOY_OK || borrow_plan(layer, layers->of_step, &problem, format))
         return status;
@@ -179,6 +202,12 @@ void cvy_close_layers(cvy_layers *layers)
     free(layers->of_step);
     free(layers->step_of_node);
     *layers = (cvy_layers){0};
+}
+
+size_t cvy_sum_bias_bytes(const cvy_graph_layer *layer)
+{
+    const cvy_problem *p = &layer->plan->core.problem;
+    return layer->sum_bias ? (size_t)(p->groups * p->out_channels) * sizeof(int32_t) : 0;
 }
 
 size_t cvy_filter_bytes(const cvy_graph_layer *layer)

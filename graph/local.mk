@@ -5,3 +5,4 @@ library_sources += graph/api.c graph/constants.c graph/constants.h graph/explain
 	graph/shapes.h graph/text.h graph/views.c graph/views.h \
 	graph/patterns.c graph/patterns.h graph/lower.h graph/memory.h graph/cap.c graph/cap.h \
 	graph/causal.c graph/causal.h graph/streaming.c
+library_sources += graph/quantized.c graph/quantized.h

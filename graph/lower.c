@@ -65,7 +65,12 @@ static int lower_layer(const lowering *l)
 {
     cvy_graph_step step = step_from(l, CVY_LAYER, operand(l, 0)->tensor);
     step.sum = l->result;
-    step.slots[CVY_SLOT_BIAS] = channel_vector(l, operand(l, 2)->term);
+    const cvy_grid grid = {l->node->given.scale, l->node->given.zero};
+    *(l->node->given.kind == CONVOY_NODE_QUANTIZE ? &step.y_grid : &step.x_grid) = grid;
+    if (l->node->given.kind == CONVOY_NODE_DEQUANTIZE)
+        step.slots[CVY_SLOT_X_ZERO] = operand(l, 1)->tensor;
+    if (l->program->terms[operand(l, 2)->term].dtype != CONVOY_S32)
+        step.slots[CVY_SLOT_BIAS] = channel_vector(l, operand(l, 2)->term);
     if (l->node->given.kind == CONVOY_NODE_PAD)
         step.slots[CVY_SLOT_FILTER_VECTOR] = channel_vector(l, cvy_number_term(l->program, 1));
     return cvy_add_layer(l->program, &step);
@@ -289,7 +294,8 @@ static bool has_one_pixel(const lowering *l)
 static int new_result(const lowering *l)
 {
     const value_facts *facts = &l->values[l->value];
-    const int index = cvy_new_tensor(l->program, result_shape(l), l->program->graph->dtype);
+    const int index =
+        cvy_new_tensor(l->program, result_shape(l), cvy_tensor_dtype(l->program->graph, l->node));
     cvy_graph_tensor *t = &l->program->tensors[index];
     t->uses = facts->uses;
     if (l->node->given.kind == CONVOY_NODE_INPUT) {
@@ -341,10 +347,12 @@ static bool finish_output(cvy_program *p, const value_facts *values, int index,
     int tensor = values[value].tensor;
     if (p->tensors[tensor].space != CVY_IN_OUTPUT || p->tensors[tensor].index != index) {
         const int from = tensor;
-        tensor = cvy_new_tensor(p, &p->shapes[value], p->graph->dtype);
+        tensor = cvy_new_tensor(p, &p->shapes[value], p->tensors[from].dtype);
         p->tensors[tensor].space = CVY_IN_OUTPUT;
         p->tensors[tensor].index = index;
-        cvy_add_copy(p, value, from, tensor);
+        cvy_graph_step *copy = &p->steps[cvy_add_copy(p, value, from, tensor)];
+        if (cvy_is_integer(p->tensors[from].dtype)) /* only a layer reads integers */
+            copy->kind = CVY_LAYER;
     }
     p->outputs[index] = tensor;
     if (!given || (given->layout == CONVOY_LAYOUT_DEFAULT && !cvy_has_strides(given->strides)))

@@ -108,6 +108,11 @@ convoy_status cvy_graph_pack(const convoy_graph_plan *plan, const convoy_graph_p
                                      : args->parameters[layer->parameter - 1];
         status =
             cvy_pack(layer->plan, filter, (char *)args->packed + layer->offset, args->stream, why);
+        if (status == CONVOY_OK && layer->sum_bias)
+            status = plan->device->ops->copy(
+                plan->device, (char *)args->packed + layer->sum_bias_offset,
+                args->parameters[layer->sum_bias - 1], cvy_sum_bias_bytes(layer), CVY_WITHIN_DEVICE,
+                args->stream, why);
     }
     return status;
 }

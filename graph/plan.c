@@ -100,10 +100,12 @@ static void place_weights(convoy_graph_plan *plan)
     uint64_t format = cvy_mix(plan->identity + end);
     for (convoy_value v = 1; v <= p->graph->count; v++) {
         cvy_graph_layer *layer = &plan->layers.of_step[plan->layers.step_of_node[v]];
-        if (!layer->plan)
+        if (!layer->plan || layer->plan->entry.candidate.packed_bytes == 0)
             continue;
         layer->offset = end;
-        end += cvy_workspace_round(layer->plan->entry.candidate.packed_bytes);
+        layer->sum_bias_offset = end +=
+            cvy_workspace_round(layer->plan->entry.candidate.packed_bytes);
+        end += cvy_workspace_round(cvy_sum_bias_bytes(layer));
         format = cvy_mix(cvy_mix(format + layer->plan->entry.candidate.weight_format) + end);
     }
     plan->packed_bytes = end;

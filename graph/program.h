@@ -33,6 +33,7 @@ typedef enum cvy_slot {
     CVY_SLOT_SLOPE,
     CVY_SLOT_PRE_SCALE,
     CVY_SLOT_PRE_BIAS,
+    CVY_SLOT_X_ZERO,
     CVY_SLOT_FILTER_VECTOR, /* packing makes the filter with its help */
     CVY_SLOT_Y,
     CVY_SLOT_SECOND, /* a layer's statistics, or a norm's biases beside its scales */
@@ -54,6 +55,12 @@ typedef struct cvy_step_activation {
     float alpha, clip_min, clip_max;
 } cvy_step_activation;
 
+/* What an integer q stands for: scale * (q - zero). All zero for a float. */
+typedef struct cvy_grid {
+    float scale;
+    int64_t zero;
+} cvy_grid;
+
 typedef struct cvy_graph_step {
     cvy_graph_step_kind kind;
     convoy_value node;
@@ -63,6 +70,7 @@ typedef struct cvy_graph_step {
     /* A layer. `sum` is the tensor that it would give without an epilogue. */
     int sum;
     convoy_value pad, upsample; /* nodes that it has absorbed */
+    cvy_grid x_grid, y_grid, residual_grid;
     /* A spread. */
     int64_t factors[CVY_AXES];
     bool shuffles;

@@ -109,22 +109,41 @@ static cvy_epilogue epilogue_of(const binding *b)
                           .clip_max = post->clip_max};
 }
 
-static convoy_status run_layer(const binding *b, const convoy_plan *layer, const void *packed,
+static convoy_status run_layer(const binding *b, const cvy_graph_layer *layer, const char *packed,
                                cvy_reason *why)
 {
-    const cvy_args args = {.x = b->data[CVY_SLOT_X],
-                           .packed = packed,
-                           .residual = b->data[CVY_SLOT_RESIDUAL],
-                           .scale = b->data[CVY_SLOT_SCALE],
-                           .bias = b->data[CVY_SLOT_BIAS],
-                           .slope = b->data[CVY_SLOT_SLOPE],
-                           .pre_scale = b->data[CVY_SLOT_PRE_SCALE],
-                           .pre_bias = b->data[CVY_SLOT_PRE_BIAS],
-                           .y = b->data[CVY_SLOT_Y],
-                           .statistics = b->data[CVY_SLOT_SECOND],
-                           .workspace = b->scratch,
-                           .stream = b->stream};
-    return layer->core.candidate.solver->run(&layer->core, &args, why);
+    const cvy_args args = {
+        .x = b->data[CVY_SLOT_X],
+        .packed = packed ? packed + layer->offset : NULL,
+        .sum_bias = layer->sum_bias ? (const void *)(packed + layer->sum_bias_offset) : NULL,
+        .x_zero = b->data[CVY_SLOT_X_ZERO],
+        .residual = b->data[CVY_SLOT_RESIDUAL],
+        .scale = b->data[CVY_SLOT_SCALE],
+        .bias = b->data[CVY_SLOT_BIAS],
+        .slope = b->data[CVY_SLOT_SLOPE],
+        .pre_scale = b->data[CVY_SLOT_PRE_SCALE],
+        .pre_bias = b->data[CVY_SLOT_PRE_BIAS],
+        .y = b->data[CVY_SLOT_Y],
+        .statistics = b->data[CVY_SLOT_SECOND],
+        .workspace = b->scratch,
+        .stream = b->stream};
+    return layer->plan->core.candidate.solver->run(&layer->plan->core, &args, why);
+}
+
+static convoy_status run_by_image(binding *b, const cvy_graph_layer *layer, const char *packed,
+                                  cvy_reason *why)
+{
+    convoy_status status = CONVOY_OK;
+    for (int64_t n = 0; n < b->tensors[CVY_SLOT_Y]->view.size[0] && status == CONVOY_OK; n++) {
+        status = run_layer(b, layer, packed, why);
+        for (int slot = 0; slot < CVY_SLOTS; slot++) {
+            const cvy_graph_tensor *t = b->tensors[slot];
+            if (t->view.size[0] > 1)
+                b->data[slot] =
+                    (char *)b->data[slot] + t->view.stride[0] * cvy_element_bytes(t->dtype);
+        }
+    }
+    return status;
 }
 
 static convoy_status run_elementwise(const binding *b, cvy_reason *why)
@@ -231,8 +250,8 @@ convoy_status cvy_graph_run_step(const convoy_graph_plan *plan, const convoy_gra
     }
     switch (b.step->kind) {
     case CVY_LAYER:
-        return run_layer(&b, layer->plan,
-                         args->packed ? (const char *)args->packed + layer->offset : NULL, why);
+        return cvy_runs_by_image(p, b.step) ? run_by_image(&b, layer, args->packed, why)
+                                            : run_layer(&b, layer, args->packed, why);
     case CVY_SPREAD:
         return run_spread(&b, why);
     case CVY_ELEMENTWISE:

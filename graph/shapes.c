@@ -60,6 +60,11 @@ bool cvy_node_problem(const convoy_graph *graph, const cvy_node *node, const cvy
                       convoy_problem *normal, cvy_reason *why)
 {
     const convoy_node_kind kind = node->given.kind;
+    if (kind == CONVOY_NODE_QUANTIZE || kind == CONVOY_NODE_DEQUANTIZE ||
+        kind == CONVOY_NODE_INPUT) {
+        const convoy_problem copy = copy_of(x);
+        return cvy_normalise(&copy, normal, why) == CONVOY_OK;
+    }
     const bool maximum = kind == CONVOY_NODE_MAXPOOL || kind == CONVOY_NODE_GLOBAL_MAXPOOL;
     const bool average = kind == CONVOY_NODE_AVGPOOL || kind == CONVOY_NODE_GLOBAL_AVGPOOL;
     convoy_problem p = problem_on(x, maximum                          ? CONVOY_OP_MAXPOOL
@@ -80,6 +85,11 @@ bool cvy_node_problem(const convoy_graph *graph, const cvy_node *node, const cvy
                                SHAPE_TEXT(x));
         memcpy(p.w, w->shape.size, sizeof p.w);
         p.w_layout = w->given.w_layout;
+        if (cvy_is_integer(w->given.dtype)) { /* the step has x's and y's own types */
+            p.dtype = CONVOY_U8;
+            p.w_dtype = (convoy_operand_dtype)(w->given.dtype + 1);
+            p.w_zero = w->given.zero;
+        }
     }
     return cvy_normalise(&p, normal, why) == CONVOY_OK;
 }
@@ -100,8 +110,7 @@ static bool leaf_shape(const convoy_node *node, cvy_view *shape, cvy_reason *why
     if (node->dims < least || node->dims > CONVOY_MAX_DIMS)
         return cvy_decline(why, "the shape has %d axes, needs %d to %d", node->dims, least,
                            CONVOY_MAX_DIMS);
-    if (node->dtype > CONVOY_BF16)
-        return cvy_decline(why, "dtype is %s, needs f32, f16 or bf16", cvy_dtype_name(node->dtype));
+
     shape->dims = node->kind == CONVOY_NODE_NUMBER ? 0 : node->dims;
     memcpy(shape->size, node->shape, sizeof(int64_t) * (size_t)shape->dims);
     return true;
@@ -202,6 +211,8 @@ static bool join_tensors(const convoy_graph *graph, const cvy_node *node, const 
         if (node->given.axis >= operand->dims)
             return cvy_decline(why, "axis is %d, but x=%s has %d", node->given.axis,
                                SHAPE_TEXT(operand), operand->dims);
+        if (node->given.kind == CONVOY_NODE_DEQUANTIZE && i > 0 && cvy_view_elements(operand) != 1)
+            return cvy_decline(why, "the zero point is %s, needs one element", SHAPE_TEXT(operand));
         if (shape->dims == 0)
             *shape = *operand;
         else if (node->given.kind == CONVOY_NODE_CONCAT
@@ -261,6 +272,9 @@ static bool check_constants(const convoy_graph *graph, const cvy_node *node, cvy
             return false;
         if (node->constant && *channels == 1)
             *channels = length;
+        if (operand->given.dtype == CONVOY_S32 && length != *channels)
+            return cvy_decline(why, "a bias of s32 has %" PRId64 " values, needs %" PRId64, length,
+                               *channels);
         if (length != 1 && length != *channels)
             return cvy_decline(why, "operand %d has %" PRId64 " values, needs 1 or %" PRId64, i + 1,
                                length, *channels);

@@ -20,7 +20,7 @@ bool cvy_take_strides(const convoy_view *given, cvy_role role, cvy_view *view, c
 void cvy_lay_densely(cvy_view *view, convoy_layout layout);
 
 /* The layer, in normal form, of a convolution, pooling or pad node. A pad is a depthwise layer
- * with one tap of 1. */
+ * with one tap of 1, and a conversion is a pooling with one tap. */
 bool cvy_node_problem(const convoy_graph *graph, const cvy_node *node, const cvy_view *x,
                       convoy_problem *normal, cvy_reason *why);
 

@@ -7,7 +7,12 @@
  *
  * A *tensor* has the axes N, C and 1 to 3 spatial ones, and the graph's type. A *constant* is a
  * parameter, a number, or arithmetic on those; beside a tensor it has one value, or one for each
- * channel. A linear layer is a 1x1 convolution. */
+ * channel. A linear layer is a 1x1 convolution.
+ *
+ * An input or a quantize node may give u8 or s8, which only dequantize nodes and outputs take. A
+ * convolution of a dequantize node may have a filter of u8 or s8, which stands for its elements
+ * less its `zero`, and a bias of s32, in units of x's scale. Multiply the result by the filter's
+ * scales. */
 typedef int32_t convoy_value;
 
 /* Each comment lists the node's operands, with optional ones in brackets. */
@@ -36,7 +41,9 @@ typedef enum convoy_node_kind {
     CONVOY_NODE_PIXEL_SHUFFLE, /* x: channel c * s * s + i * s + j goes to row i and column j of
                                   each block of `stride` pixels, and likewise at other ranks */
     CONVOY_NODE_CONCAT,        /* one or more tensors, joined along `axis` */
-    CONVOY_NODE_SLICE          /* x, from `start` to before `end` along `axis`, by Python's rules */
+    CONVOY_NODE_SLICE,         /* x, from `start` to before `end` along `axis`, by Python's rules */
+    CONVOY_NODE_QUANTIZE,      /* x: gives round(x / scale) + zero, saturated to `dtype` */
+    CONVOY_NODE_DEQUANTIZE /* q, [an input of one element, for `zero`]: gives scale * (q - zero) */
 } convoy_node_kind;
 
 /* Fields that a kind does not use stay zero. Those shared with convoy_problem mean the same. */
@@ -48,7 +55,7 @@ typedef struct convoy_node {
     const char *name; /* for reports; may be NULL */
     int32_t dims;     /* of `shape`. A parameter with 0 has one value */
     int64_t shape[CONVOY_MAX_DIMS];
-    convoy_dtype dtype;       /* of a parameter */
+    convoy_dtype dtype;       /* of a parameter, a quantize node, or an input of integers */
     convoy_w_layout w_layout; /* how a filter's values lie; other parameters are dense */
     float number;
     int64_t kernel[CONVOY_MAX_RANK], stride[CONVOY_MAX_RANK], dilation[CONVOY_MAX_RANK];
@@ -62,6 +69,8 @@ typedef struct convoy_node {
     float epsilon;
     int32_t axis;       /* 0 is N, and 1 is C */
     int64_t start, end; /* INT64_MAX is the end of any axis */
+    float scale;        /* 0 means 1 */
+    int64_t zero;
 } convoy_node;
 
 typedef struct convoy_graph_options {

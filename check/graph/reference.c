@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "check/random.h"
-#include "core/element.h"
+#include "core/integer.h"
 #include "cpu/parallel.h"
 #include "graph/shapes.h"
 #include "ref/reference.h"
@@ -66,13 +66,15 @@ static void add_products(void *argument, const cvy_point *input, const cvy_point
     const cvy_graph_value *x = operand(e, 0);
     const cvy_runs *from =
         &x->elements[cvy_point_offset(&x->view, input) + w->filter.first_channel];
-    const void *filter = e->parameters[e->graph->nodes[cvy_node_operand(e->node, 1)].index];
+    const cvy_node *parameter = &e->graph->nodes[cvy_node_operand(e->node, 1)];
+    const void *filter = e->parameters[parameter->index];
     const int64_t origin = cvy_point_offset(&e->layer.w, tap) + w->filter.origin;
     cvy_runs sum = {{0}};
     double squares = 0;
     for (int64_t c = 0; c < w->filter.channels; c++) {
         const double weight =
-            cvy_load(filter, e->graph->dtype, origin + c * w->filter.channel_stride);
+            cvy_load_number(filter, parameter->given.dtype, origin + c * w->filter.channel_stride) -
+            (double)parameter->given.zero;
         EACH_RUN (r)
             sum.of[r] += weight * from[c].of[r];
         squares += weight * weight * from[c].of[0] * from[c].of[0];
@@ -97,6 +99,33 @@ static void add_input(void *argument, const cvy_point *input, const cvy_point *t
     }
 }
 
+static double scale_of(const cvy_node *node)
+{
+    return node->given.scale != 0 ? node->given.scale : 1;
+}
+
+/* Where a right result could fall on either side of a tie, two of the runs do. */
+static result conversion_at(const evaluation *e, const cvy_point *point)
+{
+    const convoy_node *n = &e->node->given;
+    const cvy_runs x = read(e, 0, point, 0), zero = read(e, 1, point, (double)n->zero);
+    const double scale = scale_of(e->node);
+    double doubt = 0;
+    EACH_RUN (r)
+        doubt = fmax(doubt, CVY_STRAY_FACTOR * fabs(x.of[r] - x.of[0]));
+    doubt += 4 * CVY_UNIT * fabs(x.of[0]);
+    const double nudges[CVY_GRAPH_RUNS] = {0, -doubt, doubt};
+    const bool is_fine = doubt < scale / 2;
+    result out = {.error = 0};
+    EACH_RUN (r) {
+        const double q = rint((x.of[r] + (is_fine ? nudges[r] : 0)) / scale) + zero.of[r];
+        out.value.of[r] = n->kind == CONVOY_NODE_DEQUANTIZE
+                              ? scale * (x.of[r] - zero.of[r])
+                              : fmin(fmax(q, cvy_integer_min(n->dtype)), cvy_integer_max(n->dtype));
+    }
+    return out;
+}
+
 static result layer_at(const evaluation *e, const cvy_point *point)
 {
     const bool has_filter = cvy_node_operand(e->node, 1) != 0;
@@ -105,6 +134,9 @@ static result layer_at(const evaluation *e, const cvy_point *point)
         w.sums[r] = cvy_sum_start(e->layer.problem.op);
     cvy_reference_taps(&e->layer, point, has_filter ? add_products : add_input, &w);
     result out = {read(e, 2, point, 0), 0};
+    if (e->graph->nodes[cvy_node_operand(e->node, 2)].given.dtype == CONVOY_S32)
+        EACH_RUN (r)
+            out.value.of[r] *= scale_of(&e->graph->nodes[cvy_node_operand(e->node, 0)]);
     /* In 16 bits, summed filters are rounded. TF32 may truncate both sides. */
     const double unit = !has_filter                          ? SUM_ERROR * CVY_UNIT
                         : e->graph->dtype != CONVOY_F32      ? cvy_type_unit(e->graph->dtype)
@@ -245,10 +277,10 @@ static result leaf_at(const evaluation *e, const cvy_point *point)
     const cvy_node *node = e->node;
     double v = node->given.number;
     if (node->given.kind == CONVOY_NODE_INPUT)
-        v = cvy_load(e->inputs[node->index], e->graph->dtype,
-                     cvy_point_offset(&e->shapes[e->value], point));
+        v = cvy_load_number(e->inputs[node->index], cvy_tensor_dtype(e->graph, node),
+                            cvy_point_offset(&e->shapes[e->value], point));
     if (node->given.kind == CONVOY_NODE_PARAMETER)
-        v = cvy_load(e->parameters[node->index], node->given.dtype, point->at[1]);
+        v = cvy_load_number(e->parameters[node->index], node->given.dtype, point->at[1]);
     return (result){{{v, v, v, v}}, 0};
 }
 
@@ -265,6 +297,8 @@ static result node_at(const evaluation *e, const cvy_point *point)
         return leaf_at(e, point);
     if (is_layer(kind))
         return layer_at(e, point);
+    if (kind == CONVOY_NODE_QUANTIZE || kind == CONVOY_NODE_DEQUANTIZE)
+        return conversion_at(e, point);
     if (kind <= CONVOY_NODE_SQRT)
         return arithmetic_at(e, point);
     if (kind == CONVOY_NODE_ACTIVATION)
@@ -277,7 +311,8 @@ static void evaluate_task(void *argument, int64_t task, int worker)
     const evaluation *e = argument;
     const cvy_graph_value *y = &e->values[e->value];
     const int64_t end = cvy_min((task + 1) * ELEMENTS_OF_A_TASK, cvy_view_elements(&y->view));
-    const bool rounds = !e->node->constant && e->node->given.kind != CONVOY_NODE_INPUT;
+    const bool rounds = !e->node->constant && e->node->given.kind != CONVOY_NODE_INPUT &&
+                        e->node->given.kind != CONVOY_NODE_QUANTIZE;
     const double unit = rounds ? cvy_type_unit(e->graph->dtype) : 0;
     cvy_random random = cvy_random_stream((uint64_t)e->value, (uint64_t)task);
     (void)worker;

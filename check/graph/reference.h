@@ -12,6 +12,9 @@
 /* Run 0 is the exact one. */
 enum { CVY_GRAPH_RUNS = 4 };
 
+/* A right result may stray this many times as far as the disturbed runs do. */
+enum { CVY_STRAY_FACTOR = 6 };
+
 typedef struct cvy_runs {
     double of[CVY_GRAPH_RUNS];
 } cvy_runs;

@@ -5,13 +5,10 @@
 
 #include "check/graph/reference.h"
 #include "check/random.h"
-#include "core/element.h"
+#include "core/integer.h"
 #include "core/keys.h"
 #include "graph/shapes.h"
 #include "ref/reference.h"
-
-/* An output may stray this many times as far as the reference's disturbed runs do. */
-#define STRAY_FACTOR 6
 
 /* As bytes of any float type, a NaN. */
 enum { POISON = 0xff };
@@ -50,6 +47,21 @@ static void fill(void *data, convoy_dtype dtype, int64_t count, need n, cvy_rand
     }
 }
 
+/* An input fills its type. A filter is mostly its zero point, so as to have about that size. */
+static void fill_integers(void *data, const cvy_node *node, int64_t count, need n,
+                          cvy_random random)
+{
+    const convoy_dtype dtype = node->given.dtype;
+    const int64_t low = cvy_integer_min(dtype), high = cvy_integer_max(dtype);
+    for (int64_t i = 0; i < count; i++) {
+        const bool stays = n.size > 0 && !cvy_one_in(&random, (int64_t)ceil(4 / (n.size * n.size)));
+        const int64_t near = node->given.zero + (stays ? 0 : cvy_random_in(&random, -3, 3));
+        const int64_t value =
+            node->constant ? cvy_clamp(near, low, high) : cvy_random_in(&random, low, high);
+        cvy_store_integer(data, dtype, i, (int32_t)value);
+    }
+}
+
 static bool make_data(cvy_graph_trial *t, uint64_t seed)
 {
     const convoy_graph *graph = t->graph;
@@ -62,12 +74,17 @@ static bool make_data(cvy_graph_trial *t, uint64_t seed)
         if (node->given.kind > CONVOY_NODE_PARAMETER)
             continue;
         const int i = node->index + (node->constant ? graph->input_count : 0);
-        const convoy_dtype dtype = node->constant ? node->given.dtype : graph->dtype;
+        const convoy_dtype dtype =
+            node->constant ? node->given.dtype : cvy_tensor_dtype(graph, node);
         const int64_t count =
             node->constant ? cvy_view_elements(&node->shape) : cvy_view_span(&t->shapes[v]);
         t->bytes[i] = (size_t)(count * cvy_element_bytes(dtype));
-        if ((made = (t->host[i] = malloc(t->bytes[i] + 1)) != NULL))
-            fill(t->host[i], dtype, count, needs[v], cvy_random_stream(seed, (uint64_t)v));
+        const cvy_random random = cvy_random_stream(seed, (uint64_t)v);
+        made = (t->host[i] = malloc(t->bytes[i] + 1)) != NULL;
+        if (made && cvy_is_integer(dtype))
+            fill_integers(t->host[i], node, count, needs[v], random);
+        else if (made)
+            fill(t->host[i], dtype, count, needs[v], random);
     }
     for (int o = 0, i = t->count - graph->output_count; made && i < t->count; o++, i++) {
         t->bytes[i] = (size_t)t->plan->ports[graph->input_count + o].footprint.span;
@@ -181,11 +198,11 @@ static void judge_output(const cvy_graph_trial *t, int index, const cvy_graph_va
 {
     const cvy_graph_tensor *y = &t->plan->program.tensors[t->plan->program.outputs[index]];
     const void *data = t->host[t->count - t->graph->output_count + index];
-    const double bound = STRAY_FACTOR * largest_stray(value);
+    const double bound = CVY_STRAY_FACTOR * largest_stray(value);
     for (int64_t i = 0; i < cvy_view_elements(&y->view); i++) {
         const cvy_point point = cvy_point_at(&y->view, i);
         const double exact = value->elements[cvy_point_offset(&value->view, &point)].of[0];
-        const double got = cvy_load(data, y->dtype, cvy_point_offset(&y->view, &point));
+        const double got = cvy_load_number(data, y->dtype, cvy_point_offset(&y->view, &point));
         const double error = got == exact || (isnan(got) && isnan(exact)) ? 0 : fabs(got - exact);
         const double share = error == 0 ? 0 : isnan(error) ? INFINITY : error / bound;
         if (share <= verdict->error_over_bound)

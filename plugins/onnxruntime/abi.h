@@ -42,6 +42,8 @@ typedef struct OrtValueInfo OrtValueInfo;
     X(CVY_ORT_INVALID_ARGUMENT, ORT_INVALID_ARGUMENT, 2)                                           \
     X(CVY_ORT_CPU, OrtHardwareDeviceType_CPU, 0)                                                   \
     X(CVY_ORT_FLOAT, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, 1)                                       \
+    X(CVY_ORT_UINT8, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8, 2)                                       \
+    X(CVY_ORT_INT8, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8, 3)                                         \
     X(CVY_ORT_INT32, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32, 6)                                       \
     X(CVY_ORT_INT64, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64, 7)                                       \
     X(CVY_ORT_DOUBLE, ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE, 11)                                    \

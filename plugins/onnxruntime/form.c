@@ -113,7 +113,7 @@ convoy_view cvy_ort_view_of(const cvy_ort_form *form, const cvy_ort_shape *shape
     }
     const bool first = lies_as(form, shape, CONVOY_LAYOUT_NCHW);
     const bool last = lies_as(form, shape, CONVOY_LAYOUT_NHWC);
-    if (last && (!first || form->axis[form->rank - 1] == CVY_ORT_CHANNELS))
+    if (last && (!first || (form->rank && form->axis[form->rank - 1] == CVY_ORT_CHANNELS)))
         view.layout = CONVOY_LAYOUT_NHWC;
     else if (first)
         view.layout = CONVOY_LAYOUT_NCHW;

@@ -2,16 +2,18 @@
 #include <string.h>
 
 #include "plugins/onnxruntime/operators.h"
+#include "plugins/onnxruntime/quantized.h"
 #include "plugins/onnxruntime/sizes.h"
 
 /* The library's limit on a stride, a dilation or a padding. Within it no product overflows. */
 #define LARGEST (INT64_C(1) << 24)
 
 /* Reads an attribute that has `count` values, each `least` where it is absent. */
-static bool per_axis(cvy_ort_unit *u, const char *name, int count, int64_t least, int64_t *values)
+static bool per_axis(cvy_ort_unit *u, const cvy_ort_node *node, const char *name, int count,
+                     int64_t least, int64_t *values)
 {
     cvy_ort_list list;
-    if (!cvy_ort_ints(u->node, name, -1, &list) || (list.count && list.count != count))
+    if (!cvy_ort_ints(node, name, -1, &list) || (list.count && list.count != count))
         return cvy_ort_decline(u, "%s needs %d values", name, count);
     for (int i = 0; i < count; i++) {
         values[i] = list.count ? list.at[i] : least;
@@ -32,15 +34,15 @@ static bool is_same(const cvy_ort_node *node)
 }
 
 /* Strides, dilations and explicit padding. */
-static bool read_window(cvy_ort_unit *u, int rank, convoy_node *layer)
+static bool read_window(cvy_ort_unit *u, const cvy_ort_node *node, int rank, convoy_node *layer)
 {
     int64_t pads[2 * CONVOY_MAX_RANK] = {0};
-    if (!per_axis(u, "strides", rank, 1, layer->stride) ||
-        !per_axis(u, "dilations", rank, 1, layer->dilation) ||
-        !per_axis(u, "pads", 2 * rank, 0, pads))
+    if (!per_axis(u, node, "strides", rank, 1, layer->stride) ||
+        !per_axis(u, node, "dilations", rank, 1, layer->dilation) ||
+        !per_axis(u, node, "pads", 2 * rank, 0, pads))
         return false;
-    const bool given = auto_pad_is(u->node, "NOTSET");
-    if (!given && !auto_pad_is(u->node, "VALID") && !is_same(u->node))
+    const bool given = auto_pad_is(node, "NOTSET");
+    if (!given && !auto_pad_is(node, "VALID") && !is_same(node))
         return cvy_ort_decline(u, "its auto_pad is none of ONNX's");
     for (int i = 0; i < rank; i++) {
         if (!given && (pads[i] || pads[rank + i]))
@@ -59,10 +61,10 @@ static void split_padding(const cvy_ort_node *node, int64_t total, int axis, con
 }
 
 /* Of a convolution or a pooling. */
-static bool pad_as_same(cvy_ort_unit *u, const cvy_ort_shape *x, const int64_t *kernel,
-                        convoy_node *layer)
+static bool pad_as_same(cvy_ort_unit *u, const cvy_ort_node *node, const cvy_ort_shape *x,
+                        const int64_t *kernel, convoy_node *layer)
 {
-    const bool upper = auto_pad_is(u->node, "SAME_UPPER");
+    const bool upper = auto_pad_is(node, "SAME_UPPER");
     if (upper)
         layer->padding = CONVOY_PADDING_SAME;
     for (int i = 0; i < x->rank - 2; i++) {
@@ -77,22 +79,22 @@ static bool pad_as_same(cvy_ort_unit *u, const cvy_ort_shape *x, const int64_t *
             return cvy_ort_decline(u, "SAME_LOWER with a stride needs sizes that never change");
         u->fixed |= stride != 1;
         const int64_t total = kernel[i] - 1 - (stride == 1 ? 0 : (size - 1) % stride);
-        split_padding(u->node, total > 0 ? total : 0, i, layer);
+        split_padding(node, total > 0 ? total : 0, i, layer);
     }
     return true;
 }
 
 /* auto_pad and output_shape both state y's size, and the padding crops to it. */
-static bool crop_transposed(cvy_ort_unit *u, const cvy_ort_shape *x, const int64_t *kernel,
-                            convoy_node *layer)
+static bool crop_transposed(cvy_ort_unit *u, const cvy_ort_node *node, const cvy_ort_shape *x,
+                            const int64_t *kernel, convoy_node *layer)
 {
     const int rank = x->rank - 2;
     cvy_ort_list y;
-    if (!per_axis(u, "output_padding", rank, 0, layer->output_padding))
+    if (!per_axis(u, node, "output_padding", rank, 0, layer->output_padding))
         return false;
-    if (!cvy_ort_ints(u->node, "output_shape", -1, &y) || (y.count && y.count != rank))
+    if (!cvy_ort_ints(node, "output_shape", -1, &y) || (y.count && y.count != rank))
         return cvy_ort_decline(u, "output_shape needs %d values", rank);
-    for (int i = 0; i < rank && (y.count || is_same(u->node)); i++) {
+    for (int i = 0; i < rank && (y.count || is_same(node)); i++) {
         const int64_t size = x->dims[2 + i];
         int64_t total =
             layer->dilation[i] * (kernel[i] - 1) + 1 + layer->output_padding[i] - layer->stride[i];
@@ -104,7 +106,7 @@ static bool crop_transposed(cvy_ort_unit *u, const cvy_ort_shape *x, const int64
             return cvy_ort_decline(u, "ONNX and ONNX Runtime disagree on an output that is larger "
                                       "than its kernels reach");
         u->fixed |= y.count != 0;
-        split_padding(u->node, total, i, layer);
+        split_padding(node, total, i, layer);
     }
     return true;
 }
@@ -150,7 +152,10 @@ static bool repays_packing(const cvy_ort_value *w, const convoy_node *layer,
 bool cvy_ort_convolution(cvy_ort_unit *u, const cvy_ort_node *node)
 {
     const bool transposed = cvy_ort_is(node, "ConvTranspose");
-    cvy_ort_value *x = node->inputs[0], *w = node->inputs[1];
+    cvy_ort_convolved tensors;
+    if (!cvy_ort_find_convolved(u, node, &tensors))
+        return false;
+    cvy_ort_value *x = tensors.x, *w = tensors.w;
     convoy_node layer = {.kind = transposed ? CONVOY_NODE_TRANSPOSED : CONVOY_NODE_CONV,
                          .groups = cvy_ort_int(node, "group", 1)};
     convoy_node filter = {.dims = w->shape.rank};
@@ -177,19 +182,23 @@ bool cvy_ort_convolution(cvy_ort_unit *u, const cvy_ort_node *node)
         x->shape.dims[1] = transposed ? filter.shape[0] : grouped;
 
     cvy_ort_form form;
-    if (!cvy_ort_image_form(u, x, &form) || !read_window(u, rank, &layer) ||
-        (transposed ? !crop_transposed(u, &x->shape, kernel, &layer)
-                    : is_same(node) && !pad_as_same(u, &x->shape, kernel, &layer)))
+    if (!cvy_ort_image_form(u, x, &form) || !read_window(u, node, rank, &layer) ||
+        (transposed ? !crop_transposed(u, node, &x->shape, kernel, &layer)
+                    : is_same(node) && !pad_as_same(u, node, &x->shape, kernel, &layer)))
         return false;
     make_room(&x->shape, kernel, &layer, &form);
     if (!w->constant && !u->translation->claim_all && !repays_packing(w, &layer, &form))
         return cvy_ort_decline(
             u, "its filter is no constant, and meets too few pixels to repay packing");
+    const int64_t channels = transposed ? grouped : filter.shape[0];
+    u->convolves = u->constant_filter = true;
+    if (tensors.quantized)
+        return cvy_ort_give(
+            u, 0, cvy_ort_convolve_integers(u, &tensors, &form, layer, filter, channels), &form);
     convoy_value operands[3];
     operands[0] = cvy_ort_read(u, x, &form);
     operands[1] = cvy_ort_parameter(u, w, filter);
-    operands[2] = cvy_ort_vector(u, cvy_ort_input(node, 2), transposed ? grouped : filter.shape[0]);
-    u->convolves = true;
+    operands[2] = cvy_ort_vector(u, tensors.bias, channels);
     u->constant_filter = !u->varying;
     return cvy_ort_give(u, 0, cvy_ort_add(u, layer, 3, operands), &form);
 }
@@ -205,8 +214,9 @@ bool cvy_ort_pooling(cvy_ort_unit *u, const cvy_ort_node *node)
     if (!cvy_ort_image_form(u, x, &form))
         return false;
     const int rank = form.dims - 2;
-    if (!per_axis(u, "kernel_shape", rank, 1, layer.kernel) || !read_window(u, rank, &layer) ||
-        (is_same(node) && !pad_as_same(u, &x->shape, layer.kernel, &layer)))
+    if (!per_axis(u, node, "kernel_shape", rank, 1, layer.kernel) ||
+        !read_window(u, node, rank, &layer) ||
+        (is_same(node) && !pad_as_same(u, node, &x->shape, layer.kernel, &layer)))
         return false;
     if (layer.ceil_mode && (layer.count_pad || !auto_pad_is(node, "NOTSET")))
         return cvy_ort_decline(u, "runtimes disagree on ceil_mode with count_include_pad or "
@@ -218,8 +228,8 @@ bool cvy_ort_pooling(cvy_ort_unit *u, const cvy_ort_node *node)
             return cvy_ort_decline(u, "a window may hold nothing but padding");
     }
     make_room(&x->shape, layer.kernel, &layer, &form);
-    const convoy_value input = cvy_ort_read(u, x, &form);
-    return cvy_ort_give(u, 0, cvy_ort_add(u, layer, 1, &input), &form);
+    const convoy_value input = cvy_ort_read_numbers(u, x, &form);
+    return cvy_ort_give(u, 0, cvy_ort_as_output(u, cvy_ort_add(u, layer, 1, &input)), &form);
 }
 
 static convoy_value pool_all(cvy_ort_unit *u, bool largest, const cvy_ort_form *form)

@@ -7,7 +7,8 @@ convoy_onnxruntime_la_SOURCES = \
 	$(ort)/layers.c $(ort)/model.c $(ort)/model.h $(ort)/movement.c $(ort)/norms.c \
 	$(ort)/operands.c $(ort)/operands.h $(ort)/operators.h $(ort)/part.c $(ort)/part.h \
 	$(ort)/partition.c $(ort)/partition.h $(ort)/plans.c $(ort)/plans.h $(ort)/provider.c \
-	$(ort)/provider.h $(ort)/report.c $(ort)/report.h $(ort)/resampling.c $(ort)/session.c \
+	$(ort)/provider.h $(ort)/quantized.c $(ort)/quantized.h \
+	$(ort)/report.c $(ort)/report.h $(ort)/resampling.c $(ort)/session.c \
 	$(ort)/session.h $(ort)/sizes.c $(ort)/sizes.h $(ort)/translate.c $(ort)/translate.h \
 	$(ort)/unit.c $(ort)/unit.h
 # It finds the library in the folder above its own, wherever the two are moved.

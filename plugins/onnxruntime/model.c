@@ -151,6 +151,14 @@ void cvy_ort_model_free(cvy_ort_model *model)
     free(model->links);
 }
 
+convoy_dtype cvy_ort_dtype(const cvy_ort_value *value)
+{
+    return value->type == CVY_ORT_UINT8   ? CONVOY_U8
+           : value->type == CVY_ORT_INT8  ? CONVOY_S8
+           : value->type == CVY_ORT_INT32 ? CONVOY_S32
+                                          : CONVOY_F32;
+}
+
 cvy_ort_node *cvy_ort_made_by(const cvy_ort_value *value, const char *op)
 {
     return value && cvy_ort_is(value->producer, op) ? value->producer : NULL;

@@ -42,10 +42,15 @@ typedef struct cvy_ort_model {
 OrtStatus *cvy_ort_model_read(const OrtGraph *graph, cvy_ort_model *model);
 void cvy_ort_model_free(cvy_ort_model *model);
 
-/* Whether the node, which may be NULL, is this operator of ONNX's. */
+/* Whether the node, which may be NULL, is this operator. Any but ONNX's own goes by its domain too,
+ * as in com.microsoft.QLinearAdd. */
 static inline bool cvy_ort_is(const cvy_ort_node *node, const char *op)
 {
-    return node && !*node->domain && !strcmp(node->op, op);
+    if (!node || !*node->domain)
+        return node && !strcmp(node->op, op);
+    const size_t domain = strlen(node->domain);
+    return !strncmp(op, node->domain, domain) && op[domain] == '.' &&
+           !strcmp(node->op, op + domain + 1);
 }
 
 /* The node that gives the value, if it is this operator. Otherwise NULL. */
@@ -55,6 +60,9 @@ static inline cvy_ort_value *cvy_ort_input(const cvy_ort_node *node, int index)
 {
     return index < node->input_count ? node->inputs[index] : NULL;
 }
+
+/* Of a tensor of uint8, int8 or int32; and f32 for any other. */
+convoy_dtype cvy_ort_dtype(const cvy_ort_value *value);
 
 /* Attributes, with what to return where the node has none. */
 int64_t cvy_ort_int(const cvy_ort_node *node, const char *name, int64_t absent);

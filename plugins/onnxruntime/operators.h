@@ -22,6 +22,10 @@ cvy_ort_translator cvy_ort_batch_norm, cvy_ort_group_norm, cvy_ort_layer_norm, c
 /* movement.c */
 cvy_ort_translator cvy_ort_transpose, cvy_ort_reshape, cvy_ort_concat, cvy_ort_slice, cvy_ort_split;
 
+/* quantized.c */
+cvy_ort_translator cvy_ort_quantize, cvy_ort_dequantize, cvy_ort_quantized_arithmetic,
+    cvy_ort_quantized_global_pooling, cvy_ort_cast_of_sums;
+
 /* resampling.c */
 cvy_ort_translator cvy_ort_pad, cvy_ort_resize, cvy_ort_depth_to_space;
 

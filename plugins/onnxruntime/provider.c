@@ -102,7 +102,8 @@ static OrtStatus *offer_parts(provider *p, cvy_ort_model *model, OrtEpGraphSuppo
 static bool has_convolution(const cvy_ort_model *model)
 {
     for (const cvy_ort_node *node = model->nodes; node < model->nodes + model->node_count; node++)
-        if (!node->provider && (cvy_ort_is(node, "Conv") || cvy_ort_is(node, "ConvTranspose")))
+        if (!node->provider && (cvy_ort_is(node, "Conv") || cvy_ort_is(node, "ConvTranspose") ||
+                                cvy_ort_is(node, "QLinearConv") || cvy_ort_is(node, "ConvInteger")))
             return true;
     return false;
 }

@@ -2,8 +2,10 @@
 #include "plugins/onnxruntime/translate.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "plugins/onnxruntime/operators.h"
+#include "plugins/onnxruntime/quantized.h"
 
 /* Which axis of its tensors an operator would like to be C. */
 typedef enum { ANY, SECOND, LAST, AS_OUTPUT, AS_TRANSPOSED } channels;
@@ -30,6 +32,14 @@ static const operator_row operators[] = {
     {"ReduceMax", 1, ANY, cvy_ort_reduction},
     {"MatMul", 1, LAST, cvy_ort_linear},
     {"Gemm", 7, LAST, cvy_ort_linear},
+
+    {"QuantizeLinear", 10, AS_OUTPUT, cvy_ort_quantize},
+    {"DequantizeLinear", 10, AS_OUTPUT, cvy_ort_dequantize},
+    {"QLinearConv", 10, SECOND, cvy_ort_convolution},
+    {"Cast", 6, AS_OUTPUT, cvy_ort_cast_of_sums},
+    {"com.microsoft.QLinearAdd", 1, AS_OUTPUT, cvy_ort_quantized_arithmetic},
+    {"com.microsoft.QLinearMul", 1, AS_OUTPUT, cvy_ort_quantized_arithmetic},
+    {"com.microsoft.QLinearGlobalAveragePool", 1, SECOND, cvy_ort_quantized_global_pooling},
 
     {"Add", 7, AS_OUTPUT, cvy_ort_spelt_activation},
     {"Add", 7, AS_OUTPUT, cvy_ort_arithmetic},
@@ -128,6 +138,14 @@ static void pass_wishes_back(cvy_ort_translation *t)
     }
 }
 
+static bool may_give_bytes(const cvy_ort_node *node)
+{
+    const convoy_dtype dtype = cvy_ort_dtype(node->outputs[0]);
+    return (dtype == CONVOY_U8 || dtype == CONVOY_S8) &&
+           (cvy_ort_is(node, "QuantizeLinear") || cvy_ort_is(node, "MaxPool") ||
+            strstr(node->op, "QLinear"));
+}
+
 static bool translate_node(cvy_ort_unit *u)
 {
     const cvy_ort_node *node = u->node;
@@ -142,7 +160,7 @@ static bool translate_node(cvy_ort_unit *u)
                                node->version);
     if (!cvy_ort_input(node, 0) || !node->output_count || !node->outputs[0])
         return cvy_ort_decline(u, "it has no input or no output");
-    if (node->outputs[0]->type != CVY_ORT_FLOAT)
+    if (node->outputs[0]->type != CVY_ORT_FLOAT && !may_give_bytes(node))
         return cvy_ort_decline(u, "it is not float32");
     for (; row < operators_end && cvy_ort_is(node, row->op); row++)
         if (cvy_ort_attempt(u, row->translate))
@@ -189,7 +207,7 @@ OrtStatus *cvy_ort_translate(cvy_ort_model *model, bool claim_all, cvy_ort_trans
         if (!translate_node(u) && implies_its_size(u->node))
             pass_doubt_on(t, u->node, true);
     }
-    return NULL;
+    return cvy_ort_release_conversions(t);
 }
 
 void cvy_ort_translation_free(cvy_ort_translation *t)

@@ -105,11 +105,16 @@ convoy_value cvy_ort_number(cvy_ort_unit *u, float number)
 
 convoy_value cvy_ort_read(cvy_ort_unit *u, cvy_ort_value *value, const cvy_ort_form *form)
 {
+    if (value->type != CVY_ORT_FLOAT)
+        return cvy_ort_decline(u, "%s is not float32", value->name);
+    return cvy_ort_read_any_type(u, value, form);
+}
+
+convoy_value cvy_ort_read_any_type(cvy_ort_unit *u, cvy_ort_value *value, const cvy_ort_form *form)
+{
     const cvy_ort_tensor *tensor = cvy_ort_tensor_of(u->translation, value);
     if (value->constant)
         return cvy_ort_decline(u, "its operand %s is a constant tensor", value->name);
-    if (value->type != CVY_ORT_FLOAT)
-        return cvy_ort_decline(u, "%s is not float32", value->name);
     for (int i = 0; i < form->rank; i++) {
         if (value->shape.dims[i] == 0)
             return cvy_ort_decline(u, "%s is empty", value->name);
@@ -117,7 +122,9 @@ convoy_value cvy_ort_read(cvy_ort_unit *u, cvy_ort_value *value, const cvy_ort_f
             return cvy_ort_decline(u, "the channels of %s are not known before a run", value->name);
     }
     cvy_ort_step step = {
-        .node = {.kind = CONVOY_NODE_INPUT, .dims = form->dims}, .source = value, .form = *form};
+        .node = {.kind = CONVOY_NODE_INPUT, .dims = form->dims, .dtype = cvy_ort_dtype(value)},
+        .source = value,
+        .form = *form};
     memcpy(step.node.shape, form->shape, form->dims * sizeof *form->shape);
     step.joins = tensor->translated && cvy_ort_same_form(&tensor->form, form, &value->shape);
     /* Forms that differ agree only while those axes have a size of 1. */
@@ -128,7 +135,7 @@ convoy_value cvy_ort_read(cvy_ort_unit *u, cvy_ort_value *value, const cvy_ort_f
 
 convoy_value cvy_ort_parameter(cvy_ort_unit *u, cvy_ort_value *value, convoy_node node)
 {
-    if (value->type != CVY_ORT_FLOAT)
+    if (node.dtype == CONVOY_F32 && value->type != CVY_ORT_FLOAT)
         return cvy_ort_decline(u, "%s is not float32", value->name);
     if (value->constant && !cvy_ort_data(value))
         return cvy_ort_decline(u, "the values of %s cannot be read", value->name);
@@ -154,19 +161,6 @@ bool cvy_ort_give(cvy_ort_unit *u, int index, convoy_value step, const cvy_ort_f
         tensor->form = *form;
     }
     return !*u->why;
-}
-
-/* ONNX Runtime turns such a node, with the conversions around it, into one quantized kernel. */
-static bool reads_floats(cvy_ort_unit *u)
-{
-    const cvy_ort_translation *t = u->translation;
-    for (int i = 0; i < t->covered_count; i++)
-        for (int j = 0; j < t->covered[i]->input_count; j++) {
-            const cvy_ort_value *value = t->covered[i]->inputs[j];
-            if (value && value->producer && !strcmp(value->producer->op, "DequantizeLinear"))
-                return cvy_ort_decline(u, "it is quantized");
-        }
-    return true;
 }
 
 static bool is_closed(cvy_ort_unit *u)
@@ -244,8 +238,7 @@ bool cvy_ort_attempt(cvy_ort_unit *u, cvy_ort_translator *translate)
     t->covered_count = 1;
     if (u->node->output_count > CVY_ORT_MAX_LIST)
         return cvy_ort_decline(u, "it has over %d outputs", CVY_ORT_MAX_LIST);
-    u->claimed =
-        translate(u, u->node) && !*u->why && reads_floats(u) && is_closed(u) && settle_outputs(u);
+    u->claimed = translate(u, u->node) && !*u->why && is_closed(u) && settle_outputs(u);
     convoy_graph_destroy(t->trial);
     t->trial = NULL;
 

@@ -92,7 +92,10 @@ convoy_value cvy_ort_activate(cvy_ort_unit *u, convoy_node activation, convoy_va
 convoy_value cvy_ort_number(cvy_ort_unit *u, float number);
 convoy_value cvy_ort_read(cvy_ort_unit *u, cvy_ort_value *value, const cvy_ort_form *form);
 
-/* `node` gives the dims, shape and w_layout. */
+/* The caller has checked that it holds floats or bytes. */
+convoy_value cvy_ort_read_any_type(cvy_ort_unit *u, cvy_ort_value *value, const cvy_ort_form *form);
+
+/* `node` gives the dims, shape and w_layout, and for integers the dtype and zero. */
 convoy_value cvy_ort_parameter(cvy_ort_unit *u, cvy_ort_value *value, convoy_node node);
 
 /* A parameter with `count` values, or 0 if the value is NULL. */

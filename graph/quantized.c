@@ -1,0 +1,227 @@
+/* A conversion is lowered as a layer, a pooling of one tap. So it takes epilogues as any layer
+ * does, and what is left to do here is to bypass it. */
+#include "graph/quantized.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/integer.h"
+#include "core/keys.h"
+#include "graph/fuse.h"
+#include "graph/shapes.h"
+
+/* Over this, a pooling of integers might not be able to stage its window. */
+enum { MOST_POOLED_PIXELS = 1 << 21 };
+
+static bool is_byte(convoy_dtype dtype)
+{
+    return dtype == CONVOY_U8 || dtype == CONVOY_S8;
+}
+
+static const convoy_node *operand_node(const convoy_graph *graph, const convoy_node *node, int i)
+{
+    return &graph->nodes[node->operands[i]].given;
+}
+
+static bool check_zero(const convoy_node *node, convoy_dtype dtype, cvy_reason *why)
+{
+    if (!isnormal(node->scale ? node->scale : 1) || node->scale < 0)
+        return cvy_decline(why, "scale=%g must be finite and at least 1.2e-38", node->scale);
+    return (node->zero >= cvy_integer_min(dtype) && node->zero <= cvy_integer_max(dtype)) ||
+           cvy_decline(why, "zero=%" PRId64 " is outside %s", node->zero, cvy_dtype_name(dtype));
+}
+
+static bool check_leaf(const convoy_graph *graph, const convoy_node *node, cvy_reason *why)
+{
+    if (node->kind == CONVOY_NODE_INPUT && node->dtype != CONVOY_F32 && !is_byte(node->dtype))
+        return cvy_decline(why, "an input has the graph's type, unless dtype is u8 or s8");
+    if (node->kind == CONVOY_NODE_QUANTIZE && !is_byte(node->dtype))
+        return cvy_decline(why, "quantize needs dtype=u8 or s8");
+    if (cvy_is_integer(node->dtype) && graph->dtype != CONVOY_F32)
+        return cvy_decline(why, "integers need a graph of f32, not %s",
+                           cvy_dtype_name(graph->dtype));
+    if (node->zero != 0 && !is_byte(node->dtype))
+        return cvy_decline(why, "zero needs dtype=u8 or s8");
+    return check_zero(node, node->dtype, why);
+}
+
+static bool check_dequantize(const convoy_graph *graph, const convoy_node *node, cvy_reason *why)
+{
+    const convoy_dtype dtype = operand_node(graph, node, 0)->dtype;
+    const bool given = node->operand_count > 1 && node->operands[1];
+    if (!is_byte(dtype))
+        return cvy_decline(why, "dequantize needs an input or a quantize node of u8 or s8");
+    if (given && (operand_node(graph, node, 1)->kind != CONVOY_NODE_INPUT ||
+                  operand_node(graph, node, 1)->dtype != dtype || node->zero != 0))
+        return cvy_decline(why, "a second operand stands for `zero`, and must be an input of %s",
+                           cvy_dtype_name(dtype));
+    return check_zero(node, dtype, why);
+}
+
+bool cvy_check_node_types(const convoy_graph *graph, const convoy_node *node, cvy_reason *why)
+{
+    if (node->kind == CONVOY_NODE_DEQUANTIZE)
+        return check_dequantize(graph, node, why);
+    const bool convolves = node->kind == CONVOY_NODE_CONV || node->kind == CONVOY_NODE_TRANSPOSED;
+    const bool integer_filter = convolves && is_byte(operand_node(graph, node, 1)->dtype);
+    if (integer_filter && operand_node(graph, node, 0)->kind != CONVOY_NODE_DEQUANTIZE)
+        return cvy_decline(why, "a filter of integers needs an x that comes from dequantize");
+    for (int i = integer_filter ? 2 : 0; i < node->operand_count; i++) {
+        const convoy_dtype dtype = operand_node(graph, node, i)->dtype;
+        if (cvy_is_integer(dtype) && !(integer_filter && dtype == CONVOY_S32))
+            return cvy_decline(why, "operand %d is %s, but must be in floating point", i + 1,
+                               cvy_dtype_name(dtype));
+    }
+    return check_leaf(graph, node, why);
+}
+
+/* --------------------------------------------------------------------------------- fusion */
+
+static convoy_node_kind kind_of(const cvy_program *p, const cvy_graph_step *step)
+{
+    return p->graph->nodes[step->node].given.kind;
+}
+
+static bool reads_integers(const cvy_program *p, const cvy_graph_step *step)
+{
+    return step->kind == CVY_LAYER && cvy_is_integer(p->tensors[step->slots[CVY_SLOT_X]].dtype);
+}
+
+static bool only_dequantizes(const cvy_program *p, const cvy_graph_step *step)
+{
+    return reads_integers(p, step) && kind_of(p, step) == CONVOY_NODE_DEQUANTIZE &&
+           !step->slots[CVY_SLOT_SCALE] && !step->slots[CVY_SLOT_BIAS] &&
+           !step->slots[CVY_SLOT_RESIDUAL] && step->post.act == CONVOY_ACT_NONE;
+}
+
+static const cvy_graph_step *dequantizer_of(const cvy_program *p, int tensor)
+{
+    const cvy_graph_step *source = &p->steps[p->tensors[tensor].producer];
+    return p->tensors[tensor].producer && only_dequantizes(p, source) ? source : NULL;
+}
+
+static bool could_read_integers(const cvy_program *p, const cvy_graph_step *step)
+{
+    const cvy_view *x = &p->tensors[step->slots[CVY_SLOT_X]].view;
+    const convoy_node_kind kind = kind_of(p, step);
+    if (step->kind == CVY_ELEMENTWISE)
+        return !step->slots[CVY_SLOT_FACTOR] &&
+               cvy_same_shape(x, &p->tensors[step->slots[CVY_SLOT_Y]].view);
+    if (step->kind != CVY_LAYER || kind == CONVOY_NODE_PAD)
+        return false;
+    if (kind == CONVOY_NODE_CONV || kind == CONVOY_NODE_TRANSPOSED)
+        return is_byte(operand_node(p->graph, &p->graph->nodes[step->node].given, 1)->dtype);
+    return (kind != CONVOY_NODE_GLOBAL_AVGPOOL && kind != CONVOY_NODE_GLOBAL_MAXPOOL) ||
+           cvy_volume(cvy_extent_of(x).size) <= MOST_POOLED_PIXELS;
+}
+
+/* An element-wise step becomes the conversion's own layer, with itself as the epilogue. */
+static void bypass_x(const cvy_program *p, cvy_graph_step *step)
+{
+    const cvy_graph_step *source = dequantizer_of(p, step->slots[CVY_SLOT_X]);
+    if (!source || !could_read_integers(p, step))
+        return;
+    cvy_graph_step layer = *step;
+    layer.slots[CVY_SLOT_X] = source->slots[CVY_SLOT_X];
+    layer.slots[CVY_SLOT_X_ZERO] = source->slots[CVY_SLOT_X_ZERO];
+    layer.x_grid = source->x_grid;
+    if (step->kind == CVY_ELEMENTWISE) {
+        layer.kind = CVY_LAYER;
+        layer.node = source->node;
+        layer.sum = step->slots[CVY_SLOT_Y];
+    }
+    if (!cvy_needs_separate_residual(p, &layer))
+        *step = layer;
+}
+
+static void bypass_residual(const cvy_program *p, cvy_graph_step *step)
+{
+    const cvy_graph_step *source = dequantizer_of(p, step->slots[CVY_SLOT_RESIDUAL]);
+    if (!source || source->slots[CVY_SLOT_X_ZERO] || !reads_integers(p, step))
+        return;
+    cvy_graph_step layer = *step;
+    layer.slots[CVY_SLOT_RESIDUAL] = source->slots[CVY_SLOT_X];
+    layer.residual_grid = source->x_grid;
+    if (!cvy_needs_separate_residual(p, &layer))
+        *step = layer;
+}
+
+/* Of a root and all its parts. */
+typedef struct {
+    int readers;
+    bool float_writer; /* a step that cannot write integers */
+    int quantizer;     /* the step whose work its writers take over */
+} root_facts;
+
+static void count_steps(const cvy_program *p, root_facts *roots)
+{
+    for (const cvy_graph_step *step = p->steps + 1; step < p->steps + p->step_count; step++)
+        for (int slot = 0; slot < CVY_SLOTS; slot++) {
+            root_facts *root = &roots[cvy_root_of(p, step->slots[slot], NULL)];
+            root->readers += slot < CVY_SLOT_Y;
+            root->float_writer |= slot >= CVY_SLOT_Y && !reads_integers(p, step);
+        }
+}
+
+static bool is_private(const cvy_program *p, int tensor)
+{
+    return !p->tensors[tensor].parent && p->tensors[tensor].space == CVY_IN_WORKSPACE;
+}
+
+/* A tensor that only a quantize node reads is written as integers. Where it is a concatenation,
+ * each of its parts is. */
+static void write_integers(cvy_program *p, root_facts *roots)
+{
+    for (int s = 1; s < p->step_count; s++) {
+        const int x = p->steps[s].slots[CVY_SLOT_X];
+        if (kind_of(p, &p->steps[s]) == CONVOY_NODE_QUANTIZE && is_private(p, x) &&
+            p->tensors[x].dtype == CONVOY_F32 && roots[x].readers == 1 && !roots[x].float_writer)
+            roots[x].quantizer = s;
+    }
+    for (int s = 1; s < p->step_count; s++) {
+        cvy_graph_step *writer = &p->steps[s];
+        const int root = cvy_root_of(p, writer->slots[CVY_SLOT_Y], NULL);
+        cvy_graph_step *quantizer = &p->steps[roots[root].quantizer];
+        if (!roots[root].quantizer)
+            continue;
+        writer->y_grid = quantizer->y_grid;
+        quantizer->absorbed_by = s;
+        if (writer->slots[CVY_SLOT_Y] == root)
+            writer->slots[CVY_SLOT_Y] = quantizer->slots[CVY_SLOT_Y];
+    }
+    for (int t = 1; t < p->tensor_count; t++) {
+        const int quantizer = roots[cvy_root_of(p, t, NULL)].quantizer;
+        if (quantizer)
+            p->tensors[t].dtype = p->tensors[p->steps[quantizer].slots[CVY_SLOT_Y]].dtype;
+    }
+    for (int t = 1; t < p->tensor_count; t++)
+        if (roots[t].quantizer)
+            p->tensors[t].parent = p->steps[roots[t].quantizer].slots[CVY_SLOT_Y];
+}
+
+/* Each reader of a conversion is its heir, should the conversion turn out to have no use left. */
+bool cvy_join_conversions(cvy_program *p)
+{
+    root_facts *roots = calloc((size_t)p->tensor_count, sizeof *roots);
+    int *heirs = calloc((size_t)p->step_count, sizeof *heirs);
+    for (int s = 1; roots && heirs && s < p->step_count; s++) {
+        cvy_graph_step *step = &p->steps[s];
+        heirs[p->tensors[step->slots[CVY_SLOT_X]].producer] = s;
+        heirs[p->tensors[step->slots[CVY_SLOT_RESIDUAL]].producer] = s;
+        bypass_x(p, step);
+        bypass_residual(p, step);
+    }
+    const bool allocated = roots && heirs;
+    if (allocated)
+        count_steps(p, roots);
+    for (int s = 1; allocated && s < p->step_count; s++) {
+        const int y = p->steps[s].slots[CVY_SLOT_Y];
+        if (only_dequantizes(p, &p->steps[s]) && is_private(p, y) && roots[y].readers == 0)
+            p->steps[s].absorbed_by = heirs[s];
+    }
+    if (allocated)
+        write_integers(p, roots);
+    free(roots);
+    free(heirs);
+    return allocated;
+}
