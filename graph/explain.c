@@ -6,6 +6,7 @@
 const char *cvy_step_name(const convoy_graph_plan *plan, int step)
 {
     static const char *const passes[] = {[CVY_SPREAD] = "spread",
+                                         [CVY_LOOKUP] = "lookup",
                                          [CVY_ELEMENTWISE] = "elementwise",
                                          [CVY_MOMENTS] = "moments",
                                          [CVY_NORM_FACTORS] = "norm_factors",

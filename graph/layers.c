@@ -179,6 +179,9 @@ convoy_status cvy_plan_layers(const cvy_query *query, const cvy_program *p, cons
     layers->count = p->step_count;
     for (int s = 1; s < p->step_count; s++) {
         const convoy_value node = p->steps[s].node;
+        if (p->steps[s].kind == CVY_LOOKUP && query->context->wanted != CONVOY_DEVICE_CPU)
+            return cvy_fail(why, CONVOY_ERROR_DECLINED, "%s: integers run on a CPU",
+                            cvy_label_of(p->graph->nodes[node].name, node).text);
         if (p->steps[s].kind != CVY_LAYER)
             continue;
         layers->step_of_node[node] = s;

@@ -6,3 +6,4 @@ library_sources += graph/api.c graph/constants.c graph/constants.h graph/explain
 	graph/patterns.c graph/patterns.h graph/lower.h graph/memory.h graph/cap.c graph/cap.h \
 	graph/causal.c graph/causal.h graph/streaming.c
 library_sources += graph/quantized.c graph/quantized.h
+library_sources += graph/tables.c graph/tables.h

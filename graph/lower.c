@@ -6,15 +6,16 @@
 #include "graph/constants.h"
 #include "graph/fuse.h"
 #include "graph/patterns.h"
+#include "graph/quantized.h"
 #include "graph/shapes.h"
 #include "graph/views.h"
 
 typedef struct {
     int uses;
     int tensor, term;
-    int output;     /* the first that it is, plus 1 */
-    bool one_pixel; /* at any size of the inputs */
-    cvy_pattern pattern;
+    int output;          /* the first that it is, plus 1 */
+    bool one_pixel;      /* at any size of the inputs */
+    cvy_pattern pattern; /* with no activation for a table */
 } value_facts;
 
 typedef struct {
@@ -65,10 +66,13 @@ static int lower_layer(const lowering *l)
 {
     cvy_graph_step step = step_from(l, CVY_LAYER, operand(l, 0)->tensor);
     step.sum = l->result;
-    const cvy_grid grid = {l->node->given.scale, l->node->given.zero};
-    *(l->node->given.kind == CONVOY_NODE_QUANTIZE ? &step.y_grid : &step.x_grid) = grid;
-    if (l->node->given.kind == CONVOY_NODE_DEQUANTIZE)
+    if (l->node->given.kind == CONVOY_NODE_QUANTIZE)
+        step.y_grid = cvy_grid_of(l->program, l->node, l->value, l->result);
+    if (l->node->given.kind == CONVOY_NODE_DEQUANTIZE) {
+        step.x_grid =
+            cvy_grid_of(l->program, l->node, cvy_node_operand(l->node, 0), operand(l, 0)->tensor);
         step.slots[CVY_SLOT_X_ZERO] = operand(l, 1)->tensor;
+    }
     if (l->program->terms[operand(l, 2)->term].dtype != CONVOY_S32)
         step.slots[CVY_SLOT_BIAS] = channel_vector(l, operand(l, 2)->term);
     if (l->node->given.kind == CONVOY_NODE_PAD)
@@ -249,6 +253,9 @@ static int lower_view(const lowering *l)
 /* Gives the step that covers the node, or 0. */
 static int lower_tensor(const lowering *l)
 {
+    const convoy_value source = l->values[l->value].pattern.x;
+    if (source && l->node->given.kind == CONVOY_NODE_QUANTIZE)
+        return cvy_add_lookup(l->program, l->value, source, l->values[source].tensor, l->result);
     cvy_graph_step norm;
     switch (l->values[l->value].pattern.x ? CONVOY_NODE_ACTIVATION : l->node->given.kind) {
     case CONVOY_NODE_INPUT:
@@ -305,6 +312,8 @@ static int new_result(const lowering *l)
     } else if (facts->output && l->node->given.kind != CONVOY_NODE_SLICE) {
         t->space = CVY_IN_OUTPUT;
         t->index = facts->output - 1;
+    } else if (t->dtype == CONVOY_S8) { /* kernels read u8 in place */
+        t->dtype = CONVOY_U8;
     }
     return index;
 }
@@ -320,7 +329,9 @@ static void count_uses(const convoy_graph *graph, value_facts *values)
         const cvy_node *node = &graph->nodes[v];
         if (values[v].uses == 0)
             continue;
-        values[v].pattern = cvy_match_activation(graph, v);
+        values[v].pattern = node->given.kind == CONVOY_NODE_QUANTIZE
+                                ? (cvy_pattern){.x = cvy_table_source(graph, v)}
+                                : cvy_match_activation(graph, v);
         if (values[v].pattern.x)
             values[values[v].pattern.x].uses++;
         for (int i = 0; !values[v].pattern.x && i < node->given.operand_count; i++)

@@ -74,8 +74,8 @@ static bool may_overwrite(const arena *a, int index, cvy_slot slot)
     const cvy_graph_step *step = &a->program->steps[index];
     const int read = step->slots[slot], written = step->slots[CVY_SLOT_Y];
     const cvy_graph_tensor *old = &a->program->tensors[read], *y = &a->program->tensors[written];
-    const bool element_by_element =
-        step->kind == CVY_ELEMENTWISE || step->kind == CVY_CHANNEL_NORM || slot != CVY_SLOT_X;
+    const bool element_by_element = step->kind == CVY_ELEMENTWISE || step->kind == CVY_LOOKUP ||
+                                    step->kind == CVY_CHANNEL_NORM || slot != CVY_SLOT_X;
     if (!element_by_element || a->root[read] != read || a->root[written] != written ||
         a->last_step[read] != index || old->dtype != y->dtype ||
         !cvy_same_shape(&old->view, &y->view))

@@ -9,9 +9,10 @@ enum { STEPS_OF_A_NODE = 4, TENSORS_OF_A_NODE = 24, TERMS_OF_A_NODE = 32, OF_A_C
 
 bool cvy_program_open(cvy_program *program, const convoy_graph *graph, const cvy_view *shapes)
 {
-    size_t copies = 1 + (size_t)graph->output_count, nodes = 0;
+    size_t copies = 1 + (size_t)graph->output_count, nodes = 0, tables = 1;
     for (convoy_value v = 1; v <= graph->count; v++) {
         nodes += !graph->nodes[v].constant;
+        tables += graph->nodes[v].given.kind == CONVOY_NODE_QUANTIZE;
         if (graph->nodes[v].given.kind == CONVOY_NODE_CONCAT)
             copies += (size_t)graph->nodes[v].given.operand_count;
     }
@@ -23,13 +24,14 @@ bool cvy_program_open(cvy_program *program, const convoy_graph *graph, const cvy
                                         (TENSORS_OF_A_NODE * nodes + constants + copies)),
                       .steps = malloc(sizeof(cvy_graph_step) * (STEPS_OF_A_NODE * nodes + copies)),
                       .terms = malloc(sizeof(cvy_term) * (TERMS_OF_A_NODE * nodes + constants + 1)),
+                      .tables = malloc(tables * CVY_BYTE_VALUES),
                       .tensor_count = 1,
                       .step_count = 1,
                       .term_count = 1,
                       .step_of = calloc((size_t)graph->count + 1, sizeof(int)),
                       .outputs = calloc((size_t)graph->output_count, sizeof(int))};
-    if (!program->tensors || !program->steps || !program->terms || !program->step_of ||
-        !program->outputs)
+    if (!program->tensors || !program->steps || !program->terms || !program->tables ||
+        !program->step_of || !program->outputs)
         return false;
     program->tensors[0] = (cvy_graph_tensor){.space = CVY_IN_PACKED};
     program->steps[0] = (cvy_graph_step){0};
@@ -42,6 +44,7 @@ void cvy_program_close(cvy_program *program)
     free(program->tensors);
     free(program->steps);
     free(program->terms);
+    free(program->tables);
     free(program->step_of);
     free(program->outputs);
 }

@@ -3,7 +3,7 @@
 #define CVY_GRAPH_PROGRAM_H
 
 #include "core/tensor_ops.h"
-#include "graph/graph.h"
+#include "graph/tables.h"
 
 typedef enum cvy_space { CVY_IN_WORKSPACE, CVY_IN_INPUT, CVY_IN_OUTPUT, CVY_IN_PACKED } cvy_space;
 
@@ -40,10 +40,11 @@ typedef enum cvy_slot {
     CVY_SLOTS
 } cvy_slot;
 
-/* All but the first two are operations of core/tensor_ops.h. */
+/* All but the first three are operations of core/tensor_ops.h. */
 typedef enum cvy_graph_step_kind {
     CVY_LAYER,
     CVY_SPREAD, /* upsampling or a pixel shuffle: an element-wise pass for each phase of y */
+    CVY_LOOKUP, /* a table, from bytes to bytes */
     CVY_ELEMENTWISE,
     CVY_MOMENTS,
     CVY_NORM_FACTORS,
@@ -71,7 +72,8 @@ typedef struct cvy_graph_step {
     int sum;
     convoy_value pad, upsample; /* nodes that it has absorbed */
     cvy_grid x_grid, y_grid, residual_grid;
-    /* A spread. */
+    int table; /* of a lookup */
+               /* A spread. */
     int64_t factors[CVY_AXES];
     bool shuffles;
     /* A norm. */
@@ -101,7 +103,8 @@ typedef struct cvy_program {
     cvy_graph_tensor *tensors;
     cvy_graph_step *steps;
     cvy_term *terms;
-    int tensor_count, step_count, term_count;
+    uint8_t (*tables)[CVY_BYTE_VALUES];
+    int tensor_count, step_count, term_count, table_count;
     int *step_of; /* by value: the step that covers that node */
     int *outputs; /* their tensors */
 } cvy_program;

@@ -13,6 +13,8 @@
 /* Over this, a pooling of integers might not be able to stage its window. */
 enum { MOST_POOLED_PIXELS = 1 << 21 };
 
+enum { FEW_CHANNELS = 16 };
+
 static bool is_byte(convoy_dtype dtype)
 {
     return dtype == CONVOY_U8 || dtype == CONVOY_S8;
@@ -51,9 +53,10 @@ static bool check_dequantize(const convoy_graph *graph, const convoy_node *node,
     const bool given = node->operand_count > 1 && node->operands[1];
     if (!is_byte(dtype))
         return cvy_decline(why, "dequantize needs an input or a quantize node of u8 or s8");
-    if (given && (operand_node(graph, node, 1)->kind != CONVOY_NODE_INPUT ||
+    if (given && (operand_node(graph, node, 0)->kind != CONVOY_NODE_INPUT ||
+                  operand_node(graph, node, 1)->kind != CONVOY_NODE_INPUT ||
                   operand_node(graph, node, 1)->dtype != dtype || node->zero != 0))
-        return cvy_decline(why, "a second operand stands for `zero`, and must be an input of %s",
+        return cvy_decline(why, "a second operand stands for `zero`, and both must be inputs of %s",
                            cvy_dtype_name(dtype));
     return check_zero(node, dtype, why);
 }
@@ -76,6 +79,27 @@ bool cvy_check_node_types(const convoy_graph *graph, const convoy_node *node, cv
 }
 
 /* --------------------------------------------------------------------------------- fusion */
+
+cvy_grid cvy_grid_of(const cvy_program *p, const cvy_node *conversion, convoy_value value,
+                     int tensor)
+{
+    const int shift = cvy_integer_min(p->tensors[tensor].dtype) -
+                      cvy_integer_min(p->graph->nodes[value].given.dtype);
+    return (cvy_grid){conversion->given.scale, conversion->given.zero + shift};
+}
+
+int cvy_add_lookup(cvy_program *p, convoy_value quantize, convoy_value source, int x, int y)
+{
+    uint8_t counted[CVY_BYTE_VALUES];
+    cvy_fill_table(p->graph, quantize, source, counted);
+    for (int i = 0; i < CVY_BYTE_VALUES; i++)
+        p->tables[p->table_count][(uint8_t)(i + cvy_integer_min(p->tensors[x].dtype))] =
+            (uint8_t)(counted[i] + cvy_integer_min(p->tensors[y].dtype));
+    return cvy_add_step(p, &(cvy_graph_step){.kind = CVY_LOOKUP,
+                                             .node = quantize,
+                                             .slots = {[CVY_SLOT_X] = x, [CVY_SLOT_Y] = y},
+                                             .table = p->table_count++});
+}
 
 static convoy_node_kind kind_of(const cvy_program *p, const cvy_graph_step *step)
 {
@@ -199,6 +223,21 @@ static void write_integers(cvy_program *p, root_facts *roots)
             p->tensors[t].parent = p->steps[roots[t].quantizer].slots[CVY_SLOT_Y];
 }
 
+/* An image has too few channels to fill vectors. So it is quantized as it lies, in one flat pass,
+ * and the first layer changes its layout. */
+static void keep_layouts_of_images(cvy_program *p)
+{
+    for (const cvy_graph_step *step = p->steps + 1; step < p->steps + p->step_count; step++) {
+        const cvy_graph_tensor *x = &p->tensors[step->slots[CVY_SLOT_X]];
+        cvy_graph_tensor *y = &p->tensors[step->slots[CVY_SLOT_Y]];
+        if (kind_of(p, step) == CONVOY_NODE_QUANTIZE && x->space == CVY_IN_INPUT &&
+            is_private(p, step->slots[CVY_SLOT_Y]) && y->view.size[1] < FEW_CHANNELS) {
+            cvy_lay_densely(&y->view, cvy_layout_of(&x->view));
+            y->has_strides = true;
+        }
+    }
+}
+
 /* Each reader of a conversion is its heir, should the conversion turn out to have no use left. */
 bool cvy_join_conversions(cvy_program *p)
 {
@@ -221,6 +260,7 @@ bool cvy_join_conversions(cvy_program *p)
     }
     if (allocated)
         write_integers(p, roots);
+    keep_layouts_of_images(p);
     free(roots);
     free(heirs);
     return allocated;

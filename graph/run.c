@@ -254,6 +254,11 @@ convoy_status cvy_graph_run_step(const convoy_graph_plan *plan, const convoy_gra
                                             : run_layer(&b, layer, args->packed, why);
     case CVY_SPREAD:
         return run_spread(&b, why);
+    case CVY_LOOKUP:
+        cvy_cpu_look_up(b.device, &(cvy_lookup){p->tables[b.step->table], b.data[CVY_SLOT_X],
+                                                b.data[CVY_SLOT_Y], &b.tensors[CVY_SLOT_X]->view,
+                                                &b.tensors[CVY_SLOT_Y]->view});
+        return CONVOY_OK;
     case CVY_ELEMENTWISE:
         return run_elementwise(&b, why);
     default:

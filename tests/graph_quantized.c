@@ -21,7 +21,12 @@ static const struct {
     {LAYER END("m"), 1, 0},
     {LAYER "s = add m d\ny = activation s act=silu", 1, 0},
     {LAYER ROUNDED("e", "m") "s = add e d\n" END("s"), 2, 0},
-    {LAYER ROUNDED("e", "m") "h = activation e act=hardsigmoid\ns = multiply e h\n" END("s"), 2, 0},
+    {LAYER ROUNDED("e", "m") "h = activation e act=hardsigmoid\ns = multiply e h\n" END("s"), 1, 1},
+    {"h = activation d act=sigmoid\n" ROUNDED(
+         "e", "h") "n = number number=3\nt = subtract n e\ns = multiply d t\n" END("s"),
+     0, 1},
+    {"s = activation d act=tanh\ny = quantize s dtype=s8 scale=0.01", 0, 1},
+    {"s = activation d c act=prelu\n" END("s"), 1, 0},
     {LAYER ROUNDED("e", "m") "j = concat d e axis=1\n" END("j"), 3, 0},
     {LAYER "p = maxpool d kernel=3 pad=1\nj = concat m p axis=1\n" END("j"), 2, 0},
     {"g = global_avgpool d\n" ROUNDED("e", "g") "s = multiply d e\n" END("s"), 3, 0},
@@ -35,7 +40,7 @@ static const struct {
     {"f = parameter shape=8x8x3x3\nt = conv d f\n" END("t"), 3, 0},
     {"n = group_norm d groups=2 epsilon=1e-5\n" END("n"), 2, 2},
     {LAYER "y = group_norm m groups=2 epsilon=1e-5", 1, 3},
-    {"s = multiply d d\n" END("s"), 2, 1},
+    {LAYER "s = multiply m d\n" END("s"), 3, 1},
     {LAYER END("m") "\noutput m", 2, 0},
     {LAYER END("m") "\noutput y q", 3, 0},
 };

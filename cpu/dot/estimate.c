@@ -32,5 +32,8 @@ double cvy_dot_seconds(const cvy_dot_scheme *s, const cvy_cpu *cpu)
              ? outputs / lanes * (double)(f->steps * p->stride[CVY_W]) * SLIDING_CYCLES / 2
              : 0) +
         (double)cvy_dot_units(s) * UNIT_CYCLES;
-    return fmax(cycles / cpu->hertz, cvy_traffic_bytes(p) / cpu->memory_bytes_per_second / 2);
+    const double arithmetic = cycles / cpu->hertz;
+    const double memory =
+        (cvy_traffic_bytes(p) + (double)cvy_dot_packed_bytes(f)) / cpu->memory_bytes_per_second / 2;
+    return hypot(arithmetic, memory); /* they overlap, but not wholly */
 }

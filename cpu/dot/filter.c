@@ -26,7 +26,7 @@ cvy_dot_phase cvy_dot_phase_at(const cvy_problem *p, const cvy_dot_filter *f, in
     const int64_t rows = phase.axis[CVY_D].taps * phase.axis[CVY_H].taps;
     if (f->form == CVY_DOT_SLIDING) {
         phase.run_steps = phase.row_steps = taps <= 3 ? 3 : CVY_DOT_SLIDING_TAPS;
-        phase.steps = cvy_ceil_div(rows, CVY_DOT_SLIDING_ROWS) * phase.row_steps;
+        phase.steps = cvy_ceil_div(rows, CVY_DOT_SLIDING_LINES) * phase.row_steps;
         return phase;
     }
     if (f->form == CVY_DOT_DENSE) {
@@ -150,7 +150,7 @@ static int64_t first_term(const cvy_dot_filter *f, const cvy_dot_phase *phase, i
 {
     const int64_t row_terms = phase->row_steps * f->terms;
     if (f->form == CVY_DOT_SLIDING)
-        return row / CVY_DOT_SLIDING_ROWS * row_terms + t * f->terms + row % CVY_DOT_SLIDING_ROWS;
+        return row / CVY_DOT_SLIDING_LINES * row_terms + t * f->terms + row % CVY_DOT_SLIDING_LINES;
     if (f->form == CVY_DOT_DEPTHWISE)
         return row * row_terms + t / f->word_taps * f->terms + f->word_taps - 1 - t % f->word_taps;
     return row * row_terms + t * (f->joined ? f->block_in : phase->run_steps * f->terms);

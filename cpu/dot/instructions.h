@@ -23,19 +23,21 @@
 #define VDPBF16PS(sum, x, w) DOT_INSTRUCTION("vdpbf16ps", sum, x, w)
 
 #if defined(CVY_DOT_512)
-/* Word i of the four vectors starts with byte i of each line. Zips stay within 16-byte pieces, so
- * the lines are first dealt out to those. */
-CVY_INLINE void words_of_rows(ivec four[4], const char *a, const char *b, const char *c)
+/* Word i of the four vectors starts with byte i + 4 * skipped of each line. Zips stay within
+ * 16-byte pieces, so the lines are first dealt out to those. */
+CVY_INLINE void words_of_lines(ivec four[4], const char *a, const char *b, const char *c,
+                               int skipped)
 {
-    const bvec first = (bvec)vec_permute((vec)bytes_load(a), PACKED_ORDER);
-    const bvec second = (bvec)vec_permute((vec)bytes_load(b), PACKED_ORDER);
-    const bvec third = (bvec)vec_permute((vec)bytes_load(c), PACKED_ORDER);
+    const ivec order = (PACKED_ORDER + skipped) & (VEC_LANES - 1);
+    const bvec first = (bvec)vec_permute((vec)bytes_load(a), order);
+    const bvec second = (bvec)vec_permute((vec)bytes_load(b), order);
+    const bvec third = (bvec)vec_permute((vec)bytes_load(c), order);
     CVY_UNROLL
     for (int v = 0; v < 4; v++)
         four[v] = (ivec)bytes_zip(bytes_zip(first, second, 1, v / 2),
                                   bytes_zip(third, third, 1, v / 2), 2, v % 2);
 }
-#define WORDS_OF_ROWS words_of_rows
+#define WORDS_OF_LINES words_of_lines
 #define VBROADCASTI32X4(to, from)                                                                  \
     (to) = (ivec)_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(from)))
 #endif

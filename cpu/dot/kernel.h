@@ -13,8 +13,8 @@ enum {
     CVY_DOT_SPARE_ROWS = 16 /* the pixels that a kernel may read, and sum, beyond its job */
 };
 
-/* The sliding kernel's words hold so many rows, which have either 3 taps or the most. */
-enum { CVY_DOT_SLIDING_ROWS = 3, CVY_DOT_SLIDING_TAPS = 5 };
+/* The sliding kernel's words hold so many lines of x, which have either 3 taps or the most. */
+enum { CVY_DOT_SLIDING_LINES = 3, CVY_DOT_SLIDING_TAPS = 5 };
 
 typedef enum cvy_dot_operands {
     CVY_DOT_BYTES, /* u8 times s8, summed in s32 */
@@ -22,15 +22,27 @@ typedef enum cvy_dot_operands {
     CVY_DOT_BF16   /* summed in f32 */
 } cvy_dot_operands;
 
+/* What the sliding kernel reads: rows of outputs, each with the lines of x in its window. */
+typedef struct cvy_dot_lines {
+    /* `of_row` for each row, at `first_column` or the nearest column of x. Any may be `padding`. */
+    const char *const *starts;
+    int64_t of_row, row_pixels;
+    int64_t first_column, width; /* a column outside 0 .. width - 1 is padding too */
+    int64_t pitch;               /* of columns, in bytes */
+    const char *padding;         /* a panel of x's zero point */
+    int skipped_words;           /* the channels start so far into the panel that is read */
+    int taps, stride;
+} cvy_dot_lines;
+
 /* sums[i][k] = start[k] + the sum over s of dot(word at x + pixels[i] + steps[s], w[s][k]).
  * A depthwise kernel reads the k-th word from there, so that each channel has its own. The sliding
- * kernel reads bytes and makes such words itself: its `steps` lead to the rows of a window. */
+ * kernel makes such words itself, from `lines`. */
 typedef struct cvy_dot_job {
     const char *x;
     const int64_t *pixels;
     int count;
     int64_t pixel_bytes; /* between neighbours in a row */
-    int taps, stride;    /* along a row, for the sliding kernel */
+    const cvy_dot_lines *lines;
     const int32_t *steps;
     int64_t step_count; /* at least 1 */
     const char *w;      /* step_count rows of `vectors` vectors */
@@ -38,8 +50,7 @@ typedef struct cvy_dot_job {
     int span; /* so many steps' weights are interleaved, channel by channel */
     const int32_t *start;
     int32_t *sums; /* rows of CVY_DOT_PANEL */
-    /* The kernel fetches from here into L2, and moves on by ahead_bytes with each step, or
-     * in the sliding kernel with each pixel. */
+    /* The kernel fetches from here into L2, and moves on by ahead_bytes with each step. */
     uintptr_t ahead;
     int64_t ahead_bytes;
 } cvy_dot_job;

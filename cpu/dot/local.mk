@@ -2,6 +2,8 @@ library_sources += cpu/dot/epilogue.h cpu/dot/estimate.c cpu/dot/filter.c cpu/do
 	cpu/dot/instructions.h cpu/dot/kernel.h cpu/dot/kernels.c cpu/dot/move.h cpu/dot/pool.h \
 	cpu/dot/run.c cpu/dot/run.h cpu/dot/scheme.c cpu/dot/scheme.h cpu/dot/solvers.c \
 	cpu/dot/slide.h cpu/dot/spans.h \ cpu/dot/stage.c cpu/dot/stage.h cpu/dot/tile.h cpu/simd/bytes.h
+library_sources += cpu/dot/lines.c cpu/dot/lines.h cpu/dot/lookup.c cpu/dot/lookup.h
+isa_sources += cpu/dot/lookup_kernel.c
 isa_sources += cpu/dot/amx.c cpu/dot/avx512_bf16.c cpu/dot/avx512_vnni.c \
 	cpu/dot/avx512_vnni_s16.c cpu/dot/avx_vnni.c cpu/dot/epilogue.c cpu/dot/move.c cpu/dot/pool.c \
 	cpu/dot/s16.c

@@ -5,9 +5,9 @@
 #include "core/arith.h"
 #include "core/integer.h"
 #include "cpu/dot/epilogue.h"
+#include "cpu/dot/lines.h"
 #include "cpu/dot/move.h"
 #include "cpu/dot/pool.h"
-#include "cpu/dot/stage.h"
 #include "cpu/parallel.h"
 
 enum { TASKS_PER_WORKER = 8 };
@@ -21,17 +21,18 @@ typedef struct {
 
 typedef struct {
     cvy_dot_epilogue epilogue;
+    char padding[CVY_DOT_PANEL];
     const cvy_dot_state *state;
     const cvy_dot_scheme *s;
     const cvy_args *args;
     char *scratch;
     int32_t x_zero;
-    int64_t units;
     cvy_dot_box box;              /* with the panel's channels of y */
     int64_t set, outputs, column; /* the set, its output channels, and the panel's first */
     int64_t listed[CVY_BOX_AXES]; /* the size that the lists of pixels are for */
     int count;                    /* of those pixels */
     cvy_dot_job job;
+    cvy_dot_lines lines;
     uintptr_t ahead_end;
 } dot_worker;
 
@@ -196,9 +197,12 @@ static bool place_phase(dot_worker *w, const cvy_dot_phase *phase, int64_t skipp
 static void compute_strips(dot_worker *w, const char *x, const int32_t *start, cvy_dot_rows *rows)
 {
     const cvy_dot_scheme *s = w->s;
+    const bool slides = s->filter.form == CVY_DOT_SLIDING;
+    const int row = slides ? (int)w->lines.row_pixels : 1;
+    const int strip = row * (int)cvy_max(1, s->strip / row);
     for (int first = 0; first < w->count; first += rows->count) {
         const int left = w->count - first;
-        w->job.count = rows->count = left <= s->strip * 3 / 2 ? left : s->strip;
+        w->job.count = rows->count = left <= s->strip * 3 / 2 ? left : strip;
         w->job.pixels = list_at(w, s->scratch.pixels) + first;
         rows->y_at = list_at(w, s->scratch.y_at) + first;
         rows->residual_at =
@@ -208,6 +212,8 @@ static void compute_strips(dot_worker *w, const char *x, const int32_t *start, c
             multiply(w, x, start);
         else
             pool(w, x, first);
+        if (slides)
+            w->lines.starts += rows->count / row * w->lines.of_row;
         cvy_enter(w->args, CVY_FINISHING);
         CVY_ISA_PICK(cvy_dot_epilogues, s->isa)->apply(&w->epilogue, rows);
     }
@@ -258,23 +264,6 @@ static void look_ahead(dot_worker *w)
     w->job.ahead_bytes = cvy_min(CVY_LINE_BYTES, cvy_ceil_div(end - begin, steps));
 }
 
-/* Units go through a channels-last x at an even pace. This has the sliding kernel fetch at that
- * pace too, one band of boxes further on, since staging alone would wait for memory. */
-static void look_ahead_in_x(dot_worker *w, int64_t unit)
-{
-    const cvy_dot_scheme *s = w->s;
-    const cvy_dot_axis *n = &s->axis[CVY_BOX_N], *h = &s->axis[CVY_BOX_H];
-    const double bytes = (double)(n->in * n->x) / (double)w->units;
-    const int64_t pixels = w->box.size[CVY_BOX_N] * w->box.size[CVY_BOX_D] *
-                           w->box.size[CVY_BOX_H] * w->box.size[CVY_BOX_W];
-    const bool applies = s->problem.x.channel == 1 && s->axis[CVY_BOX_D].in == 1;
-    w->job.ahead =
-        (uintptr_t)w->args->x +
-        (uintptr_t)(applies ? (double)unit * bytes + (double)((h->extent + 1) * h->x) : 0);
-    w->job.ahead_bytes = applies ? (int64_t)bytes / pixels : 0;
-    w->ahead_end = (uintptr_t)w->args->x + (uintptr_t)(n->in * n->x);
-}
-
 static void compute_panel(dot_worker *w, const char *x)
 {
     const cvy_dot_scheme *s = w->s;
@@ -290,6 +279,9 @@ static void compute_panel(dot_worker *w, const char *x)
     cvy_dot_rows rows = {.sums = (int32_t *)(w->scratch + s->scratch.sums)};
     for (int64_t skipped = 0; skipped < w->box.size[CVY_BOX_W]; skipped += s->columns) {
         const char *words = f->form == CVY_DOT_DEPTHWISE ? expand(w, skipped) : x;
+        if (f->form == CVY_DOT_SLIDING)
+            cvy_dot_list_lines(s, &w->box, x, skipped,
+                               (const char **)(w->scratch + s->scratch.lines), &w->lines);
         w->job.steps = w->state->steps;
         for (int64_t i = 0; i < f->phases; i++, w->job.steps += w->job.step_count) {
             w->job.step_count = w->state->phases[i].steps;
@@ -303,7 +295,7 @@ static void compute_panel(dot_worker *w, const char *x)
         cvy_dot_store_y(s, &w->box, w->args->y, w->scratch + s->scratch.y);
 }
 
-/* Gives the box's first input, as the kernel reads it. */
+/* Gives the box's first input, as the kernel reads it; or x, where that finds its own. */
 static const char *fetch_inputs(dot_worker *w)
 {
     const cvy_dot_scheme *s = w->s;
@@ -311,6 +303,8 @@ static const char *fetch_inputs(dot_worker *w)
     const cvy_dot_filter *f = &s->filter;
     w->box.first_channel = w->set * f->set_in;
     w->box.channels = cvy_min(f->set_in, p->groups * p->in_channels - w->box.first_channel);
+    if (s->in_place && f->form == CVY_DOT_SLIDING)
+        return w->args->x;
     if (s->in_place) {
         int64_t offset = w->box.first_channel * cvy_element_bytes(p->dtype);
         for (int i = 0; i < CVY_BOX_AXES; i++)
@@ -329,9 +323,8 @@ static const char *fetch_inputs(dot_worker *w)
     return widened;
 }
 
-static void compute_unit(dot_worker *w, const int64_t index)
+static void compute_unit(dot_worker *w, int64_t unit)
 {
-    int64_t unit = index;
     const cvy_dot_scheme *s = w->s;
     const cvy_dot_filter *f = &s->filter;
     const int64_t shares = cvy_ceil_div(s->panels, s->shared_panels);
@@ -349,8 +342,7 @@ static void compute_unit(dot_worker *w, const int64_t index)
         cvy_min(f->set_out, s->problem.groups * s->problem.out_channels - w->set * f->set_out);
     if (s->problem.op == CONVOY_OP_AVGPOOL)
         list_divisors(w);
-    if (f->form == CVY_DOT_SLIDING)
-        look_ahead_in_x(w, index);
+
     const char *x = fetch_inputs(w);
     const int64_t end = cvy_min(w->outputs, first + s->shared_panels * CVY_DOT_PANEL);
     for (w->column = first; w->column < end; w->column += CVY_DOT_PANEL)
@@ -371,10 +363,10 @@ static void run_task(void *argument, int64_t task, int worker)
         .args = r->args,
         .scratch = cvy_worker_scratch(r->plan, r->args, worker),
         .x_zero = r->x_zero,
-        .units = r->units,
-        .job = {.span = state->scheme.filter.span,
-                .taps = (int)state->phases[0].row_steps,
-                .stride = (int)p->stride[CVY_W]}};
+
+        .job = {.span = state->scheme.filter.span}};
+    w.job.lines = &w.lines;
+    w.lines.padding = memset(w.padding, r->x_zero, sizeof w.padding);
     if (kernel && kernel->begin)
         kernel->begin();
     for (int64_t unit = r->units * task / r->tasks; unit < r->units * (task + 1) / r->tasks; unit++)

@@ -117,8 +117,13 @@ static bool can_read_in_place(const cvy_dot_scheme *s)
     const cvy_problem *p = &s->problem;
     const cvy_dot_filter *f = &s->filter;
     const int64_t channels = p->groups * p->in_channels;
-    if (p->dtype == CONVOY_S8 || f->form == CVY_DOT_DEPTHWISE || f->form == CVY_DOT_SLIDING ||
-        widens(f) || (channels > 1 && p->x.channel != 1) || channels % f->block_in != 0)
+    if (p->dtype == CONVOY_S8 || f->form == CVY_DOT_DEPTHWISE || widens(f) ||
+        (channels > 1 && p->x.channel != 1))
+        return false;
+    if (f->form == CVY_DOT_SLIDING) /* which pads for itself */
+        return p->pad_mode == CONVOY_PAD_ZEROS && channels >= CVY_DOT_PANEL &&
+               channels % CVY_DOT_WORD == 0;
+    if (channels % f->block_in != 0)
         return false;
     double window_bytes = 0;
     for (const cvy_dot_axis *a = s->axis; a < s->axis + CVY_BOX_AXES; a++) {
@@ -250,7 +255,8 @@ static int64_t lay_out_reads(cvy_dot_scheme *s, const cvy_cpu *cpu, int64_t stag
 {
     cvy_dot_axis *const w = &s->axis[CVY_BOX_W];
     if (s->filter.form != CVY_DOT_DEPTHWISE) {
-        s->columns = w->box;
+        s->columns = s->filter.form == CVY_DOT_SLIDING ? cvy_even_piece(w->box, s->strip * 3 / 2, 1)
+                                                       : w->box;
         for (cvy_dot_axis *a = s->axis; a <= w; a++)
             a->read_bytes = s->in_place ? a->x : a->staged_bytes * (widens(&s->filter) ? 2 : 1);
         return widens(&s->filter) ? 2 * staged_bytes : 0;
@@ -306,6 +312,9 @@ static void lay_out(cvy_dot_scheme *s, const cvy_cpu *cpu)
     scratch->y_at = take(scratch, list);
     scratch->residual_at = take(scratch, p->epilogue.residual * list);
     scratch->divisors = take(scratch, (p->op == CONVOY_OP_AVGPOOL) * list / 2);
+    scratch->lines =
+        take(scratch, (s->filter.form == CVY_DOT_SLIDING) * pixels / s->axis[CVY_BOX_W].box *
+                          cvy_dot_lines_of_row(s) * (int64_t)sizeof(char *));
     scratch->staged = take(scratch, staged);
     scratch->widened = take(scratch, lay_out_reads(s, cpu, staged));
     scratch->y = take(scratch, s->y_planar * outputs * y_pitch);
@@ -319,7 +328,9 @@ static double most_pixels(const cvy_dot_scheme *s, const cvy_cpu *cpu)
     const cvy_problem *p = &s->problem;
     if (s->filter.form == CVY_DOT_DENSE)
         return DENSE_PIXELS;
-    const int64_t fitting = cpu->l2_bytes / 8 / p->groups;
+    const int64_t fitting =
+        cpu->l2_bytes / 8 / p->groups /
+        (p->op == CONVOY_OP_TRANSPOSED ? 1 : p->stride[CVY_H] * p->stride[CVY_W]);
     return (double)cvy_clamp(p->x.channel == 1 ? fitting : WINDOW_PIXELS, 128, WINDOW_PIXELS);
 }
 
@@ -328,7 +339,8 @@ static bool cut_for_l1(cvy_dot_scheme *s, const cvy_cpu *cpu, const box_size *si
 {
     const double most_share = 0.6;
     if (s->filter.form == CVY_DOT_SLIDING)
-        return size->bytes > (double)cpu->l1_bytes * 0.6 && cut_box(s, CVY_BOX_AXES, most_share);
+        return !s->in_place && size->bytes > expansion_room(cpu) &&
+               cut_box(s, CVY_BOX_AXES, most_share);
     if (s->filter.form != CVY_DOT_DEPTHWISE)
         return false;
     choose_word_step(s);
@@ -396,14 +408,6 @@ void cvy_dot_list_steps(const cvy_dot_scheme *s, const cvy_dot_phase *phase, int
         const cvy_dot_axis *a = &s->axis[CVY_BOX_D + i];
         origin += (-phase->axis[i].pad - a->first) * a->read_bytes;
         tap_bytes[i] = cvy_dot_tap_step(a) * a->read_bytes;
-    }
-    if (f->form == CVY_DOT_SLIDING) { /* the last row stands in for any that a word lacks */
-        const int64_t height = phase->axis[CVY_H].taps, rows = phase->axis[CVY_D].taps * height;
-        for (int64_t i = 0; i < cvy_round_up(rows, CVY_DOT_SLIDING_ROWS); i++) {
-            const int64_t row = cvy_min(i, rows - 1);
-            steps[i] = (int32_t)(row / height * tap_bytes[CVY_D] + row % height * tap_bytes[CVY_H]);
-        }
-        return;
     }
     const bool dense = f->form == CVY_DOT_DENSE;
     const int64_t word_bytes = f->form == CVY_DOT_DEPTHWISE

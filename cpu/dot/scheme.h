@@ -3,6 +3,7 @@
 #ifndef CVY_CPU_DOT_SCHEME_H
 #define CVY_CPU_DOT_SCHEME_H
 
+#include "core/arith.h"
 #include "cpu/dot/filter.h"
 
 /* The batch is a fourth axis, with one tap. */
@@ -25,7 +26,7 @@ typedef struct cvy_dot_axis {
 
 /* Offsets in a worker's scratch. */
 typedef struct cvy_dot_scratch {
-    int64_t sums, pixels, y_at, residual_at, divisors, staged, widened, y, residual, bytes;
+    int64_t sums, pixels, y_at, residual_at, divisors, lines, staged, widened, y, residual, bytes;
 } cvy_dot_scratch;
 
 typedef struct cvy_dot_scheme {
@@ -37,7 +38,8 @@ typedef struct cvy_dot_scheme {
     bool y_planar, residual_planar; /* it goes through a buffer, since its channels lie apart */
     int strip;                      /* pixels between one epilogue and the next */
     /* A depthwise layer expands a few columns of a box at a time, so that they stay in L1. It keeps
-     * every `word_step`-th staged position, `words` in a row. Elsewhere `columns` is the box's. */
+     * every `word_step`-th staged position, `words` in a row. The sliding
+     * kernel takes columns that fit a strip. Elsewhere `columns` is the box's. */
     int64_t columns, word_step, words;
     int64_t panels, shared_panels; /* of a set; those that one staging serves */
     cvy_dot_scratch scratch;
@@ -57,6 +59,12 @@ static inline int64_t cvy_dot_tap_step(const cvy_dot_axis *a)
 static inline int64_t cvy_dot_extent(const cvy_dot_axis *a, int64_t size)
 {
     return a->apart ? (a->taps - 1) * a->box + size : (size - 1) * a->stride + a->reach + 1;
+}
+
+/* For the sliding kernel: those of a window, in whole words. */
+static inline int64_t cvy_dot_lines_of_row(const cvy_dot_scheme *s)
+{
+    return cvy_round_up(s->axis[CVY_BOX_D].taps * s->axis[CVY_BOX_H].taps, CVY_DOT_SLIDING_LINES);
 }
 
 /* The words in a row that a depthwise layer reads for so many columns. */

@@ -109,7 +109,8 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
     state->steps = steps;
     for (int64_t i = 0; i < f->phases; steps += state->phases[i++].steps) {
         state->phases[i] = cvy_dot_phase_at(&s.problem, f, i);
-        cvy_dot_list_steps(&s, &state->phases[i], steps);
+        if (f->form != CVY_DOT_SLIDING)
+            cvy_dot_list_steps(&s, &state->phases[i], steps);
     }
     plan->state = state;
     return CONVOY_OK;

@@ -281,7 +281,15 @@ static convoy_value scaled(cvy_ort_unit *u, convoy_value x, float factor)
 /* The node's product, with x as its first operand. */
 static bool multiply(cvy_ort_unit *u, const cvy_ort_node *node, cvy_ort_value *x)
 {
-    cvy_ort_value *w = node->inputs[1], *addend = cvy_ort_input(node, 2);
+    cvy_ort_convolved tensors;
+    if (!cvy_ort_find_convolved(u, node, &tensors))
+        return false;
+    cvy_ort_value *w = tensors.w, *addend = tensors.bias;
+    if (tensors.quantized &&
+        (x != node->inputs[0] || cvy_ort_float(node, "alpha", 1) != 1 ||
+         cvy_ort_float(node, "beta", 1) != 1 || (addend && addend->shape.rank != 1)))
+        return cvy_ort_decline(u, "it is quantized, and more than a product and a bias");
+    x = tensors.quantized ? tensors.x : x;
     const bool gemm = cvy_ort_is(node, "Gemm");
     const bool by_rows = gemm && cvy_ort_int(node, "transB", 0);
     if (!w->constant || w->shape.rank != 2)
@@ -299,9 +307,15 @@ static bool multiply(cvy_ort_unit *u, const cvy_ort_node *node, cvy_ort_value *x
                           .w_layout = by_rows ? CONVOY_W_OIHW : CONVOY_W_HWIO};
     for (int i = CVY_ORT_SPATIAL; i < form.dims; i++)
         filter.shape[i] = 1;
+    u->constant_filter = true;
+    if (tensors.quantized) {
+        const convoy_node layer = {.kind = CONVOY_NODE_CONV};
+        return cvy_ort_give(
+            u, 0, cvy_ort_convolve_integers(u, &tensors, &form, layer, filter, filter.shape[0]),
+            &form);
+    }
     const convoy_value input = cvy_ort_read(u, x, &form);
     convoy_value y = cvy_ort_binary(u, CONVOY_NODE_CONV, input, cvy_ort_parameter(u, w, filter));
-    u->constant_filter = true;
     if (gemm)
         y = scaled(u, y, cvy_ort_float(node, "alpha", 1));
     const float beta = gemm ? cvy_ort_float(node, "beta", 1) : 0;

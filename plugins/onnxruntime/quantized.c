@@ -87,8 +87,7 @@ bool cvy_ort_dequantize(cvy_ort_unit *u, const cvy_ort_node *node)
 {
     cvy_ort_form form;
     if (node->inputs[0]->constant)
-        return cvy_ort_decline(
-            u, "it is not the filter or the bias of a convolution that Convoy takes");
+        return cvy_ort_decline(u, "it is not the filter or the bias of a layer that Convoy takes");
     if (!cvy_ort_any_form(u, node->inputs[0], &form))
         return false;
     const convoy_value y =
@@ -173,7 +172,8 @@ static bool find_conversions(cvy_ort_unit *u, const cvy_ort_node *node, cvy_ort_
                              .w_scale = cvy_ort_input(w, 1),
                              .w_zero = cvy_ort_input(w, 2),
                              .quantized = true};
-    const int64_t axis = cvy_ort_int(w, "axis", 1), outputs = cvy_ort_is(node, "ConvTranspose");
+    const int64_t axis = cvy_ort_int(w, "axis", 1),
+                  outputs = !cvy_ort_is(node, "Conv") && !cvy_ort_int(node, "transB", 0);
     if (!c->w_scale || cvy_ort_int(w, "block_size", 0) ||
         (cvy_ort_count(&c->w_scale->shape) != 1 && axis != outputs &&
          axis != outputs - c->w->shape.rank))

@@ -11,8 +11,8 @@ typedef struct cvy_ort_convolved {
     bool quantized;
 } cvy_ort_convolved;
 
-/* Of a Conv or ConvTranspose, with the DequantizeLinear nodes before it if it has any; or of a
- * QLinearConv or ConvInteger. */
+/* Of a Conv, ConvTranspose, MatMul or Gemm, with the DequantizeLinear nodes before it if it has
+ * any; or of a QLinearConv or ConvInteger. */
 bool cvy_ort_find_convolved(cvy_ort_unit *u, const cvy_ort_node *node, cvy_ort_convolved *found);
 
 /* The steps from x to y, for a layer with so many output channels. */

@@ -19,11 +19,12 @@ TABLE = Path(__file__).parents[2] / "plugins/onnxruntime/translate.c"
 OPERATORS = sorted(set(re.findall(r'^    \{"(\w+)", \d+', TABLE.read_text(), re.MULTILINE)))
 # Their references take a second or more.
 SLOW = {"AveragePool", "MaxPool", "Resize"}
-# None of ONNX's cases is of the form that is taken: a number, a slope for each channel, or a
-# single pixel. The other tests have those.
-NEVER_TAKEN = {"Max", "Min", "PRelu", "Flatten"}
+# None of ONNX's cases is of the form that is taken: a number, a slope for each channel, a
+# single pixel, or the sums of a ConvInteger. The other tests have those.
+NEVER_TAKEN = {"Max", "Min", "PRelu", "Flatten", "Cast"}
 OPSET = 25  # ONNX writes some cases for an opset that no runtime has yet
 FLOAT = TensorProto.FLOAT
+NOT_OF_FLOATS = {"Pad", "QuantizeLinear", "QLinearConv"}
 
 
 def cases_of(op):
@@ -40,7 +41,7 @@ def cases_of(op):
         for case in package._NodeTestCases
         if case.model.graph.node[0].op_type == op
         and "expanded" not in case.name
-        and (op == "Pad" or case.model.graph.output[0].type.tensor_type.elem_type == FLOAT)
+        and (op in NOT_OF_FLOATS or case.model.graph.output[0].type.tensor_type.elem_type == FLOAT)
     ]
 
 

@@ -51,7 +51,9 @@ def test_quantizelinear_has_onnxruntimes_bits(dtype):
     b = Builder()
     x = b.input(1, 1, 40, 100)
     q = b.QuantizeLinear(x, 0.3, dtype(3))
-    y = b.QLinearConv(q, 1.0, dtype(0), np.ones((1, 1, 1, 1), np.int8), 1.0, np.int8(0), 1.0, dtype(0))
+    y = b.QLinearConv(
+        q, 1.0, dtype(0), np.ones((1, 1, 1, 1), np.int8), 1.0, np.int8(0), 1.0, dtype(0)
+    )
     ties = (np.arange(-2000, 2000, dtype=np.float32) / 2 * np.float32(0.3)).reshape(1, 1, 40, 100)
     got, expected, left = results(b.model(y), {x: ties})
     assert not left
@@ -134,7 +136,21 @@ def test_a_node_that_stays_with_the_runtime_keeps_its_conversions():
     def weights(*shape):
         return b.DequantizeLinear(whole_range(b, np.int8, *shape) // 2, 0.01, np.int8(0))
 
-    y = rounded(b.MatMul(rounded(b.Conv(rounded(x), weights(4, 4, 1, 1))), weights(8, 8)))
+    y = rounded(b.Softmax(rounded(b.Conv(rounded(x), weights(4, 4, 1, 1)))))
     got, expected, left = results(b.model(y), b.feed())
-    assert left == ["DequantizeLinear", "MatMul", "QuantizeLinear"]
+    assert left == ["DequantizeLinear", "QuantizeLinear", "Softmax"]
     np.testing.assert_array_equal(got, expected, strict=True)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_classifier_stays_in_the_part(tmp_path, per_channel):
+    b = Builder()
+    features = b.Flatten(b.GlobalAveragePool(b.Relu(b.conv(b.input("n", 3, "h", "w"), 3, 24))))
+    hidden = b.Gemm(features, b.filter(20, 24), b.normal(20), transB=1)
+    model = onnx.shape_inference.infer_shapes(b.model(b.MatMul(hidden, b.filter(20, 30))))
+    onnx.save(model, tmp_path / "f.onnx")
+    path, samples = tmp_path / "q.onnx", Samples([b.feed(n=8, h=8, w=8)])
+    quantization.quantize_static(
+        tmp_path / "f.onnx", path, samples, per_channel=per_channel, reduce_range=True
+    )
+    assert_as_close_as_onnxruntime(b, model, path, set())

@@ -3,12 +3,14 @@
 A case is one of tools/networks/cpu.py, which is exported to the folder unless it is there, or one
 of the Hugging Face hub's: piper, kokoro or minilm. Outputs are checked first. The contestants take
 turns, and each gets its best round. A voice says sentences that it has not met, as it does in use,
-so its figure is the mean.
+so its figure is the mean. A network's name may end in _int8, for its QDQ form; the row then also
+has each contestant's rms error against the network in fp32.
 """
 
 import argparse
 import statistics
 import time
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,19 @@ HUB = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
 }
 VOICES = ("piper", "kokoro")
+QUANTIZED = "_int8"
+
+
+def quantize(source: Path, path: Path) -> None:
+    """As quantize_static does by default, but with a scale for each channel."""
+    from onnxruntime import quantization
+
+    x = np.load(source.with_suffix(".x.npy"))
+    np.save(path.with_suffix(".x.npy"), x)
+    samples = iter([{"x": x}])
+    reader = types.SimpleNamespace(get_next=lambda: next(samples, None))
+    quantization.quant_pre_process(source, path, skip_symbolic_shape=True)
+    quantization.quantize_static(path, path, reader, per_channel=True)
 
 
 def model_file(case: str, folder: Path) -> Path:
@@ -37,7 +52,9 @@ def model_file(case: str, folder: Path) -> Path:
     if path.exists():
         return path
     folder.mkdir(parents=True, exist_ok=True)
-    if case in HUB:
+    if case.endswith(QUANTIZED):
+        quantize(model_file(case.removesuffix(QUANTIZED), folder), path)
+    elif case in HUB:
         from huggingface_hub import hf_hub_download
 
         model = onnx.load(hf_hub_download(*HUB[case]))
@@ -100,6 +117,15 @@ def seconds(call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def quantization_errors(case: str, folder: Path, outputs: dict[str, Any]) -> list[str]:
+    if not case.endswith(QUANTIZED):
+        return []
+    source = model_file(case.removesuffix(QUANTIZED), folder)
+    exact = CONTESTANTS["onnxruntime"](source, 1)(feed(case, source, 0))
+    size = np.linalg.norm(exact)
+    return [f"{name}_rms={np.linalg.norm(y - exact) / size:.4f}" for name, y in outputs.items()]
+
+
 def race(case: str, threads: int, options: argparse.Namespace) -> float:
     """Prints a row, and returns the speed-up over the better peer."""
     path = model_file(case, options.folder)
@@ -126,6 +152,7 @@ def race(case: str, threads: int, options: argparse.Namespace) -> float:
         *(f"{name}={t * 1e3:.2f}" for name, t in best.items()),
         f"speed-up={gain:.2f} error={error:.0e}",
         f"load={loads['onnxruntime'] * 1e3:.0f},{loads['convoy'] * 1e3:.0f}",
+        *quantization_errors(case, options.folder, outputs),
         flush=True,
     )
     return gain

@@ -66,11 +66,13 @@ void model_repeat_piece(void *to, const char *from)
         memcpy((char *)to + at, from, 16);
 }
 
-void model_words_of_rows(void *words, const char *a, const char *b, const char *c)
+void model_words_of_lines(void *words, const char *a, const char *b, const char *c, int skipped)
 {
-    for (size_t i = 0; i < 64; i++)
-        memcpy((char *)words + i * sizeof(word), (const char[]){a[i], b[i], c[i], c[i]},
+    for (size_t i = 0; i < 64; i++) {
+        const size_t at = (i + skipped * sizeof(word)) % 64;
+        memcpy((char *)words + i * sizeof(word), (const char[]){a[at], b[at], c[at], c[at]},
                sizeof(word));
+    }
 }
 
 bool model_request_tiles(void)

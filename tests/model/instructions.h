@@ -17,7 +17,7 @@ typedef enum model_product { MODEL_U8_S8, MODEL_S16, MODEL_BF16 } model_product;
 
 void model_dot(model_product product, void *sum, const void *x, const void *w, int lanes);
 void model_repeat_piece(void *to, const char *from);
-void model_words_of_rows(void *words, const char *a, const char *b, const char *c);
+void model_words_of_lines(void *words, const char *a, const char *b, const char *c, int skipped);
 
 /* These fail the test where the processor would raise an exception. */
 void model_configure_tiles(const void *config);
@@ -34,7 +34,7 @@ extern bool model_permits_tiles, model_tiles_are_configured;
 #define VPDPBUSD(sum, x, w) model_dot(MODEL_U8_S8, &(sum), &(x), &(w), 16)
 #define VPDPWSSD(sum, x, w) model_dot(MODEL_S16, &(sum), &(x), &(w), 16)
 #define VDPBF16PS(sum, x, w) model_dot(MODEL_BF16, &(sum), &(x), &(w), 16)
-#define WORDS_OF_ROWS model_words_of_rows
+#define WORDS_OF_LINES model_words_of_lines
 #define VBROADCASTI32X4(to, from) model_repeat_piece(&(to), from)
 
 #define REQUEST_TILES model_request_tiles
