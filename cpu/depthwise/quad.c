@@ -122,9 +122,10 @@ CVY_INLINE side side_at(form f, const cvy_problem *p, const cvy_image_box *tile,
 
 static __attribute__((noinline)) void activate_quad(const quads *q, float *y, side h, side w)
 {
-    for (int o = 0; o < SIDE * SIDE; o++)
+    const int together = w.outputs == BOTH && q->y_pixel == q->channels ? SIDE : 1;
+    for (int o = 0; o < SIDE * SIDE; o += together)
         if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
-            cvy_activate(y + o / SIDE * q->y_row + o % SIDE * q->y_pixel, q->channels,
+            cvy_activate(y + o / SIDE * q->y_row + o % SIDE * q->y_pixel, together * q->channels,
                          &q->activation);
 }
 

@@ -9,6 +9,7 @@ enum {
     FIRST_CHANNELS = 128, /* of a block that keeps sums, before it grows */
     X_AHEAD_FLOATS = 2048,
     STATISTICS_WORKERS = 16, /* in place of the real ones, which must not change its parts */
+    FEW_PIXELS = 256,
     LONG_SUM = 48,
     SMALL_K = 64,
     LONG_ROW = 256,
@@ -333,7 +334,11 @@ static void weigh_tensors(cvy_scheme *s, const cvy_cpu *cpu)
     if (cvy_skims_planes(s, cpu))
         s->x_is_far = false;
     s->y_is_far = y * (1 + p->epilogue.residual) > cpu->l2_bytes;
-    s->weights_are_far = (int64_t)cvy_packed_bytes(p) > cpu->l2_bytes / 2;
+    /* In a network, other layers push the weights out of L2 between runs. Few pixels then leave
+     * the first pass over them a large share of the time. */
+    const bool few_pixels = p->batch * cvy_volume(p->out) <= FEW_PIXELS;
+    s->weights_are_far =
+        (int64_t)cvy_packed_bytes(p) > (few_pixels ? cpu->l1_bytes : cpu->l2_bytes / 2);
     /* Streamed in parts of lines, y after a short sum is slower than through the caches. */
     const bool keeps_up = s->tiles->lanes == CVY_LINE_FLOATS ||
                           p->in_channels * cvy_part_taps(&s->largest) >= LONG_SUM;

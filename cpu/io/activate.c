@@ -26,6 +26,11 @@ void cvy_activate(float *values, int64_t count, const cvy_activation *given)
     const cvy_activation a = *given;
     for (; count >= CHAINS * VEC_LANES; count -= CHAINS * VEC_LANES, values += CHAINS * VEC_LANES)
         activate_group(values, CHAINS, VEC_LANES, &a);
+    if (count >= 2 * VEC_LANES) {
+        activate_group(values, 2, VEC_LANES, &a);
+        count -= 2 * VEC_LANES;
+        values += 2 * VEC_LANES;
+    }
     for (; count > 0; count -= VEC_LANES, values += VEC_LANES)
         activate_group(values, 1, vec_count(count), &a);
 }

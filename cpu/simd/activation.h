@@ -39,35 +39,58 @@ CVY_INLINE vec split_exp(vec x, vec *power)
     return vec_fma(vec_polynomial(r, series, CVY_COUNT(series)), r * r, r);
 }
 
-/* 2^(x * factor) = *power * result, for products in [-126, 128.49]. The rounding of the factor
- * leaves a relative error of up to 2^-24 times that product. */
-CVY_INLINE vec split_exp2(vec x, float factor, vec *power)
+#if defined(CVY_BUILD_AVX512) && defined(__AVX512F__)
+
+/* 2^(x * factor), with a relative error of up to 2^-23 times that product. */
+CVY_INLINE vec vec_exp2(vec x, float factor)
 {
-    static const float exp2[] = {0.00132647425f, 0.009671518f, 0.0555073376f,
-                                 0.24022242f,    0.693146978f, 1};
-    const vec shifted = vec_fma(x, vec_splat(factor), vec_splat(ROUNDING_SHIFT));
-    *power = shifted_to_power_of_two(shifted);
-    return vec_polynomial(vec_fma(x, vec_splat(factor), ROUNDING_SHIFT - shifted), exp2,
-                          CVY_COUNT(exp2));
+    static const float fraction[] = {0.00186714602f, 0.00901699651f, 0.0557999373f,
+                                     0.240164443f,   0.693151312f,   1};
+    const vec t = x * factor, f = _mm512_reduce_ps(t, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    return _mm512_scalef_ps(vec_polynomial(f, fraction, CVY_COUNT(fraction)), t);
 }
 
-/* 1 + e^-x, for x >= -89, where it is infinite. */
-CVY_INLINE vec sigmoid_divisor(vec x)
+/* numerator / (1 + e^-x), and 0 where that divisor would overflow. One step of Newton's method
+ * takes half the time of a division on Intel's cores. */
+CVY_INLINE vec times_sigmoid(vec numerator, vec x)
 {
-    vec power;
-    const vec fraction = split_exp2(vec_at_most(x, vec_splat(32)), -1.44269504f, &power);
-    return vec_fma(fraction, power, vec_splat(1));
+    const vec divisor = vec_exp2(x, -1.44269504f) + 1, r = _mm512_rcp14_ps(divisor);
+    return _mm512_maskz_mul_ps(_mm512_cmp_ps_mask(x, vec_splat(-87), _CMP_NLT_UQ), numerator,
+                               vec_fma(vec_fma(-divisor, r, vec_splat(1)), r, r));
 }
+
+#else
+
+/* 2^(x * factor), for products in [-126, 128.49], with a relative error of up to 2^-24 times that
+ * product. */
+CVY_INLINE vec vec_exp2(vec x, float factor)
+{
+    static const float fraction[] = {0.00132647425f, 0.009671518f, 0.0555073376f,
+                                     0.24022242f,    0.693146978f, 1};
+    const vec shifted = vec_fma(x, vec_splat(factor), vec_splat(ROUNDING_SHIFT));
+    const vec f = vec_fma(x, vec_splat(factor), ROUNDING_SHIFT - shifted);
+    return vec_polynomial(f, fraction, CVY_COUNT(fraction)) * shifted_to_power_of_two(shifted);
+}
+
+/* numerator / (1 + e^-x), and 0 where that divisor overflows. Only a numerator that goes with
+ * such an x may be under -89. */
+CVY_INLINE vec times_sigmoid(vec numerator, vec x)
+{
+    const vec low = vec_splat(-89);
+    const vec exp = vec_exp2(vec_at_most(vec_at_least(x, low), vec_splat(32)), -1.44269504f);
+    return vec_at_least(numerator, low) / (exp + 1);
+}
+
+#endif
 
 CVY_INLINE vec vec_sigmoid(vec x)
 {
-    return 1 / sigmoid_divisor(vec_at_least(x, vec_splat(-89)));
+    return times_sigmoid(vec_splat(1), x);
 }
 
 CVY_INLINE vec vec_silu(vec x)
 {
-    x = vec_at_least(x, vec_splat(-89));
-    return x / sigmoid_divisor(x);
+    return times_sigmoid(x, x);
 }
 
 CVY_INLINE vec vec_tanh(vec x)
@@ -88,17 +111,14 @@ CVY_INLINE vec vec_gelu(vec x)
         -0.0527577277f,  -0.45913663f,     -1.15111148f,     -1};
     const vec magnitude = vec_abs(x), last = vec_splat(6);
     const vec a = vec_select(vec_less(last, magnitude), vec_zero(), magnitude);
-    vec power;
-    const vec fraction = split_exp2(vec_polynomial(a, log_tail, CVY_COUNT(log_tail)), 1, &power);
-    return vec_fma(-a * fraction, power, vec_at_least(x, vec_zero()));
+    const vec tail = vec_exp2(vec_polynomial(a, log_tail, CVY_COUNT(log_tail)), 1);
+    return vec_fma(-a, tail, vec_at_least(x, vec_zero()));
 }
 
 /* (1 + tanh(z)) / 2 is the sigmoid of 2 z. */
 CVY_INLINE vec vec_gelu_tanh(vec x)
 {
-    x = vec_at_least(x, vec_splat(-11));
-    const vec twice_z = x * vec_fma(x * x, vec_splat(0.0713548163f), vec_splat(1.59576912f));
-    return x / sigmoid_divisor(vec_at_least(twice_z, vec_splat(-89)));
+    return times_sigmoid(x, x * vec_fma(x * x, vec_splat(0.0713548163f), vec_splat(1.59576912f)));
 }
 
 CVY_INLINE vec vec_hardsigmoid(vec x)

@@ -24,6 +24,7 @@ def minimax(x: Array, y: Array, weight: Array, degree: int, at_zero: float) -> N
 if __name__ == "__main__":
     f = np.linspace(-0.5, 0.5, 1001)
     minimax(f, 2**f, 2**-f, 5, 1)
+    minimax(f + 0.5, 2 ** (f + 0.5), 2 ** -(f + 0.5), 5, 1)
     a = np.linspace(0, 6, 1001)
     tail = np.array([erfc(v / sqrt(2)) / 2 for v in a])
     minimax(a, np.log2(tail), np.log(2) * np.maximum(tail, 1e-6), 7, -1)
