@@ -157,10 +157,34 @@ static void multiply_by_panels(const cvy_direct_worker *w, const cvy_chunk_walk 
     }
 }
 
+static void multiply_one_pixel(const cvy_direct_worker *w, const cvy_chunk_walk *walk,
+                               const float *x)
+{
+    const cvy_scheme *s = w->s;
+    const int64_t columns = column_count(walk), panel = s->method.packing.panel;
+    const int64_t together = cvy_even_piece(cvy_ceil_div(columns, panel), CVY_GEMV_PANELS, 1);
+    cvy_gemv_job job = {.x = x, .offsets = w->offsets, .k = cvy_chunk_steps(&walk->chunk)};
+    if (walk->steps_done == 0)
+        memset(w->sums, 0, (size_t)s->sums.count * sizeof(float));
+    for (int64_t first = 0; first < columns; first += panel) {
+        job.panels[job.panel_count++] =
+            (cvy_gemv_panel){(const float *)w->args->packed + panel_weights(s, walk, first),
+                             w->sums + first, cvy_min(panel, columns - first)};
+        if (job.panel_count == together || first + panel >= columns) {
+            s->gemv(&job);
+            job.panel_count = 0;
+        }
+    }
+}
+
 void cvy_direct_multiply(const cvy_direct_worker *w, const cvy_chunk_walk *walk,
                          const cvy_chunk_walk *next, const float *x)
 {
     const cvy_scheme *s = w->s;
+    if (s->gemv) {
+        multiply_one_pixel(w, walk, x);
+        return;
+    }
     const int64_t steps = cvy_chunk_steps(&walk->chunk);
     const int64_t most_rounds =
         cvy_ceil_div(column_count(walk), s->method.packing.panel) *

@@ -44,6 +44,15 @@ static bool fuses(const cvy_scheme *s, const cvy_method *method)
            (!p->epilogue.residual || is_contiguous(p, &p->residual, method->along_pixels));
 }
 
+static bool is_gemv(const cvy_scheme *s, const cvy_cpu *cpu)
+{
+    const cvy_problem *p = &s->problem;
+    const cvy_method *m = &s->method;
+    return p->op == CONVOY_OP_CONV && p->batch * cvy_volume(p->out) == 1 && !m->along_pixels &&
+           !m->packing.lanes && !m->clipped && s->channels >= 2 * m->packing.panel &&
+           cvy_group_weights(p) * (int64_t)sizeof(float) > cpu->l2_bytes / 8;
+}
+
 cvy_chunk cvy_chunk_of_steps(const cvy_scheme *s, int64_t steps)
 {
     const int64_t channels = s->problem.in_channels, taps = cvy_part_taps(&s->largest);
@@ -120,6 +129,7 @@ void cvy_scheme_adopt(cvy_scheme *s, const cvy_method *method, const cvy_cpu *cp
     const int64_t columns = method->packing.stacked ? panel : cvy_min(panel, p->out_channels);
     s->method = *method;
     s->tile_sites = s->tiles->most_sites[cvy_units(s, columns)];
-    s->fused = fuses(s, method);
+    s->gemv = is_gemv(s, cpu) ? *CVY_ISA_PICK(cvy_gemv, cpu->isa) : NULL;
+    s->fused = !s->gemv && fuses(s, method);
     s->chunk = cvy_chunk_of_steps(s, wanted_steps(s, cpu));
 }

@@ -6,6 +6,7 @@
 #include "core/arith.h"
 #include "core/element.h"
 #include "core/solver.h"
+#include "cpu/direct/gemv.h"
 #include "cpu/direct/tiles.h"
 #include "cpu/direct/window.h"
 
@@ -55,6 +56,7 @@ typedef struct cvy_scheme {
     const cvy_dot_set *dots;
     const cvy_io_ops *io;
     cvy_method method;
+    cvy_gemv_kernel gemv; /* unless NULL, it takes the place of the tiles */
     int64_t tile_sites;
     int64_t band; /* sites that all panels pass over before the next such; 0: a panel takes all */
     bool fused;   /* tiles are finished straight into y */
