@@ -1,5 +1,5 @@
 /* The cache lines that will be needed next. A microkernel fetches them while it multiplies, so that
- * staging and finishing do not wait for memory. */
+ * the loader and the epilogue do not wait for memory. */
 #ifndef CVY_CPU_LINES_H
 #define CVY_CPU_LINES_H
 

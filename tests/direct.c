@@ -26,7 +26,7 @@ static void sweep_text(sweep *s, const char *text, const char *layout, int index
     assert_true(s->checked > before);
 }
 
-/* Each count of sites by each count of units, with whole vectors and with a ragged last one. */
+/* Each MR by each NR, with whole vectors and with a ragged last one. */
 static void every_tile_is_right(void **state)
 {
     const convoy_isa isa = isa_of(state);
@@ -35,14 +35,14 @@ static void every_tile_is_right(void **state)
     sweep s = {.context = context};
     int index = 0;
     for (int along_pixels = 0; along_pixels < 2; along_pixels++)
-        for (int units = 1; units <= tiles->most_units[along_pixels]; units++)
-            for (int sites = 1; sites <= tiles->most_sites[units]; sites++)
+        for (int nr = 1; nr <= tiles->most_nr[along_pixels]; nr++)
+            for (int m_rows = 1; m_rows <= tiles->most_mr[nr]; m_rows++)
                 for (int ragged = 0; ragged < 2; ragged++) {
                     char text[128];
                     snprintf(text, sizeof text,
                              "x=1x7x%d w=%dx7x1 scale=1 bias=1 residual=1 act=relu",
-                             along_pixels ? sites * tiles->lanes - ragged : sites,
-                             along_pixels ? units : units * tiles->lanes - ragged);
+                             along_pixels ? m_rows * tiles->lanes - ragged : m_rows,
+                             along_pixels ? nr : nr * tiles->lanes - ragged);
                     sweep_text(&s, text, layouts[!along_pixels], index++);
                 }
     convoy_context_destroy(context);
@@ -52,7 +52,7 @@ static void every_tile_is_right(void **state)
 static const char *const small_k_epilogues[] = {"",          "bias=1",  "bias=1 act=relu",
                                                 "act=relu6", "scale=1", "scale=1 bias=1 act=relu6"};
 
-/* Whole tiles and some sites more, by panels of each width, for sums around a round of steps. */
+/* Whole tiles and some rows more, by panels of each width, for sums around a round of steps. */
 static void short_sums_are_right_with_every_epilogue(void **state)
 {
     const convoy_isa isa = isa_of(state);
@@ -60,12 +60,12 @@ static void short_sums_are_right_with_every_epilogue(void **state)
     const cvy_tile_set *tiles = CVY_ISA_PICK(cvy_tiles, isa);
     sweep s = {.context = context};
     for (int i = 0; i < 8 * CVY_COUNT(small_k_epilogues); i++) {
-        const int along_pixels = i % 2, steps = 1 + i % 11, sites = 8 + i % 13,
-                  units = 1 + i / 2 % 7;
+        const int along_pixels = i % 2, steps = 1 + i % 11, m_rows = 8 + i % 13,
+                  nr = 1 + i / 2 % 7;
         char text[128];
         snprintf(text, sizeof text, "x=1x%dx%d w=%dx%dx1 %s", steps,
-                 along_pixels ? sites * tiles->lanes : sites,
-                 along_pixels ? 2 + 3 * units : units * tiles->lanes, steps,
+                 along_pixels ? m_rows * tiles->lanes : m_rows,
+                 along_pixels ? 2 + 3 * nr : nr * tiles->lanes, steps,
                  small_k_epilogues[i / 8]);
         sweep_text(&s, text, layouts[!along_pixels], i / 2);
     }
@@ -101,11 +101,11 @@ static void every_tile_of_dot_products_is_right(void **state)
     const convoy_isa isa = isa_of(state);
     convoy_context *context = sweep_open_cpu(isa);
     const cvy_tile_set *tiles = CVY_ISA_PICK(cvy_tiles, isa);
-    for (int units = 1; units <= tiles->most_units[0]; units++)
-        for (int sites = 1; sites <= tiles->most_sites[units]; sites++) {
+    for (int nr = 1; nr <= tiles->most_nr[0]; nr++)
+        for (int m_rows = 1; m_rows <= tiles->most_mr[nr]; m_rows++) {
             char text[128];
-            snprintf(text, sizeof text, "x=1x48x%d w=%dx48x1 bias=1 act=silu", sites, units);
-            const convoy_problem p = problem_with(text, layouts[sites % 2]);
+            snprintf(text, sizeof text, "x=1x48x%d w=%dx48x1 bias=1 act=silu", m_rows, nr);
+            const convoy_problem p = problem_with(text, layouts[m_rows % 2]);
             layer l = open_layer(context, &p, (convoy_plan_options){.solver = "cpu.direct:dots"});
             judge_layer(&l);
             close_layer(&l);

@@ -94,7 +94,7 @@ static void square_windows_are_right_around_every_band(void **state)
     sweep_conclude(&s);
 }
 
-/* Odd and even sizes, with padding that takes from none to all of a quad's inputs. */
+/* Odd and even sizes, with padding that takes from none to all of a 2x2 tile's inputs. */
 static void quads_are_right_at_every_edge(void **state)
 {
     static const char *const epilogues[] = {"", "bias=1 act=relu", "scale=1 act=relu6",

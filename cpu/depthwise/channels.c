@@ -106,7 +106,7 @@ static void begin_slide(tile_state *t)
         s->x_lanes = s->lanes;
         s->backward_lane = VEC_LANES;
     }
-    if (!layout->finishes)
+    if (!layout->fuses_epilogue)
         return;
     s->scale = t->args->scale ? t->args->scale + first : NULL;
     s->bias = t->args->bias ? t->args->bias + first : NULL;
@@ -214,7 +214,7 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
     begin_slide(&t);
     sweep_tile(&t);
     if (layout->stage_y)
-        cvy_deliver_box(p, args, tile, &t.y, layout->finishes);
+        cvy_store_box(p, args, tile, &t.y, layout->fuses_epilogue);
 }
 
 const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_channels) = {VEC_LANES, CVY_SLIDE_OUTPUTS,

@@ -37,7 +37,7 @@ static int64_t offset_of(const cvy_strides *s, int64_t k, int64_t row, int64_t p
 }
 
 /* Any epilogue, after scale and bias. */
-static __attribute__((noinline)) void finish(const image *im, vec v, int64_t k, int64_t row,
+static __attribute__((noinline)) void store_activated(const image *im, vec v, int64_t k, int64_t row,
                                              int64_t pixel, int lanes)
 {
     const cvy_problem *p = im->p;
@@ -124,7 +124,7 @@ static __attribute__((noinline)) void double_any_square(const image *im, const c
             if (y[i] && im->only_clamps)
                 vec_store_part(y[i] + k, clamp(im, sums[i]), lanes);
             else if (y[i])
-                finish(im, sums[i], k, row + i / 2, pixel + i % 2, lanes);
+                store_activated(im, sums[i], k, row + i / 2, pixel + i % 2, lanes);
         }
     }
 }
@@ -179,9 +179,9 @@ CVY_INLINE void store_row(const image *im, const column *c, int64_t row, vec eve
     const vec low = vec_zip_low(even, odd), high = vec_zip_high(even, odd);
     float *y = im->y + offset_of(&im->p->y, c->k, row, 0) + c->pixel;
     if (!im->only_clamps) {
-        finish(im, low, c->k, row, c->pixel, vec_count(c->left));
+        store_activated(im, low, c->k, row, c->pixel, vec_count(c->left));
         if (c->left > VEC_LANES)
-            finish(im, high, c->k, row, c->pixel + VEC_LANES, vec_count(c->left - VEC_LANES));
+            store_activated(im, high, c->k, row, c->pixel + VEC_LANES, vec_count(c->left - VEC_LANES));
     } else if (c->left >= 2 * VEC_LANES) {
         vec_store(y, clamp(im, low));
         vec_store(y + VEC_LANES, clamp(im, high));

@@ -246,7 +246,7 @@ static double tile_2x2_cycles(const model *m)
 static double tile_cycles(const model *m)
 {
     const cvy_depthwise_layout *layout = m->layout;
-    if (layout->variant == CVY_DEPTHWISE_QUAD)
+    if (layout->variant == CVY_DEPTHWISE_2X2)
         return tile_2x2_cycles(m);
     if (layout->variant == CVY_DEPTHWISE_DOUBLING)
         return doubling_tile_cycles(m);
@@ -273,7 +273,7 @@ double cvy_depthwise_seconds(const cvy_problem *p, const cvy_cpu *cpu,
         layout->vector == CVY_LINE_FLOATS)
         cycles *= price->line_staging;
     if (layout->stage_y)
-        cycles += cvy_finishing_cycles(&m.window);
+        cycles += cvy_epilogue_cycles(&m.window);
     const double weight_lines =
         (double)(p->groups * p->out_channels * layout->packing.slots * layout->packing.taps) /
         CVY_LINE_FLOATS;

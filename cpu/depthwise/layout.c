@@ -162,11 +162,11 @@ static void choose_tile(const draft *d, cvy_depthwise_layout *layout)
         if (layout->stage_y)
             tile->channels = unit.channels;
     } else if (layout->variant == CVY_DEPTHWISE_SHORT && !cvy_outgrows_l2(p, d->cpu)) {
-        /* The weights and a window's inputs then stay in the first-level cache. */
+        /* The weights and a window's inputs then stay in L1. */
         tile->channels = cvy_even_part(channels, d->cpu->l1_bytes / 64, unit.channels);
     } else if (!layout->stage_x) {
         unit.channels *= 4;
-        if (!is_light(p)) /* so that a block's inputs and weights stay in the first-level cache */
+        if (!is_light(p)) /* so that a block's inputs and weights stay in L1 */
             tile->channels = cvy_even_part(channels, unit.channels, CVY_LINE_FLOATS);
         else if (d->cpu->intel_server && !cvy_outgrows_l2(p, d->cpu) &&
                  p->out[CVY_H] > LEAST_ROWS / 2) /* or the rows that it reuses */
@@ -227,8 +227,8 @@ static bool writes_in_place(const cvy_problem *p, cvy_lanes lanes)
            (!p->epilogue.residual || cvy_suits_lanes(p, &p->residual, lanes));
 }
 
-/* Whether finished values need only a transposition or a change of type to become y. */
-static bool only_delivers(const cvy_problem *p, cvy_lanes lanes)
+/* Whether values after the epilogue need only a transposition or a change of type to become y. */
+static bool only_moves(const cvy_problem *p, cvy_lanes lanes)
 {
     if (p->epilogue.residual || !cvy_kernels_can_apply(p->epilogue.act))
         return false;
@@ -285,7 +285,7 @@ static bool lay_out_doubling(const cvy_problem *p, const cvy_cpu *cpu, cvy_depth
         return false;
     *layout = unstaged_layout(p, CVY_DEPTHWISE_DOUBLING,
                               CVY_ISA_PICK(cvy_depthwise_doubling, cpu->isa), lanes);
-    /* The first-level cache holds the weights of channels, or the rows that columns of pixels go
+    /* L1 holds the weights of channels, or the rows that columns of pixels go
      * down. */
     const int64_t room = (int64_t)(cpu->l1_bytes / sizeof(float));
     cvy_tile_size *tile = &layout->tiling.tile;
@@ -298,7 +298,7 @@ static bool lay_out_doubling(const cvy_problem *p, const cvy_cpu *cpu, cvy_depth
     return true;
 }
 
-static bool suits_quads(const cvy_problem *p)
+static bool suits_2x2(const cvy_problem *p)
 {
     const int64_t taps = p->kernel[CVY_W], stride = p->stride[CVY_W];
     for (int a = CVY_H; a <= CVY_W; a++)
@@ -311,16 +311,16 @@ static bool suits_quads(const cvy_problem *p)
 }
 
 /* Vectors of a whole line have registers enough to slide, and never come back to a line. They need
- * quads only on Intel servers, whose caches serve lines fastest in order. They also have masks for
+ * 2x2 output tiles only on Intel servers, whose caches serve lines fastest in order. They also have masks for
  * the last channels. */
-static bool lay_out_quads(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwise_layout *layout)
+static bool lay_out_2x2(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwise_layout *layout)
 {
-    const cvy_depthwise_kernel *kernel = CVY_ISA_PICK(cvy_depthwise_quad, cpu->isa);
+    const cvy_depthwise_kernel *kernel = CVY_ISA_PICK(cvy_depthwise_2x2, cpu->isa);
     const bool wide = kernel->lanes == CVY_LINE_FLOATS;
-    if (!suits_quads(p) || (wide && !cpu->intel_server) ||
+    if (!suits_2x2(p) || (wide && !cpu->intel_server) ||
         (p->groups % kernel->lanes != 0 && !wide))
         return false;
-    *layout = unstaged_layout(p, CVY_DEPTHWISE_QUAD, kernel, CVY_LANES_CHANNELS);
+    *layout = unstaged_layout(p, CVY_DEPTHWISE_2X2, kernel, CVY_LANES_CHANNELS);
     return true;
 }
 
@@ -342,8 +342,8 @@ bool cvy_depthwise_lay_out(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwi
 {
     if (variant == CVY_DEPTHWISE_DOUBLING)
         return lay_out_doubling(p, cpu, layout);
-    if (variant == CVY_DEPTHWISE_QUAD)
-        return lay_out_quads(p, cpu, layout);
+    if (variant == CVY_DEPTHWISE_2X2)
+        return lay_out_2x2(p, cpu, layout);
     const bool square = variant == CVY_DEPTHWISE_SQUARE;
     const bool by_channel = variant <= CVY_DEPTHWISE_STAGED_CHANNELS;
     const bool staged =
@@ -365,7 +365,7 @@ bool cvy_depthwise_lay_out(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwi
                                      .lanes = lanes,
                                      .stage_x = staged,
                                      .stage_y = !in_place,
-                                     .finishes = in_place || only_delivers(p, lanes),
+                                     .fuses_epilogue = in_place || only_moves(p, lanes),
                                      .variant = variant,
                                      .prefetch = prefetches(p, cpu, variant),
                                      .spreads = by_channel && !lanes_line_up(p),

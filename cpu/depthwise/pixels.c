@@ -206,7 +206,7 @@ static void sweep_planes(tile_state *t, const float *x, cvy_span channels, int64
     const int64_t filter = layout->packing.slots * layout->packing.taps;
     const int64_t residual = channels.first * t->residual.channel + depth * t->residual.axis[CVY_D];
     t->slide.w = (const float *)t->args->packed + k * filter;
-    if (layout->finishes) {
+    if (layout->fuses_epilogue) {
         t->slide.scale = t->args->scale ? t->args->scale + k : NULL;
         t->slide.bias = t->args->bias ? t->args->bias + k : NULL;
     }
@@ -344,7 +344,7 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
     for (int64_t k = 0; k < tile->channels.count; k += together)
         convolve_channels(&t, (cvy_span){k, cvy_min(together, tile->channels.count - k)});
     if (layout->stage_y)
-        cvy_deliver_box(p, args, tile, &t.y, layout->finishes);
+        cvy_store_box(p, args, tile, &t.y, layout->fuses_epilogue);
 }
 
 const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_pixels) = {VEC_LANES, CVY_SLIDE_OUTPUTS,

@@ -7,7 +7,7 @@
 enum {
     VECTORS = 8, /* sums in flight: enough to hide the latency of an FMA */
     RUN_TAPS = 4,
-    CHUNK_FLOATS = 2048 /* of the short rows that are finished together */
+    CHUNK_FLOATS = 2048 /* of the short rows that are computed together */
 };
 
 /* Some output channels. Their inputs and outputs count from the tile's first output. */
@@ -27,16 +27,16 @@ typedef struct {
     vec scale, bias;
     const float *residual;
     float *y;
-} row_ending;
+} row_epilogue;
 
-CVY_INLINE row_ending ending_of(const row_set *s, int64_t k)
+CVY_INLINE row_epilogue epilogue_of(const row_set *s, int64_t k)
 {
-    return (row_ending){vec_splat(s->scale ? s->scale[k] : 1), vec_splat(s->bias ? s->bias[k] : 0),
+    return (row_epilogue){vec_splat(s->scale ? s->scale[k] : 1), vec_splat(s->bias ? s->bias[k] : 0),
                         s->residual ? s->residual + k * s->residual_channel : NULL,
                         s->y + k * s->y_channel};
 }
 
-CVY_INLINE vec scale_and_add(row_ending e, int64_t i, int lanes, vec sum)
+CVY_INLINE vec scale_and_add(row_epilogue e, int64_t i, int lanes, vec sum)
 {
     const vec v = vec_fma(sum, e.scale, e.bias);
     return e.residual ? v + vec_load_as(e.residual, CONVOY_F32, i, lanes) : v;
@@ -121,7 +121,7 @@ CVY_INLINE void convolve_edge(const row_set *s, int64_t begin, int64_t end)
             for (int c = 0; c < VECTORS; c++)
                 spilled[c] = sums[c];
             for (int c = 0; c < channels; c++)
-                spilled[c] = scale_and_add(ending_of(s, k + c), i, lanes, spilled[c]);
+                spilled[c] = scale_and_add(epilogue_of(s, k + c), i, lanes, spilled[c]);
             if (s->activation->act != CONVOY_ACT_NONE)
                 cvy_activate((float *)spilled, channels * VEC_LANES, s->activation);
             for (int c = 0; c < channels; c++)
@@ -134,7 +134,7 @@ CVY_INLINE void convolve_edge(const row_set *s, int64_t begin, int64_t end)
 CVY_INLINE void convolve_inside(const row_set *s, int64_t begin, int64_t end)
 {
     for (int64_t k = 0; k < s->channels; k++) {
-        const row_ending e = ending_of(s, k);
+        const row_epilogue e = epilogue_of(s, k);
         for (int64_t next = begin; next < end; next += VECTORS * VEC_LANES) {
             const int64_t i = cvy_min(next, end - VECTORS * VEC_LANES);
             const float *x = s->x + k * s->x_channel + i, *w = s->w + k * s->taps;
@@ -172,15 +172,15 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
 {
     const cvy_problem *p = &whole->problem;
     const cvy_depthwise_layout *layout = &((const cvy_depthwise_plan *)whole->state)->layout;
-    const bool finishes = !layout->stage_y;
-    const cvy_patch y = finishes
+    const bool fuses_epilogue = !layout->stage_y;
+    const cvy_patch y = fuses_epilogue
                             ? cvy_patch_within(args->y, &p->y, tile)
                             : cvy_packed_patch(scratch + layout->y_at, tile, CVY_LANES_PIXELS, 1);
     const int64_t outputs = tile->axis[CVY_W].count;
     const int64_t together =
         p->out_channels > 1 ? p->out_channels : cvy_round_up(CHUNK_FLOATS / outputs + 1, VECTORS);
     const cvy_activation activation =
-        finishes ? cvy_activation_of(&p->epilogue) : cvy_no_activation();
+        fuses_epilogue ? cvy_activation_of(&p->epilogue) : cvy_no_activation();
     row_set s = {.x_channel = p->out_channels > 1 ? 0 : p->x.channel,
                  .y_channel = y.channel,
                  .residual_channel = p->residual.channel,
@@ -200,15 +200,15 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
               cvy_steps(k, p->out_channels) * p->x.channel + s.first;
         s.w = (const float *)args->packed + k * s.taps;
         s.y = y.data + c * y.channel;
-        s.scale = finishes && args->scale ? args->scale + k : NULL;
-        s.bias = finishes && args->bias ? args->bias + k : NULL;
-        if (finishes && args->residual)
+        s.scale = fuses_epilogue && args->scale ? args->scale + k : NULL;
+        s.bias = fuses_epilogue && args->bias ? args->bias + k : NULL;
+        if (fuses_epilogue && args->residual)
             s.residual =
                 cvy_patch_within(args->residual, &p->residual, tile).data + c * s.residual_channel;
         convolve_rows(s, outputs);
     }
-    if (!finishes)
-        cvy_finish_box(p, args, tile, &y);
+    if (!fuses_epilogue)
+        cvy_box_epilogue(p, args, tile, &y);
 }
 
 const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_rows) = {VEC_LANES, VECTORS, convolve_tile};

@@ -1,7 +1,7 @@
 /* Depthwise tiles of a single row with a few taps, two pixels after another two in vectors of
  * channels.
  *
- * Wide pixels lie a multiple of 4 KiB apart, and so in the same sets of the first-level cache. The
+ * Wide pixels lie a multiple of 4 KiB apart, and so in the same sets of L1. The
  * sliding microkernel would keep more of them in use than the cache has ways. */
 #include "cpu/depthwise/depthwise.h"
 #include "cpu/io/activate.h"

@@ -130,7 +130,7 @@ static inline void cvy_slide_begin(cvy_slide *s, const cvy_problem *p,
     s->prefetches = layout->prefetch && !layout->stage_x && !layout->stage_y;
     s->backward_lane = s->x_ahead = s->y_ahead = s->w_pass = s->w_column = s->lane_step = 0;
     s->scale = s->bias = s->residual = NULL;
-    s->activation = layout->finishes ? cvy_activation_of(&p->epilogue) : cvy_no_activation();
+    s->activation = layout->fuses_epilogue ? cvy_activation_of(&p->epilogue) : cvy_no_activation();
 }
 
 #endif

@@ -12,11 +12,11 @@ typedef enum {
     SCALES_AND_CLAMPS,
     STORES_PART,
     ANY_EPILOGUE
-} slide_ending;
+} epilogue_kind;
 
 /* Where the columns of one repeat go. */
 typedef struct {
-    slide_ending ending;
+    epilogue_kind kind;
     float low, high;
     int64_t repeat;
     float *y;
@@ -24,7 +24,7 @@ typedef struct {
     steps y_step;
 } results;
 
-CVY_INLINE slide_ending ending_of(const cvy_slide *s)
+CVY_INLINE epilogue_kind epilogue_of(const cvy_slide *s)
 {
     if (s->residual || !cvy_act_clamps(s->activation.act) ||
         (s->lane_step && s->lanes < s->outputs * s->lane_step))
@@ -43,11 +43,11 @@ CVY_INLINE vec channel_values(const float *values, int64_t lane, int lanes, floa
     return PIXELS ? vec_splat(*values) : vec_load_as(values, CONVOY_F32, lane, lanes);
 }
 
-CVY_INLINE void store_sums(slide_ending ending, const cvy_slide *s, const results *to, int64_t lane,
+CVY_INLINE void store_sums(epilogue_kind kind, const cvy_slide *s, const results *to, int64_t lane,
                            const vec sums[OUTPUTS])
 {
-    const int outputs = ending == STORES_PART ? s->outputs : OUTPUTS;
-    const int lanes = ending == STORES_PART ? vec_count(s->lanes - lane) : VEC_LANES;
+    const int outputs = kind == STORES_PART ? s->outputs : OUTPUTS;
+    const int lanes = kind == STORES_PART ? vec_count(s->lanes - lane) : VEC_LANES;
     const vec scale = channel_values(to->scale, lane, lanes, 1);
     const vec bias = channel_values(to->bias, lane, lanes, 0);
     const vec low = vec_splat(to->low), high = vec_splat(to->high);
@@ -57,22 +57,22 @@ CVY_INLINE void store_sums(slide_ending ending, const cvy_slide *s, const result
     for (int o = 0; o < OUTPUTS; o++) {
         if (o >= outputs)
             continue;
-        const vec v = ending >= SCALES_AND_CLAMPS ? vec_fma(sums[o], scale, bias) : sums[o] + bias;
+        const vec v = kind >= SCALES_AND_CLAMPS ? vec_fma(sums[o], scale, bias) : sums[o] + bias;
         vec_store_part((float *)step_to(&y, to->y_step, o),
-                       ending == ADDS_BIAS ? v : vec_at_most(vec_at_least(v, low), high), lanes);
+                       kind == ADDS_BIAS ? v : vec_at_most(vec_at_least(v, low), high), lanes);
     }
 }
 
-CVY_INLINE void finish_column(const cvy_slide *s, bool whole, const results *to, int64_t lane,
+CVY_INLINE void column_epilogue(const cvy_slide *s, bool whole, const results *to, int64_t lane,
                               const vec sums[OUTPUTS])
 {
-    if (whole && to->ending == ADDS_AND_CLAMPS) {
+    if (whole && to->kind == ADDS_AND_CLAMPS) {
         store_sums(ADDS_AND_CLAMPS, s, to, lane, sums);
-    } else if (whole && to->ending == ADDS_BIAS) {
+    } else if (whole && to->kind == ADDS_BIAS) {
         store_sums(ADDS_BIAS, s, to, lane, sums);
-    } else if (whole && to->ending == SCALES_AND_CLAMPS) {
+    } else if (whole && to->kind == SCALES_AND_CLAMPS) {
         store_sums(SCALES_AND_CLAMPS, s, to, lane, sums);
-    } else if (to->ending != ANY_EPILOGUE) {
+    } else if (to->kind != ANY_EPILOGUE) {
         store_sums(STORES_PART, s, to, lane, sums);
     } else {
         const int lanes = vec_count(s->lanes - lane);
@@ -117,7 +117,7 @@ CVY_INLINE void slide_column(slide_form f, const cvy_slide *s, bool plain, opera
         prefetch_column(f, s, at.x, to->y, lane);
     at.x += at.lane;
     sum_column(f, s, plain, at, sums);
-    finish_column(s, plain || lane + VEC_LANES <= s->lanes, to, lane, sums);
+    column_epilogue(s, plain || lane + VEC_LANES <= s->lanes, to, lane, sums);
 }
 
 /* The columns that start in this span are whole, and their lines lack no more than a halo. */
@@ -144,7 +144,7 @@ CVY_INLINE void slide(slide_form f, const cvy_slide *s)
                    .w_step = s->w_step,
                    .present = s->present[0]};
     const float *w = s->w + (f.single ? s->runs->w : 0);
-    results to = {.ending = ending_of(s),
+    results to = {.kind = epilogue_of(s),
                   .low = s->activation.low,
                   .high = s->activation.high,
                   .y = s->y,

@@ -11,7 +11,7 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
     const cvy_depthwise_layout *layout = &((const cvy_depthwise_plan *)whole->state)->layout;
     const int64_t k = tile->channels.first;
     const cvy_activation activation =
-        layout->finishes ? cvy_activation_of(&p->epilogue) : cvy_no_activation();
+        layout->fuses_epilogue ? cvy_activation_of(&p->epilogue) : cvy_no_activation();
     cvy_square_tile t = {.p = p,
                          .in = cvy_window_box(p, tile),
                          .out = *tile,
@@ -21,16 +21,16 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
                                   : cvy_patch_within(args->y, &p->y, tile),
                          .prefetch = layout->prefetch,
                          .w = (const float *)args->packed + k * layout->packing.taps,
-                         .scale = layout->finishes && args->scale ? args->scale + k : NULL,
-                         .bias = layout->finishes && args->bias ? args->bias + k : NULL};
+                         .scale = layout->fuses_epilogue && args->scale ? args->scale + k : NULL,
+                         .bias = layout->fuses_epilogue && args->bias ? args->bias + k : NULL};
     cvy_square s;
     s.low = activation.low;
     s.high = activation.high;
     t.x = cvy_patch_within(args->x, &p->x, &t.in);
     cvy_enter(args, CVY_MULTIPLYING);
     cvy_sweep_squares(&t, &s);
-    if (!layout->finishes)
-        cvy_finish_box(p, args, tile, &t.y);
+    if (!layout->fuses_epilogue)
+        cvy_box_epilogue(p, args, tile, &t.y);
 }
 
 const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_square) = {VEC_LANES, 1, convolve_tile};

@@ -5,7 +5,7 @@
 #include "cpu/direct/scheme.h"
 
 enum {
-    MOST_SITES = 1024,    /* of a block */
+    MOST_BLOCK_M = 1024,    /* of a block */
     FIRST_CHANNELS = 128, /* of a block that keeps sums, before it grows */
     X_AHEAD_FLOATS = 2048,
     STATISTICS_WORKERS = 16, /* in place of the real ones, which must not change its parts */
@@ -50,7 +50,7 @@ static int64_t lay_out_sums(cvy_scheme *s)
     return packing->lanes ? cvy_round_up(sums->count, lanes) * lanes : sums->count;
 }
 
-static int64_t block_sites(const cvy_scheme *s)
+static int64_t block_m(const cvy_scheme *s)
 {
     const int64_t width = s->method.along_pixels ? cvy_ceil_div(s->outputs[CVY_W], s->tiles->lanes)
                                                  : s->outputs[CVY_W];
@@ -60,17 +60,17 @@ static int64_t block_sites(const cvy_scheme *s)
 /* Lays out the sums and the scratch. A vector may be read past the window and the sums. */
 static bool fits(cvy_scheme *s)
 {
-    const int64_t sites = block_sites(s), sums = lay_out_sums(s), bytes = sizeof(float);
+    const int64_t m = block_m(s), sums = lay_out_sums(s), bytes = sizeof(float);
     const int64_t window =
         cvy_window_staged(&s->largest, s->outputs, &s->chunk, s->method.style).floats;
     cvy_scratch_map *map = &s->map;
-    map->offsets = sites * (int64_t)sizeof(cvy_site);
+    map->offsets = m * (int64_t)sizeof(cvy_m_row);
     map->window = cvy_round_up(map->offsets + cvy_chunk_steps(&s->chunk) * bytes, CVY_LINE_BYTES);
     map->sums = cvy_round_up(map->window + window * bytes, CVY_LINE_BYTES) + CVY_LINE_BYTES;
     map->ahead = map->sums +
                  (keeps_sums(s) ? cvy_round_up(sums * bytes, CVY_LINE_BYTES) + CVY_LINE_BYTES : 0);
     map->end = map->ahead + s->method.scratch_bytes / 8;
-    return sites <= MOST_SITES * (cvy_wants_large_blocks(s, &s->method) ? 5 : 1) &&
+    return m <= MOST_BLOCK_M * (cvy_wants_large_blocks(s, &s->method) ? 5 : 1) &&
            map->end <= s->method.scratch_bytes;
 }
 
@@ -79,8 +79,8 @@ static int64_t grain(const cvy_scheme *s, int axis)
     if (axis != CVY_W)
         return 1;
     if (s->method.along_pixels)
-        return s->tiles->lanes * (extent(s, CVY_H) == 1 ? s->tile_sites : 1);
-    return extent(s, CVY_H) == 1 ? s->tile_sites : 1;
+        return s->tiles->lanes * (extent(s, CVY_H) == 1 ? s->mr : 1);
+    return extent(s, CVY_H) == 1 ? s->mr : 1;
 }
 
 /* Whole rows where they are short, and enough of them to pay for reading the weights. */
@@ -131,7 +131,7 @@ static bool halve_chunk(cvy_scheme *s, int64_t least_steps)
     return cvy_chunk_steps(&s->chunk) < steps;
 }
 
-/* Gives up, in turn, what matters least, until the smallest block fits. */
+/* Halves the chunk, the channels or the outputs, whichever costs least, until a block fits. */
 static void shrink_to_fit(cvy_scheme *s)
 {
     enum { GOOD_STEPS = 128, GOOD_CHANNELS = 64 };
@@ -263,7 +263,7 @@ static bool halve_block(cvy_scheme *s)
     return (weights_weigh && halve_channels(s)) || halve_outputs(s, true) || halve_channels(s);
 }
 
-static void share_among(cvy_scheme *s, int workers)
+static void split_among(cvy_scheme *s, int workers)
 {
     enum { BLOCKS_PER_WORKER = 8 };
     for (;;) {
@@ -274,8 +274,8 @@ static void share_among(cvy_scheme *s, int workers)
     }
 }
 
-/* Where the weights of a chunk stay in the second cache, sites go in bands that fit the first. */
-static int64_t band_sites(const cvy_scheme *s, const cvy_cpu *cpu)
+/* Where the weights of a chunk stay in L2, M is cut into bands that fit L1. */
+static int64_t band_m(const cvy_scheme *s, const cvy_cpu *cpu)
 {
     const int64_t steps = cvy_chunk_steps(&s->chunk);
     const bool weights_stay =
@@ -286,14 +286,14 @@ static int64_t band_sites(const cvy_scheme *s, const cvy_cpu *cpu)
     if (!weights_stay || (s->method.along_pixels && steps < 24))
         return 0;
     if (s->small_k && !s->method.along_pixels) /* each of its tiles takes all panels */
-        return MOST_SITES;
-    const int64_t tile_bytes = (s->map.sums - s->map.window) * s->tile_sites / block_sites(s) + 1;
+        return MOST_BLOCK_M;
+    const int64_t tile_bytes = (s->map.sums - s->map.window) * s->mr / block_m(s) + 1;
     int64_t tiles = cpu->l1_bytes / 2 / tile_bytes;
     /* Along channels, a short band also keeps the stores to a far y close together. */
     if (s->fused && s->y_is_far && !s->streams && !s->method.along_pixels)
         tiles = cvy_min(tiles, 3 * cpu->l1_bytes / 2 /
-                                   (s->tile_sites * s->out_channels * (int64_t)sizeof(float)));
-    return cvy_max(1, tiles) * s->tile_sites;
+                                   (s->mr * s->out_channels * (int64_t)sizeof(float)));
+    return cvy_max(1, tiles) * s->mr;
 }
 
 /* Whether each tile writes whole lines of y. */
@@ -313,8 +313,7 @@ static void weigh_tensors(cvy_scheme *s, const cvy_cpu *cpu)
     const int64_t x = cvy_dense_bytes(p, p->in_channels, p->in);
     const int64_t y = cvy_dense_bytes(p, p->out_channels, p->out);
     const int64_t share = cpu->l3_bytes / cvy_max(1, cpu->l3_cores);
-    /* From a roomy last-level cache, the hardware streams whole pixels or planes that are soon used
-     * up faster than a list of lines can. A distant one cannot keep up with the widest vectors. */
+    /* From a large L3, the hardware prefetches whole pixels or planes faster than a list of lines can. An Intel server's L3 is too slow for that with AVX-512. */
     const bool narrow_points = s->method.along_pixels && cvy_part_taps(&s->largest) == 1 &&
                                s->tiles->lanes < CVY_LINE_FLOATS;
     const bool streamed =
@@ -339,7 +338,7 @@ static void weigh_tensors(cvy_scheme *s, const cvy_cpu *cpu)
     const bool few_pixels = p->batch * cvy_volume(p->out) <= FEW_PIXELS;
     s->weights_are_far =
         (int64_t)cvy_packed_bytes(p) > (few_pixels ? cpu->l1_bytes : cpu->l2_bytes / 2);
-    /* Streamed in parts of lines, y after a short sum is slower than through the caches. */
+    /* After a short sum, non-temporal stores of parts of lines are slower than plain ones. */
     const bool keeps_up = s->tiles->lanes == CVY_LINE_FLOATS ||
                           p->in_channels * cvy_part_taps(&s->largest) >= LONG_SUM;
     s->streams = y > cpu->l3_bytes / 2 && !p->epilogue.residual && !p->statistics && keeps_up &&
@@ -370,9 +369,9 @@ void cvy_scheme_block(cvy_scheme *s, const cvy_cpu *cpu, int workers)
     grow_outputs(s);
     even_out(s);
     grow_channels(s);
-    share_among(s, p->statistics ? STATISTICS_WORKERS : workers);
+    split_among(s, p->statistics ? STATISTICS_WORKERS : workers);
     fits(s);
     s->small_k = has_small_k(s);
     s->x_is_far &= !s->small_k;
-    s->band = band_sites(s, cpu);
+    s->band = band_m(s, cpu);
 }

@@ -2,29 +2,29 @@
 #include "cpu/direct/shapes.h"
 #include "cpu/simd/lanes.h"
 
-/* One line of channels of each site. */
-CVY_INLINE void add_line(int sites, int units, tile sums, const float *const x[], int64_t at,
+/* One line of channels of each pixel. */
+CVY_INLINE void add_line(int mr, int nr, tile sums, const float *const x[], int64_t at,
                          const float *weights)
 {
     CVY_UNROLL
     for (int lane = 0; lane < CVY_LINE_FLOATS; lane += VEC_LANES) {
-        vec held[CVY_TILE_UNITS];
-        EACH (u, units)
-            held[u] = vec_load(weights + lane * units + u * VEC_LANES);
-        EACH (s, sites) {
+        vec held[CVY_MAX_NR];
+        EACH (u, nr)
+            held[u] = vec_load(weights + lane * nr + u * VEC_LANES);
+        EACH (s, mr) {
             const vec passing = vec_load(x[s] + at + lane);
-            EACH (u, units)
-                sums[s][u] = vec_accumulate_at(s * units + u, sums[s][u], passing, held[u]);
+            EACH (u, nr)
+                sums[s][u] = vec_accumulate_at(s * nr + u, sums[s][u], passing, held[u]);
         }
     }
 }
 
-CVY_INLINE void sum_tile(int sites, int units, cvy_tile_job *job, const cvy_site *first,
+CVY_INLINE void sum_tile(int mr, int nr, cvy_tile_job *job, const cvy_m_row *first,
                          const float *weights, tile sums)
 {
-    const float *x[CVY_TILE_SITES];
+    const float *x[CVY_MAX_MR];
     const int32_t *at = job->offsets, *const end = at + job->steps;
-    EACH (s, sites) {
+    EACH (s, mr) {
         x[s] = job->x + first[s].x;
         CVY_OPAQUE(x[s]);
     }
@@ -32,45 +32,45 @@ CVY_INLINE void sum_tile(int sites, int units, cvy_tile_job *job, const cvy_site
         /* In the order of memory, which the tile's own is not. */
         for (const float *ahead = job->x + first->x + job->x_ahead; at != end;
              at += CVY_LINE_FLOATS) {
-            EACH (s, sites)
+            EACH (s, mr)
                 vec_prefetch_l2(ahead + s * CVY_LINE_FLOATS);
-            add_line(sites, units, sums, x, *at, weights);
-            ahead += sites * CVY_LINE_FLOATS;
-            weights += units * CVY_LINE_FLOATS;
+            add_line(mr, nr, sums, x, *at, weights);
+            ahead += mr * CVY_LINE_FLOATS;
+            weights += nr * CVY_LINE_FLOATS;
         }
         return;
     }
     uint64_t fetched = job->fetched;
     for (; at != end;
-         at += CVY_LINE_FLOATS, weights += units * CVY_LINE_FLOATS, fetched += job->pace) {
+         at += CVY_LINE_FLOATS, weights += nr * CVY_LINE_FLOATS, fetched += job->pace) {
         vec_prefetch_l2(job->ahead[fetched / CVY_WHOLE_LINE]);
-        add_line(sites, units, sums, x, *at, weights);
+        add_line(mr, nr, sums, x, *at, weights);
     }
     job->fetched = fetched;
 }
 
-CVY_INLINE void multiply_tile(int sites, int units, cvy_tile_job *job, const cvy_site *first,
+CVY_INLINE void multiply_tile(int mr, int nr, cvy_tile_job *job, const cvy_m_row *first,
                               int64_t column)
 {
     float *const kept = job->sums + column * VEC_LANES;
     tile sums;
-    EACH (s, sites)
-        EACH (u, units)
+    EACH (s, mr)
+        EACH (u, nr)
             sums[s][u] =
                 job->resumes ? vec_load(kept + (first[s].sums + u) * VEC_LANES) : vec_zero();
-    sum_tile(sites, units, job, first, job->weights + column * job->weights_column, sums);
+    sum_tile(mr, nr, job, first, job->weights + column * job->weights_n_stride, sums);
     CVY_OPAQUE(first);
-    EACH (s, sites)
-        EACH (u, units)
+    EACH (s, mr)
+        EACH (u, nr)
             vec_store(kept + (first[s].sums + u) * VEC_LANES, sums[s][u]);
 }
 
-CVY_INLINE void multiply_tiles(int sites, int units, cvy_tile_job *job, const cvy_site *first,
+CVY_INLINE void multiply_tiles(int mr, int nr, cvy_tile_job *job, const cvy_m_row *first,
                                int64_t tiles)
 {
-    for (; tiles > 0; tiles--, first += sites)
-        for (int64_t column = job->first_column; column < job->end_column; column += units)
-            multiply_tile(sites, units, job, first, column);
+    for (; tiles > 0; tiles--, first += mr)
+        for (int64_t column = job->n_first; column < job->n_end; column += nr)
+            multiply_tile(mr, nr, job, first, column);
 }
 
 /* A tree of sums of neighbouring lanes, whose nodes queue up in the places of those already used.
@@ -90,13 +90,13 @@ static void add_lanes(float *sums, int64_t count)
 }
 
 #define DEFINE_KERNEL(unused, u, s)                                                                \
-    static void dots_##s##x##u(cvy_tile_job *job, const cvy_site *sites, int64_t n)                \
+    static void dots_##s##x##u(cvy_tile_job *job, const cvy_m_row *m_rows, int64_t n)                \
     {                                                                                              \
-        if ((u) <= MOST_UNITS(0) && (s) <= MOST_SITES(u))                                          \
-            multiply_tiles(s, u, job, sites, n);                                                   \
+        if ((u) <= MOST_NR(0) && (s) <= MOST_MR(u))                                          \
+            multiply_tiles(s, u, job, m_rows, n);                                                   \
     }
 #define LIST_KERNEL(unused, u, s) [(u)-1][(s)-1] = dots_##s##x##u,
 
-FOR_UNITS(DEFINE_KERNEL, 0)
+FOR_EACH_NR(DEFINE_KERNEL, 0)
 
-const cvy_dot_set CVY_ISA_NAME(cvy_dots) = {{FOR_UNITS(LIST_KERNEL, 0)}, add_lanes};
+const cvy_dot_set CVY_ISA_NAME(cvy_dots) = {{FOR_EACH_NR(LIST_KERNEL, 0)}, add_lanes};

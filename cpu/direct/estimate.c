@@ -98,7 +98,7 @@ static model model_of(const cvy_scheme *s, const cvy_cpu *cpu)
     return m;
 }
 
-static double site_count(const model *m)
+static double m_count(const model *m)
 {
     if (!m->method->along_pixels)
         return m->pixels;
@@ -125,28 +125,28 @@ static double tile_cycles(const model *m, int64_t columns, double sums)
     return price->tile[d] + sums * (m->chunks > 1 ? price->resumed_sum[d] : price->sum[d]);
 }
 
-/* One panel over all the sites of a part. */
+/* One panel over all of M in a part. */
 static double panel_cycles(const model *m, int64_t columns)
 {
     const cvy_direct_prices *price = m->price;
     const int d = m->direction;
-    const int64_t count = cvy_units(m->s, columns);
-    const double all = site_count(m), tiles = ceil(all / m->s->tiles->most_sites[count]);
-    const double sites = all / tiles, units = (double)count, sums = sites * units;
+    const int64_t count = cvy_nr_for(m->s, columns);
+    const double all = m_count(m), tiles = ceil(all / m->s->tiles->most_mr[count]);
+    const double mr = all / tiles, nr = (double)count, sums = mr * nr;
     const double fma = 2 * m->lanes * m->cpu->hertz / m->cpu->flops;
     /* A vector that starts anywhere often straddles two cache lines. */
-    const double site_loads = d == CVY_ALONG_PIXELS ? 1 + m->lanes / CVY_LINE_FLOATS : 1;
-    const double loads = (sites * site_loads + units + 1) * price->load;
+    const double a_loads = d == CVY_ALONG_PIXELS ? 1 + m->lanes / CVY_LINE_FLOATS : 1;
+    const double loads = (mr * a_loads + nr + 1) * price->load;
     double step = cvy_larger(cvy_larger(sums * fma * price->fma[d], price->fma_latency), loads) +
-                  sites * price->site[d] + units * price->unit[d];
+                  mr * price->site[d] + nr * price->unit[d];
     if (d == CVY_ALONG_K)
         step =
-            cvy_larger(price->dot_step * step, price->dot_load * (sites + units) * fma) / m->lanes;
+            cvy_larger(price->dot_step * step, price->dot_load * (mr + nr) * fma) / m->lanes;
     return tiles * (m->steps * step + m->chunks * tile_cycles(m, columns, sums));
 }
 
 /* Vectors of a 1x1 layer use whole lines, which the second cache serves unless it is crowded.
- * Narrow ones also wait for a distant third. */
+ * Narrow ones also wait for an Intel server's L3. */
 static double streamed_factor(const model *m, bool near)
 {
     const cvy_problem *p = m->p;
@@ -196,7 +196,7 @@ static double multiplying_cycles(const model *m)
     const double blocks = ceil(m->pixels / BLOCK_PIXELS) * ceil((double)m->columns / BLOCK_COLUMNS);
     const double listing = m->method->clipped
                                ? m->parts * m->chunks * m->pixels * price->clipped_site
-                               : fmin(site_count(m), STAGED_PIXELS) * price->listed_site;
+                               : fmin(m_count(m), STAGED_PIXELS) * price->listed_site;
     return m->parts * (cycles * input_factor(m) + blocks * m->chunks * price->chunk) + listing;
 }
 

@@ -6,12 +6,12 @@
 #include "core/solver.h"
 #include "cpu/isa.h"
 
-/* Packed weights are f32: [group][part][panel][weave of input channels][tap][channel][column].
+/* Packed weights are f32: [group][part][panel][block of input channels][tap][channel][column].
  * For dot products, `lanes` channels lie side by side within each column.
  * That is also the order of each output's sum, however the work is blocked. */
 typedef struct cvy_packing {
     int64_t panel; /* columns of a register tile; a part's last panel may be narrower */
-    int64_t weave; /* input channels that pass before the next tap */
+    int64_t channel_block; /* input channels that pass before the next tap */
     int lanes;     /* 0 unless tiles take dot products */
     bool stacked;  /* neighbouring phases of W that read the same inputs form one part */
 } cvy_packing;
@@ -47,7 +47,7 @@ static inline int64_t cvy_part_taps(const cvy_part *part)
     return part->axis[CVY_D].taps * part->axis[CVY_H].taps * part->axis[CVY_W].taps;
 }
 
-/* Consecutive steps of a sum: whole weaves with all their taps, or one weave with a box of them. */
+/* Consecutive steps of a sum: whole channel blocks with all their taps, or one with a box of them. */
 typedef struct cvy_chunk {
     int64_t channels, taps[CVY_AXES];
 } cvy_chunk;

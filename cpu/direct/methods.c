@@ -6,7 +6,7 @@
 
 enum {
     MOST_SCRATCH = 4 << 20,
-    MOST_CLIPPED_WEAVE = 256,
+    MOST_CLIPPED_BLOCK = 256,
     MOST_DOT_COLUMNS = 12,
     MOST_STACKED_COLUMNS = 4096 /* one pixel's sums must fit the least scratch */
 };
@@ -20,7 +20,7 @@ typedef struct {
 
 uint64_t cvy_packing_format(const cvy_problem *p, const cvy_packing *packing)
 {
-    const int64_t words[] = {packing->panel, packing->weave, packing->stacked, packing->lanes};
+    const int64_t words[] = {packing->panel, packing->channel_block, packing->stacked, packing->lanes};
     return cvy_weight_format(p, "cpu.direct", words, CVY_COUNT(words));
 }
 
@@ -99,35 +99,35 @@ static bool lists_all(const listing *l)
 static void consider_channels(listing *l, int64_t panel)
 {
     const cvy_problem *p = &l->scheme.problem;
-    const int64_t channels = p->in_channels, weave = cvy_min(channels, CVY_LINE_FLOATS);
-    const bool is_widest = panel == l->scheme.tiles->most_units[0] * l->scheme.tiles->lanes;
+    const int64_t channels = p->in_channels, channel_block = cvy_min(channels, CVY_LINE_FLOATS);
+    const bool is_widest = panel == l->scheme.tiles->most_nr[0] * l->scheme.tiles->lanes;
     if (can_stack(p) && p->out_channels % panel != 0)
-        consider_sources(l, (cvy_method){.packing = {panel, weave, .stacked = true}});
+        consider_sources(l, (cvy_method){.packing = {panel, channel_block, .stacked = true}});
     if (is_widest && p->out_channels <= panel - l->scheme.tiles->lanes)
         return;
-    consider_sources(l, (cvy_method){.packing = {.panel = panel, .weave = weave}});
+    consider_sources(l, (cvy_method){.packing = {.panel = panel, .channel_block = channel_block}});
     if (cvy_part_taps(&l->scheme.largest) == 1 || !(lists_all(l) || l->unpadded_share < 0.98))
         return;
-    const int64_t piece = cvy_even_piece(channels, MOST_CLIPPED_WEAVE, 1);
+    const int64_t piece = cvy_even_piece(channels, MOST_CLIPPED_BLOCK, 1);
     const cvy_packing by_tap = {.panel = panel,
-                                .weave = cvy_min(channels, cvy_round_up(piece, weave))};
+                                .channel_block = cvy_min(channels, cvy_round_up(piece, channel_block))};
     if (p->pad_mode == CONVOY_PAD_ZEROS)
         consider_sources(l, (cvy_method){by_tap, .clipped = true});
-    else if (l->request->weight_format && by_tap.weave != weave)
+    else if (l->request->weight_format && by_tap.channel_block != channel_block)
         consider_sources(l, (cvy_method){.packing = by_tap});
 }
 
 static void consider_pixels(listing *l, int64_t panel)
 {
     const cvy_problem *p = &l->scheme.problem;
-    if (panel == l->scheme.tiles->most_units[1] && p->out_channels <= panel - 2)
+    if (panel == l->scheme.tiles->most_nr[1] && p->out_channels <= panel - 2)
         return;
-    consider_sources(l, (cvy_method){{.panel = panel, .weave = 1}, .along_pixels = true});
+    consider_sources(l, (cvy_method){{.panel = panel, .channel_block = 1}, .along_pixels = true});
     /* Chunks of one channel would read each line of a channels-last x many times. */
-    const cvy_packing woven = {.panel = panel, .weave = cvy_min(p->in_channels, CVY_LINE_FLOATS)};
-    if (woven.weave > 1 && cvy_part_taps(&l->scheme.largest) >= CVY_MANY_TAPS &&
+    const cvy_packing blocked = {.panel = panel, .channel_block = cvy_min(p->in_channels, CVY_LINE_FLOATS)};
+    if (blocked.channel_block > 1 && cvy_part_taps(&l->scheme.largest) >= CVY_MANY_TAPS &&
         (lists_all(l) || p->x.channel == 1))
-        consider_sources(l, (cvy_method){woven, .along_pixels = true});
+        consider_sources(l, (cvy_method){blocked, .along_pixels = true});
 }
 
 static void consider_dots(listing *l)
@@ -136,7 +136,7 @@ static void consider_dots(listing *l)
     const cvy_tile_set *tiles = l->scheme.tiles;
     if (p->in_channels % CVY_LINE_FLOATS != 0 || p->out_channels > MOST_DOT_COLUMNS)
         return;
-    const int64_t panel = cvy_even_piece(p->out_channels, tiles->most_units[0], 1);
+    const int64_t panel = cvy_even_piece(p->out_channels, tiles->most_nr[0], 1);
     consider_sources(l, (cvy_method){.packing = {panel, CVY_LINE_FLOATS, tiles->lanes, 0}});
 }
 
@@ -147,9 +147,9 @@ void cvy_list_methods(const cvy_request *request, cvy_method_listener *listener)
     cvy_scheme_begin(&l.scheme, p, &request->machine->cpu);
     l.traffic = cvy_traffic_bytes(&l.scheme.problem);
     const cvy_tile_set *tiles = l.scheme.tiles;
-    consider_channels(&l, (tiles->most_units[0] - 1) * tiles->lanes);
-    consider_channels(&l, tiles->most_units[0] * tiles->lanes);
-    consider_pixels(&l, tiles->most_units[1] - 2);
-    consider_pixels(&l, tiles->most_units[1]);
+    consider_channels(&l, (tiles->most_nr[0] - 1) * tiles->lanes);
+    consider_channels(&l, tiles->most_nr[0] * tiles->lanes);
+    consider_pixels(&l, tiles->most_nr[1] - 2);
+    consider_pixels(&l, tiles->most_nr[1]);
     consider_dots(&l);
 }

@@ -41,12 +41,12 @@ static void pack_channels(const source *s, const column_run *run, int64_t first,
 {
     const cvy_packing *packing = s->packer->packing;
     const cvy_phase *axis = s->part.axis;
-    const int64_t taps = cvy_part_taps(&s->part), in_weave = first % packing->weave;
-    const int64_t weave =
-        cvy_min(packing->weave, s->packer->problem->in_channels - (first - in_weave));
+    const int64_t taps = cvy_part_taps(&s->part), in_block = first % packing->channel_block;
+    const int64_t channel_block =
+        cvy_min(packing->channel_block, s->packer->problem->in_channels - (first - in_block));
     const int64_t lane = first % cvy_sum_floats(packing);
-    const int64_t step = (first - in_weave) * taps + in_weave - lane;
-    const int64_t spacing = (packing->weave == 1 ? taps : 1) * run->panel_columns;
+    const int64_t step = (first - in_block) * taps + in_block - lane;
+    const int64_t spacing = (packing->channel_block == 1 ? taps : 1) * run->panel_columns;
     cvy_load_job row = {.x_pitch = {1, s->weights.in},
                         .size = end - first,
                         .step = 1,
@@ -63,7 +63,7 @@ static void pack_channels(const source *s, const column_run *run, int64_t first,
                         h * axis[CVY_H].tap_step * s->weights.axis[CVY_H] +
                         i * axis[CVY_W].tap_step * s->weights.axis[CVY_W];
                 s->packer->io->load(&row);
-                row.to += weave * run->panel_columns;
+                row.to += channel_block * run->panel_columns;
             }
 }
 
@@ -71,8 +71,8 @@ static void pack_columns(const source *s, const column_run *run)
 {
     const cvy_packing *packing = s->packer->packing;
     const int64_t end = s->block.first_in + s->block.in_channels;
-    const bool all_even = packing->weave == 1 || cvy_part_taps(&s->part) == 1;
-    const int64_t even = packing->lanes ? packing->lanes : all_even ? end : packing->weave;
+    const bool all_even = packing->channel_block == 1 || cvy_part_taps(&s->part) == 1;
+    const int64_t even = packing->lanes ? packing->lanes : all_even ? end : packing->channel_block;
     for (int64_t first = s->block.first_in, next; first < end; first = next) {
         next = cvy_min(first - first % even + even, end);
         pack_channels(s, run, first, next);
@@ -193,10 +193,10 @@ static bool suits_one_pass(const cvy_problem *p, const cvy_packing *packing)
 static void list_steps(const cvy_problem *p, const cvy_packing *packing, int32_t *steps)
 {
     const int64_t taps = cvy_volume(p->kernel), channels = p->in_channels;
-    const int64_t weave = taps == 1 || packing->weave == 1 ? channels : packing->weave;
-    const bool taps_inner = packing->weave == 1;
-    for (int64_t first = 0; first < channels; first += weave) {
-        const int64_t count = cvy_min(weave, channels - first);
+    const int64_t channel_block = taps == 1 || packing->channel_block == 1 ? channels : packing->channel_block;
+    const bool taps_inner = packing->channel_block == 1;
+    for (int64_t first = 0; first < channels; first += channel_block) {
+        const int64_t count = cvy_min(channel_block, channels - first);
         for (int64_t tap = 0; tap < taps; tap++) {
             int32_t *to = steps + p->w.origin + tap * p->w.axis[CVY_W] + first * p->w.in;
             const int64_t step = first * taps + tap * (taps_inner ? 1 : count);

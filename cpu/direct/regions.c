@@ -126,7 +126,7 @@ static bool is_small(const cvy_region *region)
     return pixels < PIXELS_TO_HIDE_WEIGHTS;
 }
 
-/* Small regions take turns with as many panels as the second cache keeps. */
+/* Small regions take turns with as many panels as L2 keeps. */
 void cvy_flush_regions(cvy_region_queue *queue)
 {
     const cvy_problem *p = &queue->plan->problem;

@@ -1,5 +1,5 @@
 /* The loops of the direct solver. For each chunk of a walk: find or stage its window, and multiply.
- * For each block that was not finished in registers: finish its rows. */
+ * For each block whose epilogue did not run on the registers: run it by rows. */
 #include "cpu/direct/run.h"
 
 #include <stdatomic.h>
@@ -18,43 +18,43 @@ typedef struct {
     int64_t blocks, tasks;
 } run_state;
 
-static cvy_site site_step(const cvy_direct_worker *w, int axis)
+static cvy_m_row m_step(const cvy_direct_worker *w, int axis)
 {
     const cvy_problem *p = &w->s->problem;
-    return (cvy_site){w->layout.axis[axis].output, cvy_output_step(p, &p->y, axis),
+    return (cvy_m_row){w->layout.axis[axis].output, cvy_output_step(p, &p->y, axis),
                       cvy_output_step(p, &p->residual, axis), (int32_t)w->s->sums.axis[axis], 0};
 }
 
-static cvy_site advance(cvy_site site, cvy_site step, int64_t count)
+static cvy_m_row advance(cvy_m_row m_row, cvy_m_row step, int64_t count)
 {
-    return (cvy_site){site.x + count * step.x, site.y + count * step.y,
-                      site.residual + count * step.residual,
-                      (int32_t)(site.sums + count * step.sums), site.pixels};
+    return (cvy_m_row){m_row.x + count * step.x, m_row.y + count * step.y,
+                      m_row.residual + count * step.residual,
+                      (int32_t)(m_row.sums + count * step.sums), m_row.pixels};
 }
 
-static void list_sites(cvy_direct_worker *w)
+static void list_m_rows(cvy_direct_worker *w)
 {
     const cvy_scheme *s = w->s;
     const int64_t lanes = s->method.along_pixels ? s->tiles->lanes : 1;
     const int64_t joined = s->method.style.joined_rows ? w->outputs[CVY_H] : 1;
     const int64_t width = w->outputs[CVY_W] * joined;
     const int64_t vectors = cvy_ceil_div(width, lanes);
-    cvy_site step[CVY_BOX_AXES], *next = w->sites;
+    cvy_m_row step[CVY_BOX_AXES], *next = w->m_rows;
     for (int a = 0; a < CVY_BOX_AXES; a++)
-        step[a] = site_step(w, a);
-    const cvy_site along = advance((cvy_site){0}, step[CVY_W], lanes);
+        step[a] = m_step(w, a);
+    const cvy_m_row along = advance((cvy_m_row){0}, step[CVY_W], lanes);
     for (int64_t n = 0; n < w->outputs[CVY_N]; n++)
         for (int64_t d = 0; d < w->outputs[CVY_D]; d++) {
-            const cvy_site plane = advance(advance((cvy_site){0}, step[CVY_N], n), step[CVY_D], d);
+            const cvy_m_row plane = advance(advance((cvy_m_row){0}, step[CVY_N], n), step[CVY_D], d);
             for (int64_t h = 0; h < w->outputs[CVY_H]; h += joined) {
-                cvy_site site = advance(plane, step[CVY_H], h);
-                site.pixels = (int32_t)lanes;
-                for (int64_t i = 0; i < vectors; i++, site = advance(site, along, 1))
-                    *next++ = site;
+                cvy_m_row m_row = advance(plane, step[CVY_H], h);
+                m_row.pixels = (int32_t)lanes;
+                for (int64_t i = 0; i < vectors; i++, m_row = advance(m_row, along, 1))
+                    *next++ = m_row;
                 next[-1].pixels = (int32_t)(width - (vectors - 1) * lanes);
             }
         }
-    w->site_count = next - w->sites;
+    w->m_count = next - w->m_rows;
     w->ragged = width != vectors * lanes;
 }
 
@@ -68,11 +68,11 @@ static void update_tables(cvy_direct_worker *w, const cvy_chunk_walk *walk,
     }
     if (moved || memcmp(walk->outputs, w->outputs, sizeof w->outputs) != 0) {
         memcpy(w->outputs, walk->outputs, sizeof w->outputs);
-        list_sites(w);
+        list_m_rows(w);
     }
     if (moved || memcmp(&walk->chunk, &w->chunk, sizeof w->chunk) != 0) {
         w->chunk = walk->chunk;
-        cvy_window_offsets(layout, &w->chunk, w->s->method.packing.weave, w->offsets);
+        cvy_window_offsets(layout, &w->chunk, w->s->method.packing.channel_block, w->offsets);
     }
 }
 
@@ -141,13 +141,13 @@ cvy_epilogue_job cvy_block_epilogue(const cvy_direct_worker *w, const cvy_output
     return job;
 }
 
-static void finish_block(const cvy_direct_worker *w, const cvy_output_block *block)
+static void run_block_epilogue(const cvy_direct_worker *w, const cvy_output_block *block)
 {
     const cvy_epilogue_job first = cvy_block_epilogue(w, block);
     const int64_t width = cvy_block_width(w->s, block);
-    cvy_site step[CVY_BOX_AXES];
+    cvy_m_row step[CVY_BOX_AXES];
     for (int a = 0; a < CVY_BOX_AXES; a++)
-        step[a] = site_step(w, a);
+        step[a] = m_step(w, a);
     const bool rows_join = step[CVY_H].sums == width * first.sums.pitch.pixel &&
                            step[CVY_H].y == width * first.y.pitch.pixel &&
                            step[CVY_H].residual == width * first.residual.pitch.pixel;
@@ -158,9 +158,9 @@ static void finish_block(const cvy_direct_worker *w, const cvy_output_block *blo
     row.pixels = width * joined;
     for (int64_t n = 0; n < block->outputs[CVY_N]; n++)
         for (int64_t d = 0; d < block->outputs[CVY_D]; d++) {
-            const cvy_site plane = advance(advance((cvy_site){0}, step[CVY_N], n), step[CVY_D], d);
+            const cvy_m_row plane = advance(advance((cvy_m_row){0}, step[CVY_N], n), step[CVY_D], d);
             for (int64_t h = 0; h < block->outputs[CVY_H]; h += joined) {
-                const cvy_site at = advance(plane, step[CVY_H], h);
+                const cvy_m_row at = advance(plane, step[CVY_H], h);
                 row.sums = cvy_matrix_at(first.sums, at.sums);
                 row.residual = cvy_matrix_at(first.residual, at.residual);
                 row.y = cvy_matrix_at(first.y, at.y);
@@ -238,7 +238,7 @@ static void compute_chunk(cvy_direct_worker *w, const cvy_chunk_walk *walk,
     if ((!s->fused || s->problem.statistics) && ends_block(next)) {
         cvy_enter(w->args, CVY_FINISHING);
         if (!s->fused)
-            finish_block(w, &walk->block);
+            run_block_epilogue(w, &walk->block);
         if (s->problem.statistics)
             measure_block(w, walk);
     }
@@ -252,7 +252,7 @@ void cvy_direct_run_blocks(const cvy_scheme *s, const cvy_args *args, char *scra
     cvy_direct_worker w = {
         .s = s,
         .args = args,
-        .sites = (cvy_site *)scratch,
+        .m_rows = (cvy_m_row *)scratch,
         .offsets = (int32_t *)(scratch + map->offsets),
         .window = (float *)(scratch + map->window),
         .sums = (float *)(scratch + map->sums),

@@ -58,10 +58,10 @@ cvy_chunk cvy_chunk_of_steps(const cvy_scheme *s, int64_t steps)
     const int64_t channels = s->problem.in_channels, taps = cvy_part_taps(&s->largest);
     /* Whole lines of a channels-last x, where they fit. */
     const int64_t line = cvy_min(channels, CVY_LINE_FLOATS);
-    const bool by_lines = taps == 1 || (s->method.packing.weave == 1 && s->problem.x.channel == 1 &&
+    const bool by_lines = taps == 1 || (s->method.packing.channel_block == 1 && s->problem.x.channel == 1 &&
                                         steps >= line * taps);
-    const int64_t weave = by_lines ? line : s->method.packing.weave;
-    cvy_chunk chunk = {.channels = cvy_even_piece(channels, steps / taps, weave)};
+    const int64_t channel_block = by_lines ? line : s->method.packing.channel_block;
+    cvy_chunk chunk = {.channels = cvy_even_piece(channels, steps / taps, channel_block)};
     int64_t room = cvy_max(1, steps / chunk.channels);
     for (int a = CVY_W; a >= CVY_D; a--) {
         const int64_t all = s->largest.axis[a].taps;
@@ -71,20 +71,20 @@ cvy_chunk cvy_chunk_of_steps(const cvy_scheme *s, int64_t steps)
     return chunk;
 }
 
-/* The lines that a tile reads should stay in the first cache from one panel to the next. A lone
+/* The lines that a tile reads should stay in L1 from one panel to the next. A lone
  * panel gains more from a taller block, which leaves less halo to stage. */
 static int64_t steps_along_pixels(const cvy_scheme *s, const cvy_cpu *cpu)
 {
     const cvy_problem *p = &s->problem;
-    if (s->method.packing.weave > 1)
+    if (s->method.packing.channel_block > 1)
         return MOST_STEPS;
     const cvy_phase *w = &s->largest.axis[CVY_W];
     const int64_t taps = cvy_part_taps(&s->largest);
     if (cvy_skims_planes(s, cpu))
         return STREAMS;
-    if (taps == 1) /* no line is read twice for one panel, so the second cache keeps up */
+    if (taps == 1) /* no line is read twice for one panel, so L2 keeps up */
         return (s->method.in_place && s->tiles->lanes < CVY_LINE_FLOATS ? 4 : 2) * LEAST_STEPS;
-    const int64_t tile = s->tile_sites * s->tiles->lanes + CVY_LINE_FLOATS / 2;
+    const int64_t tile = s->mr * s->tiles->lanes + CVY_LINE_FLOATS / 2;
     const int64_t strands = cvy_min(w->taps, s->largest.stride[CVY_W]);
     const int64_t row = cvy_min(strands * tile + (w->taps - 1) * w->dilation, w->taps * tile);
     const int64_t room = p->out_channels > s->method.packing.panel ? cpu->l1_bytes / 2 : 0;
@@ -98,7 +98,7 @@ static int64_t steps_along_pixels(const cvy_scheme *s, const cvy_cpu *cpu)
 static int64_t steps_to_clip(const cvy_scheme *s)
 {
     enum { LEAST = 96, MOST = 320 };
-    int64_t steps = s->method.packing.weave;
+    int64_t steps = s->method.packing.channel_block;
     for (int a = CVY_W; a >= CVY_D && steps < LEAST; a--)
         steps *= s->largest.axis[a].taps;
     return cvy_min(steps, MOST);
@@ -110,14 +110,14 @@ static int64_t wanted_steps(const cvy_scheme *s, const cvy_cpu *cpu)
         return steps_to_clip(s);
     if (s->method.along_pixels)
         return steps_along_pixels(s, cpu);
-    /* The weights stay in the first cache. */
+    /* The weights stay in L1. */
     if (s->method.packing.lanes > 0)
         return cvy_min(cpu->l1_bytes / 2 / (s->method.packing.panel * (int64_t)sizeof(float)),
                        MOST_STEPS);
     /* Broadcasts from planes take a line or two for each channel and row of taps. */
     if (s->method.style.planar)
         return cvy_min(cpu->l1_bytes / 256 * s->largest.axis[CVY_W].taps, MOST_STEPS);
-    /* Otherwise a panel streams from the second cache. */
+    /* Otherwise a panel streams from L2. */
     return cvy_min(cpu->l2_bytes / 6 / (s->method.packing.panel * (int64_t)sizeof(float)),
                    MOST_STEPS);
 }
@@ -128,7 +128,7 @@ void cvy_scheme_adopt(cvy_scheme *s, const cvy_method *method, const cvy_cpu *cp
     const int64_t panel = method->packing.panel;
     const int64_t columns = method->packing.stacked ? panel : cvy_min(panel, p->out_channels);
     s->method = *method;
-    s->tile_sites = s->tiles->most_sites[cvy_units(s, columns)];
+    s->mr = s->tiles->most_mr[cvy_nr_for(s, columns)];
     s->gemv = is_gemv(s, cpu) ? *CVY_ISA_PICK(cvy_gemv, cpu->isa) : NULL;
     s->fused = !s->gemv && fuses(s, method);
     s->chunk = cvy_chunk_of_steps(s, wanted_steps(s, cpu));

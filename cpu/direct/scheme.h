@@ -37,7 +37,7 @@ enum {
     CVY_BLOCK_COUNTERS
 };
 
-/* Offsets in a worker's scratch, in bytes. The sites come first. */
+/* Offsets in a worker's scratch, in bytes. The rows of M come first. */
 typedef struct cvy_scratch_map {
     int64_t offsets, window, sums, ahead, end;
 } cvy_scratch_map;
@@ -57,10 +57,10 @@ typedef struct cvy_scheme {
     const cvy_io_ops *io;
     cvy_method method;
     cvy_gemv_kernel gemv; /* unless NULL, it takes the place of the tiles */
-    int64_t tile_sites;
-    int64_t band; /* sites that all panels pass over before the next such; 0: a panel takes all */
-    bool fused;   /* tiles are finished straight into y */
-    bool small_k; /* and mostly by the kernels for short sums */
+    int64_t mr;
+    int64_t band; /* rows of M that all panels pass over together; 0: a panel takes all of M */
+    bool fused;   /* the epilogue runs on the registers */
+    bool small_k; /* and most tiles are small-K kernels */
     /* Beyond the core's own caches, and so worth fetching ahead. */
     bool x_is_far, y_is_far, weights_are_far;
     int64_t x_ahead; /* for dot products that use up x faster than a list of lines could bring it */
@@ -68,7 +68,7 @@ typedef struct cvy_scheme {
     /* The most that a block holds. */
     int64_t outputs[CVY_BOX_AXES];
     int64_t out_channels;
-    int64_t phases; /* of W: one, or all so that whole rows of y are finished */
+    int64_t phases; /* of W: one, or all so that the epilogue writes whole rows of y */
     cvy_chunk chunk;
     int64_t blocks[CVY_BLOCK_COUNTERS];
     cvy_sums_layout sums;
@@ -83,13 +83,13 @@ static inline int64_t cvy_dense_bytes(const cvy_problem *p, int64_t channels,
 }
 
 /* A large kernel and few output channels, in chunks of a whole line of input channels. Their
- * windows are read so often that a smaller halo is worth more than the second cache. */
+ * windows are read so often that a smaller halo is worth more than L2. */
 static inline bool cvy_wants_large_blocks(const cvy_scheme *s, const cvy_method *method)
 {
     const int64_t taps = cvy_part_taps(&s->largest);
     if (method->packing.lanes) /* whose sums take much room */
         return taps >= 4 * CVY_MANY_TAPS;
-    return method->along_pixels && method->packing.weave > 1 && taps >= CVY_MANY_TAPS;
+    return method->along_pixels && method->packing.channel_block > 1 && taps >= CVY_MANY_TAPS;
 }
 
 /* A 1x1 layer that does little with each of many large planes. The hardware fetches those best by
@@ -103,8 +103,8 @@ static inline bool cvy_skims_planes(const cvy_scheme *s, const cvy_cpu *cpu)
            p->in_channels * cvy_volume(p->in) > cpu->l2_bytes / (int64_t)sizeof(float);
 }
 
-/* The units of a tile with that many columns. */
-static inline int64_t cvy_units(const cvy_scheme *s, int64_t columns)
+/* The NR of a tile with that many columns. */
+static inline int64_t cvy_nr_for(const cvy_scheme *s, int64_t columns)
 {
     const bool one_each = s->method.along_pixels || s->method.packing.lanes > 0;
     return one_each ? columns : cvy_ceil_div(columns, s->tiles->lanes);
@@ -116,7 +116,7 @@ void cvy_scheme_begin(cvy_scheme *s, const cvy_problem *p, const cvy_cpu *cpu);
 /* Whether a method may have joined_rows. */
 bool cvy_rows_can_join(const cvy_scheme *s);
 
-/* Adds what follows from a method without much thought: the tile, the chunk and `fused`. */
+/* Adds what is cheap to derive from a method: the tile, the chunk and `fused`. */
 void cvy_scheme_adopt(cvy_scheme *s, const cvy_method *method, const cvy_cpu *cpu);
 
 /* Then chooses blocks that fit the method's scratch, and enough of them for the workers. The chunk

@@ -16,23 +16,23 @@
 
 /* Three registers in four hold sums. */
 #define SUM_REGISTERS (VEC_REGISTERS * 3 / 4)
-#define MOST_SITES(units)                                                                          \
-    (SUM_REGISTERS / (units) < CVY_TILE_SITES ? SUM_REGISTERS / (units) : CVY_TILE_SITES)
-#define MOST_UNITS(along_pixels)                                                                   \
+#define MOST_MR(nr)                                                                          \
+    (SUM_REGISTERS / (nr) < CVY_MAX_MR ? SUM_REGISTERS / (nr) : CVY_MAX_MR)
+#define MOST_NR(along_pixels)                                                                   \
     (VEC_REGISTERS == 32 ? 4 + 4 * (along_pixels) : 3 + 3 * (along_pixels))
 
 enum { VECTORS_IN_LINE = CVY_LINE_FLOATS / VEC_LANES };
 
-typedef vec tile[CVY_TILE_SITES][CVY_TILE_UNITS];
+typedef vec tile[CVY_MAX_MR][CVY_MAX_NR];
 
 #define EACH(i, count) CVY_UNROLL for (int(i) = 0; (i) < (count); (i)++)
 
 /* clang-format off */
-#define FOR_SITES(X, p, u) \
+#define FOR_EACH_MR(X, p, u) \
     X(p, u, 1) X(p, u, 2) X(p, u, 3) X(p, u, 4) X(p, u, 5) X(p, u, 6) X(p, u, 7) X(p, u, 8)
-#define FOR_UNITS(X, p) \
-    FOR_SITES(X, p, 1) FOR_SITES(X, p, 2) FOR_SITES(X, p, 3) FOR_SITES(X, p, 4) \
-    FOR_SITES(X, p, 5) FOR_SITES(X, p, 6) FOR_SITES(X, p, 7) FOR_SITES(X, p, 8)
+#define FOR_EACH_NR(X, p) \
+    FOR_EACH_MR(X, p, 1) FOR_EACH_MR(X, p, 2) FOR_EACH_MR(X, p, 3) FOR_EACH_MR(X, p, 4) \
+    FOR_EACH_MR(X, p, 5) FOR_EACH_MR(X, p, 6) FOR_EACH_MR(X, p, 7) FOR_EACH_MR(X, p, 8)
 /* clang-format on */
 
 #endif

@@ -39,7 +39,7 @@ static void offer(const listing *l, const cvy_method *method, double seconds, bo
              method->along_pixels ? "pixels"
              : packing->lanes     ? "dots"
                                   : "channels",
-             (int)packing->panel, method->along_pixels && packing->weave > 1 ? ",woven" : "",
+             (int)packing->panel, method->along_pixels && packing->channel_block > 1 ? ",woven" : "",
              packing->stacked ? ",stacked" : "", method->clipped ? ",clipped" : "",
              source_name(p, method), method->style.joined_rows ? ",joined" : "",
              small ? ",small" : "");
@@ -117,7 +117,7 @@ static void describe(const cvy_plan *plan, cvy_description *description)
     snprintf(
         description->tiles, sizeof description->tiles,
         "blocks of %" PRId64 " images x %" PRId64 " channels x %" PRId64 "x%" PRId64 "x%" PRId64
-        " outputs, in chunks of %" PRId64 " channels x %" PRId64 " taps; finished %s",
+        " outputs, in chunks of %" PRId64 " channels x %" PRId64 " taps; epilogue %s",
         s->outputs[CVY_N], s->out_channels, s->outputs[CVY_D], s->outputs[CVY_H], s->outputs[CVY_W],
         s->chunk.channels, cvy_volume(s->chunk.taps), s->fused ? "in registers" : "by rows");
 }

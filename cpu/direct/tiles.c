@@ -5,35 +5,34 @@
 CVY_INLINE void enter_tile(tile_shape t, const cvy_tile_job *job, tile_place at, tile sums)
 {
     if (job->resumes) {
-        EACH (u, t.units)
-            EACH (s, t.sites)
-                sums[s][u] = vec_load(job->sums + unit_offset(t, at, u, job->sums_column) +
-                                      at.sites[s].sums);
+        EACH (u, t.nr)
+            EACH (s, t.mr)
+                sums[s][u] = vec_load(job->sums + column_offset(t, at, u, job->sums_n_stride) +
+                                      at.m_rows[s].sums);
     } else {
         clear_tile(t, sums);
     }
 }
 
-/* One of the tile's contiguous runs in y or the residual: a unit's along pixels, else a site's. */
+/* One of the tile's contiguous runs in y or the residual: a channel's along pixels, else a pixel's. */
 CVY_INLINE void fetch_run(tile_shape t, tile_place at, int run, const float *tensor, int64_t stride,
                           bool of_residual)
 {
-    const cvy_site *site = t.along_pixels ? at.sites : at.sites + run;
-    tensor += unit_offset(t, at, t.along_pixels ? run : 0, stride);
-    const int vectors = t.along_pixels ? t.sites : t.units;
+    const cvy_m_row *m_row = t.along_pixels ? at.m_rows : at.m_rows + run;
+    tensor += column_offset(t, at, t.along_pixels ? run : 0, stride);
+    const int vectors = t.along_pixels ? t.mr : t.nr;
     EACH (i, vectors)
         if (i % VECTORS_IN_LINE == 0) {
-            const cvy_site *from = t.along_pixels ? site + i : site;
+            const cvy_m_row *from = t.along_pixels ? m_row + i : m_row;
             vec_prefetch(tensor + (of_residual ? from->residual : from->y) +
                          (t.along_pixels ? 0 : i * VEC_LANES));
         }
 }
 
-/* A core that runs two threads is short of instructions before it is short of multipliers, so the
- * tiles that do most of the work have loops with nothing to spare. */
+/* Under SMT a core runs out of issue slots before multipliers, so the largest tiles, which do most of the work, also have a loop without prefetches. */
 CVY_INLINE bool does_most_work(tile_shape t)
 {
-    return t.sites >= MOST_SITES(t.units) - !t.along_pixels;
+    return t.mr >= MOST_MR(t.nr) - !t.along_pixels;
 }
 
 CVY_INLINE void add_rounds_and_fetch(tile_shape t, cvy_tile_job *job, tile_place place, tile sums,
@@ -42,12 +41,12 @@ CVY_INLINE void add_rounds_and_fetch(tile_shape t, cvy_tile_job *job, tile_place
     const int64_t line = job->turn++ * CVY_LINE_FLOATS;
     const int64_t weights_ahead = line < ROUND * full_columns(t) ? job->weights_ahead + line : 0;
     uint64_t fetched = job->fetched;
-    int runs = job->y_ahead ? (t.along_pixels ? t.units : t.sites) : 1;
+    int runs = job->y_ahead ? (t.along_pixels ? t.nr : t.mr) : 1;
     while (runs-- > 0) {
         if (job->y_ahead)
-            fetch_run(t, place, runs, job->y_ahead, job->y_column, false);
+            fetch_run(t, place, runs, job->y_ahead, job->y_n_stride, false);
         if (job->residual_ahead)
-            fetch_run(t, place, runs, job->residual_ahead, job->residual_column, true);
+            fetch_run(t, place, runs, job->residual_ahead, job->residual_n_stride, true);
         const int32_t *const end = job->offsets + ((job->steps - runs * job->run_steps) & -ROUND);
         if (VEC_LANES == 8 && does_most_work(t) && job->pace == 0)
             while (c->at != end) {
@@ -86,21 +85,21 @@ CVY_INLINE void multiply_tile(tile_shape t, cvy_tile_job *job, tile_place at)
     end_tile(t, job, at, sums);
 }
 
-CVY_INLINE void multiply_tiles(tile_shape t, cvy_tile_job *job, const cvy_site *sites,
+CVY_INLINE void multiply_tiles(tile_shape t, cvy_tile_job *job, const cvy_m_row *m_rows,
                                int64_t tiles)
 {
-    const cvy_site *const end = sites + tiles * t.sites;
-    for (int64_t column = job->first_column; column < job->end_column; column += job->columns)
-        for (const cvy_site *first = sites; first != end; first += t.sites)
+    const cvy_m_row *const end = m_rows + tiles * t.mr;
+    for (int64_t column = job->n_first; column < job->n_end; column += job->columns)
+        for (const cvy_m_row *first = m_rows; first != end; first += t.mr)
             multiply_tile(t, job, (tile_place){first, column});
 }
 
-#define FOR_SHAPES(X) FOR_UNITS(X, 0) FOR_UNITS(X, 1)
+#define FOR_SHAPES(X) FOR_EACH_NR(X, 0) FOR_EACH_NR(X, 1)
 #define DEFINE_KERNEL(p, u, s)                                                                     \
-    static void tiles_##p##_##s##x##u(cvy_tile_job *job, const cvy_site *sites, int64_t n)         \
+    static void tiles_##p##_##s##x##u(cvy_tile_job *job, const cvy_m_row *m_rows, int64_t n)         \
     {                                                                                              \
-        if ((u) <= MOST_UNITS(p) && (s) <= MOST_SITES(u))                                          \
-            multiply_tiles((tile_shape){p, s, u}, job, sites, n);                                  \
+        if ((u) <= MOST_NR(p) && (s) <= MOST_MR(u))                                          \
+            multiply_tiles((tile_shape){p, s, u}, job, m_rows, n);                                  \
     }
 #define LIST_KERNEL(p, u, s) [p][(u)-1][(s)-1] = tiles_##p##_##s##x##u,
 
@@ -110,8 +109,8 @@ const cvy_tile_set CVY_ISA_NAME(cvy_tiles) = {
     .lanes = VEC_LANES,
     .round = ROUND,
     .fast_masks = VEC_MASKS_ARE_FAST,
-    .most_units = {MOST_UNITS(0), MOST_UNITS(1)},
-    .most_sites = {0, MOST_SITES(1), MOST_SITES(2), MOST_SITES(3), MOST_SITES(4), MOST_SITES(5),
-                   MOST_SITES(6), MOST_SITES(7), MOST_SITES(8)},
+    .most_nr = {MOST_NR(0), MOST_NR(1)},
+    .most_mr = {0, MOST_MR(1), MOST_MR(2), MOST_MR(3), MOST_MR(4), MOST_MR(5),
+                   MOST_MR(6), MOST_MR(7), MOST_MR(8)},
     .kernels = {FOR_SHAPES(LIST_KERNEL)},
 };

@@ -84,7 +84,7 @@ static int64_t tap_offset(const cvy_window_axis *axis, int64_t tap)
     return tap % axis->strands * axis->strand + tap / axis->strands * axis->tap;
 }
 
-static int32_t *weave_offsets(const cvy_window *window, const cvy_chunk *chunk, int64_t first,
+static int32_t *block_offsets(const cvy_window *window, const cvy_chunk *chunk, int64_t first,
                               int64_t end, int32_t *offsets)
 {
     const int64_t channel = window->channel;
@@ -101,19 +101,19 @@ static int32_t *weave_offsets(const cvy_window *window, const cvy_chunk *chunk, 
     return offsets;
 }
 
-void cvy_window_offsets(const cvy_window *window, const cvy_chunk *chunk, int64_t weave,
+void cvy_window_offsets(const cvy_window *window, const cvy_chunk *chunk, int64_t channel_block,
                         int32_t *offsets)
 {
     const int64_t taps = cvy_volume(chunk->taps);
     if (taps == 0)
         return;
-    const int64_t whole = taps == 1 ? 0 : chunk->channels / weave * weave;
+    const int64_t whole = taps == 1 ? 0 : chunk->channels / channel_block * channel_block;
     if (whole > 0)
-        weave_offsets(window, chunk, 0, weave, offsets);
-    for (int64_t i = weave * taps; i < whole * taps; i++)
-        offsets[i] = (int32_t)(offsets[i - weave * taps] + weave * window->channel);
+        block_offsets(window, chunk, 0, channel_block, offsets);
+    for (int64_t i = channel_block * taps; i < whole * taps; i++)
+        offsets[i] = (int32_t)(offsets[i - channel_block * taps] + channel_block * window->channel);
     if (whole < chunk->channels)
-        weave_offsets(window, chunk, whole, chunk->channels, offsets + whole * taps);
+        block_offsets(window, chunk, whole, chunk->channels, offsets + whole * taps);
 }
 
 typedef struct {
@@ -123,9 +123,9 @@ typedef struct {
     const int64_t *first;
     const cvy_io_ops *io;
     cvy_load_job row;
-} stager;
+} window_loader;
 
-static void stage_row(stager *s, const char *x, float *to)
+static void stage_row(window_loader *s, const char *x, float *to)
 {
     const cvy_window_axis *axis = &s->window->axis[CVY_W];
     s->row.x = x;
@@ -137,7 +137,7 @@ static void stage_row(stager *s, const char *x, float *to)
 }
 
 /* The slice of x at one place of a strand, or NULL for zeros. */
-static const char *slice(const stager *s, int a, const char *x, int64_t strand, int64_t i)
+static const char *slice(const window_loader *s, int a, const char *x, int64_t strand, int64_t i)
 {
     const int64_t position =
         s->first[a] + strand * s->part->axis[a].dilation + i * s->window->axis[a].spacing;
@@ -145,7 +145,7 @@ static const char *slice(const stager *s, int a, const char *x, int64_t strand, 
     return x && source >= 0 ? x + source * s->p->x.axis[a] * cvy_element_bytes(s->p->dtype) : NULL;
 }
 
-static void stage_plane(stager *s, const char *x, float *to)
+static void stage_plane(window_loader *s, const char *x, float *to)
 {
     const cvy_window_axis *axis = &s->window->axis[CVY_H];
     for (int64_t i = 0; i < axis->length; i++)
@@ -154,7 +154,7 @@ static void stage_plane(stager *s, const char *x, float *to)
                       to + strand * axis->strand + i * axis->element);
 }
 
-static void stage_image(stager *s, const char *x, float *to)
+static void stage_image(window_loader *s, const char *x, float *to)
 {
     const cvy_window_axis *axis = &s->window->axis[CVY_D];
     for (int64_t i = 0; i < axis->length; i++)
@@ -168,7 +168,7 @@ void cvy_window_stage(const cvy_problem *p, const cvy_part *part, const cvy_wind
                       float *to)
 {
     const cvy_window_axis *w = &window->axis[CVY_W], *images = &window->axis[CVY_N];
-    stager s = {p, part, window, source->first, io, cvy_layer_loader(p)};
+    window_loader s = {p, part, window, source->first, io, cvy_layer_loader(p)};
     s.row.step = w->spacing;
     s.row.channels = source->channels;
     s.row.pixels = w->length;

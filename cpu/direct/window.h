@@ -41,7 +41,7 @@ cvy_window cvy_window_staged(const cvy_part *part, const int64_t outputs[CVY_BOX
 void cvy_window_clear_gaps(const cvy_window *window, int64_t channels, float *to);
 
 /* Writes the offset of each step of the chunk from its first. */
-void cvy_window_offsets(const cvy_window *window, const cvy_chunk *chunk, int64_t weave,
+void cvy_window_offsets(const cvy_window *window, const cvy_chunk *chunk, int64_t channel_block,
                         int32_t *offsets);
 
 typedef struct cvy_window_source {

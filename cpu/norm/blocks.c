@@ -67,7 +67,7 @@ static void run_block(void *argument, int64_t task, int worker)
     const int64_t channel = task / parts % slices * s->block_channels;
     const int64_t pixel = span * s->span_pixels + part * s->block_pixels;
     s->run(s->argument,
-           &(cvy_block){channel, cvy_min(s->block_channels, s->channels - channel), pixel,
+           &(cvy_pass_block){channel, cvy_min(s->block_channels, s->channels - channel), pixel,
                         cvy_min(pixel + s->block_pixels, (span + 1) * s->span_pixels), span, part});
 }
 

@@ -22,15 +22,15 @@ void cvy_merge_pixel_axes(cvy_pixel_grid *grid, const cvy_extent *extent);
 int64_t cvy_grid_row(const cvy_pixel_grid *grid, int64_t channel, int64_t pixel, int64_t end,
                      cvy_matrix *const matrices[]);
 
-typedef struct cvy_block {
+typedef struct cvy_pass_block {
     int64_t channel, channels, pixel, end;
     int64_t span, part; /* the part's number within its span */
-} cvy_block;
+} cvy_pass_block;
 
 typedef struct cvy_block_split {
     int64_t channels, spans, span_pixels; /* no block crosses from one span of pixels to the next */
     int64_t block_channels, block_pixels;
-    void (*run)(const void *argument, const cvy_block *block);
+    void (*run)(const void *argument, const cvy_pass_block *block);
     const void *argument;
 } cvy_block_split;
 

@@ -48,7 +48,7 @@ static int64_t run_widened(const cvy_io_ops *io, cvy_epilogue_job job)
     return job.pixels * together;
 }
 
-static void elementwise_block(const void *argument, const cvy_block *b)
+static void elementwise_block(const void *argument, const cvy_pass_block *b)
 {
     const elementwise_run *run = argument;
     const cvy_elementwise *op = &run->op;
@@ -157,7 +157,7 @@ static size_t moments_workspace(const cvy_extent *e)
            sizeof(cvy_moment);
 }
 
-static void moments_block(const void *argument, const cvy_block *b)
+static void moments_block(const void *argument, const cvy_pass_block *b)
 {
     const moments_run *run = argument;
     const int64_t first = (b->span * run->parts + b->part) * run->op->extent.channels + b->channel;
@@ -231,7 +231,7 @@ typedef struct {
     cvy_channel_norm_kernel kernel;
 } channel_norm_run;
 
-static void channel_norm_block(const void *argument, const cvy_block *b)
+static void channel_norm_block(const void *argument, const cvy_pass_block *b)
 {
     const channel_norm_run *run = argument;
     const cvy_channel_norm *op = run->op;

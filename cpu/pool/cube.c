@@ -149,7 +149,7 @@ static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_ima
     if (plan->bypasses)
         vec_fence();
     if (plan->stage_y)
-        cvy_finish_box(&plan->problem, args, tile, &t.patches.y);
+        cvy_box_epilogue(&plan->problem, args, tile, &t.patches.y);
 }
 
 const cvy_pool_kernel CVY_ISA_NAME(cvy_pool_cube) = {VEC_LANES, pool_tile};

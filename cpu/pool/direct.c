@@ -227,7 +227,7 @@ static void pool_output(const cvy_pool_plan *plan, const cvy_args *args,
             vec_store(results + c, vec_load(results + c) * factor);
     }
     const cvy_patch patch = cvy_packed_patch(results, output, CVY_LANES_CHANNELS, w.channels);
-    cvy_finish_box(p, args, output, &patch);
+    cvy_box_epilogue(p, args, output, &patch);
 }
 
 static void pool_tile(const cvy_plan *plan, const cvy_args *args, const cvy_image_box *tile,

@@ -131,7 +131,7 @@ static double all_cycles(const model *m)
         return work * direct_cycles(m);
     return cvy_tile_share(&m->window) * (m->price->tile + work * tile_cycles(m) +
                                          (plan->stage_x ? cvy_staging_cycles(&m->window) : 0) +
-                                         (plan->stage_y ? cvy_finishing_cycles(&m->window) : 0));
+                                         (plan->stage_y ? cvy_epilogue_cycles(&m->window) : 0));
 }
 
 double cvy_pool_seconds(const cvy_pool_plan *plan, const cvy_cpu *cpu)

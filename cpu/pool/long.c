@@ -132,7 +132,7 @@ static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_ima
             pick_row(plan, tile, &from, &to, factors);
         }
     if (plan->stage_y)
-        cvy_finish_box(p, args, tile, &y);
+        cvy_box_epilogue(p, args, tile, &y);
 }
 
 const cvy_pool_kernel CVY_ISA_NAME(cvy_pool_long) = {VEC_LANES, pool_tile};

@@ -105,7 +105,7 @@ static double lay_out_scratch(const draft *d, const cvy_tile_size *tile, cvy_poo
     return floats;
 }
 
-/* Rows pass through the first-level cache, and the planes that D reuses stay in the others. */
+/* Rows pass through L1, and the planes that D reuses stay in the others. */
 static double pressure(const void *context, const cvy_tile_size *tile)
 {
     const draft *d = context;

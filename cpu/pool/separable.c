@@ -282,7 +282,7 @@ static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_ima
     if (plan->bypasses)
         vec_fence();
     if (plan->stage_y)
-        cvy_finish_box(p, args, tile, &t.y);
+        cvy_box_epilogue(p, args, tile, &t.y);
 }
 
 const cvy_pool_kernel CVY_ISA_NAME(cvy_pool_separable) = {VEC_LANES, pool_tile};

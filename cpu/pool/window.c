@@ -66,7 +66,7 @@ static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_ima
             while (advance(p, tile, CVY_W, INT64_MAX, &b))
                 pool_block(p, &t, &b);
     if (plan->stage_y)
-        cvy_finish_box(p, args, tile, &t.y);
+        cvy_box_epilogue(p, args, tile, &t.y);
 }
 
 const cvy_pool_kernel CVY_ISA_NAME(cvy_pool_window) = {VEC_LANES, pool_tile};

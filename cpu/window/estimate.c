@@ -43,7 +43,7 @@ double cvy_staging_cycles(const cvy_window_model *m)
            rows * m->cpu->prices->window.staged_row;
 }
 
-double cvy_finishing_cycles(const cvy_window_model *m)
+double cvy_epilogue_cycles(const cvy_window_model *m)
 {
     /* Planes that go to channels last pass through a buffer, and leave it in short pieces. */
     const bool detour = m->lanes == CVY_LANES_PIXELS && m->p->y.axis[CVY_W] != 1;

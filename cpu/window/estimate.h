@@ -22,7 +22,7 @@ double cvy_transfer_cycles(const cvy_window_model *m, const cvy_strides *tensor)
 
 /* For a tile: staging its inputs, the epilogue of its staged sums, and the square kernel. */
 double cvy_staging_cycles(const cvy_window_model *m);
-double cvy_finishing_cycles(const cvy_window_model *m);
+double cvy_epilogue_cycles(const cvy_window_model *m);
 double cvy_square_cycles(const cvy_window_model *m);
 
 /* One thread's time for so many cycles of work, and for streaming the tensors meanwhile.

@@ -138,10 +138,10 @@ void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_image_b
     }
 }
 
-void cvy_finish_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
+void cvy_box_epilogue(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                     const cvy_patch *sums)
 {
-    cvy_deliver_box(p, args, box, sums,
+    cvy_store_box(p, args, box, sums,
                     !args->scale && !args->bias && !args->residual &&
                         p->epilogue.act == CONVOY_ACT_NONE);
 }
@@ -153,15 +153,15 @@ static cvy_matrix row_of(cvy_matrix m, const cvy_strides *s, const cvy_image_box
                                 d * s->axis[CVY_D] + h * s->axis[CVY_H]);
 }
 
-void cvy_deliver_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
-                     const cvy_patch *from, bool finished)
+void cvy_store_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
+                     const cvy_patch *from, bool has_had_epilogue)
 {
     cvy_enter(args, CVY_FINISHING);
-    if (finished && convert_box(p->dtype, args->y, &p->y, box, from, true))
+    if (has_had_epilogue && convert_box(p->dtype, args->y, &p->y, box, from, true))
         return;
     const cvy_tile_size rows = merge_rows(box, from, &p->y, args->residual ? &p->residual : &p->y);
     cvy_epilogue_job row = cvy_layer_epilogue(p, args, box->channels.first);
-    if (finished)
+    if (has_had_epilogue)
         row = (cvy_epilogue_job){.y = row.y, .activation = cvy_no_activation()};
     const cvy_matrix y = row.y, residual = row.residual;
     row.sums = (cvy_matrix){NULL, CONVOY_F32, {from->channel, from->axis[CVY_W]}};

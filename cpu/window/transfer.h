@@ -24,19 +24,19 @@ static inline cvy_patch cvy_patch_or_none(const void *tensor, const cvy_strides 
 }
 
 #define cvy_stage_box CVY_ISA_NAME(cvy_stage_box)
-#define cvy_finish_box CVY_ISA_NAME(cvy_finish_box)
-#define cvy_deliver_box CVY_ISA_NAME(cvy_deliver_box)
+#define cvy_box_epilogue CVY_ISA_NAME(cvy_box_epilogue)
+#define cvy_store_box CVY_ISA_NAME(cvy_store_box)
 
 /* What lies outside x is padded as the problem says. */
 void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                    const cvy_patch *to);
 
 /* Applies the epilogue. */
-void cvy_finish_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
+void cvy_box_epilogue(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
                     const cvy_patch *sums);
 
-/* As cvy_finish_box(), except that values that have had their epilogue are only moved. */
-void cvy_deliver_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
-                     const cvy_patch *from, bool finished);
+/* As cvy_box_epilogue(), except that values that have had their epilogue are only moved. */
+void cvy_store_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
+                     const cvy_patch *from, bool has_had_epilogue);
 
 #endif

@@ -20,7 +20,7 @@ static int64_t wanted_tiles(const cvy_winograd_tiling *t, const cvy_cpu *cpu)
                          MANY_TILES);
     if (weight_bytes > cpu->l2_bytes / 2)
         return USUAL_TILES;
-    /* Where L3 is distant, the tensors' lines must stay in L2 as well. */
+    /* An Intel server's L3 is slow, so the tensors' lines must stay in L2 as well. */
     return cvy_clamp(cpu->l2_bytes / (cpu->intel_server ? 8 : 2) / tile_bytes, FEW_TILES,
                      MANY_TILES);
 }
@@ -52,7 +52,7 @@ static int64_t even_block(const cvy_winograd_tiling *t, int64_t cells, int64_t m
     return cvy_even_piece(cells / t->row_cells, most / t->row_cells, 1) * t->row_cells;
 }
 
-/* A distant L3 cannot keep up with finishing, so y comes during the products. That needs room
+/* An Intel server's L3 cannot keep up with the epilogue, so y is prefetched during the products. That needs room
  * beside the weights, and lattices that lie together. */
 static int64_t fetched_lines(const cvy_problem *p, const cvy_winograd_tiling *t, const cvy_cpu *cpu)
 {

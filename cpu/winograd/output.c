@@ -42,7 +42,7 @@ static void transform_back(const strip *s, const target *to, const float *sums)
     }
 }
 
-static void finish_strip(const strip *s, const target *to, int64_t line, int64_t ahead)
+static void strip_epilogue(const strip *s, const target *to, int64_t line, int64_t ahead)
 {
     const cvy_cell_block *block = s->block;
     const cvy_problem *p = block->problem;
@@ -101,7 +101,7 @@ void cvy_winograd_output(const cvy_cell_block *block, const cvy_columns *columns
             transform_back(&s, &to,
                            block->sums + line * winograd->scratch.line_stride +
                                s.done * winograd->tiling.cell_tiles * CVY_LINE);
-            finish_strip(&s, &to, columns->first_line + line,
+            strip_epilogue(&s, &to, columns->first_line + line,
                          line + 1 < columns->lines ? to_line : to_next - line * to_line);
         }
     }

@@ -12,8 +12,8 @@ typedef struct cvy_winograd {
     cvy_scratch_layout scratch;
     cvy_packed_layout packed;
     cvy_transform transform[CVY_AXES];
-    /* A task is one block of cells of one group, and one share of its output channels. */
-    int64_t blocks, shares;
+    /* A task is one block of cells of one group, and one of n_splits parts of its output channels. */
+    int64_t blocks, n_splits;
     int64_t grain; /* blocks are multiples of so many cells */
     const cvy_io_ops *io;
     const cvy_sweep_kernels *sweeps;
@@ -80,7 +80,7 @@ bool *cvy_winograd_postponed(const cvy_problem *p, const cvy_winograd *w, const 
  * lie apart. */
 void cvy_winograd_measure(const cvy_cell_block *block, int64_t first_line, int64_t lines);
 
-/* Sets blocks, shares and grain for the plan's workers, and shrinks the blocking to match. */
+/* Sets blocks, n_splits and grain for the plan's workers, and shrinks the blocking to match. */
 void cvy_winograd_divide(const cvy_plan *plan, cvy_winograd *w);
 
 /* Whether a transform would break a promise for this filter, however even x is. */

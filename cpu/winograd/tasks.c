@@ -6,13 +6,13 @@
 
 enum { RUNS_PER_WORKER = 4 };
 
-/* Shares are cut from the panels of every phase of D and H. */
+/* N is split among the panels of every phase of D and H. */
 static int64_t count_panels(const cvy_winograd_tiling *t)
 {
     return t->axis[CVY_D].phases * t->axis[CVY_H].phases * cvy_ceil_div(t->out_lines, t->panel);
 }
 
-/* More blocks fetch the weights more often, and more shares repeat the input transform. Both are
+/* More blocks fetch the weights more often, and more splits of N repeat the input transform. Both are
  * weighed, in multiply-adds, against workers that would stand idle. */
 static void count_tasks(const cvy_plan *plan, cvy_winograd *w)
 {
@@ -26,17 +26,17 @@ static void count_tasks(const cvy_plan *plan, cvy_winograd *w)
     const double inputs = per_input * (double)(t->positions * t->pieces);
     const double weights = (double)(t->products * t->out_lines * CVY_LINE) / (double)panels;
     double best = 0;
-    for (int64_t shares = 1; shares <= cvy_min(panels, plan->workers); shares++) {
-        const int64_t rounds = cvy_ceil_div(groups * fewest * shares, plan->workers);
+    for (int64_t n_splits = 1; n_splits <= cvy_min(panels, plan->workers); n_splits++) {
+        const int64_t rounds = cvy_ceil_div(groups * fewest * n_splits, plan->workers);
         const int64_t blocks =
-            fixed ? fewest : cvy_min(rounds * plan->workers / (groups * shares), cells);
+            fixed ? fewest : cvy_min(rounds * plan->workers / (groups * n_splits), cells);
         const double tiles = (double)(cvy_ceil_div(cells, blocks) * t->cell_tiles);
-        const double share = weights * (double)cvy_ceil_div(panels, shares);
-        const double cost = (double)rounds * (tiles * inputs + (tiles + per_weight) * share);
-        if (shares == 1 || cost < best) {
+        const double split = weights * (double)cvy_ceil_div(panels, n_splits);
+        const double cost = (double)rounds * (tiles * inputs + (tiles + per_weight) * split);
+        if (n_splits == 1 || cost < best) {
             best = cost;
             w->blocks = blocks;
-            w->shares = shares;
+            w->n_splits = n_splits;
         }
     }
 }
@@ -72,13 +72,13 @@ static int64_t part_start(int64_t total, int64_t parts, int64_t index)
     return index * (total / parts) + cvy_min(index, total % parts);
 }
 
-static void run_share(const cvy_cell_block *block, int64_t share)
+static void run_split(const cvy_cell_block *block, int64_t split)
 {
     const cvy_winograd *w = block->winograd;
     const cvy_winograd_tiling *t = &w->tiling;
     const int64_t phase_panels = cvy_ceil_div(t->out_lines, t->panel);
-    const int64_t end = part_start(count_panels(t), w->shares, share + 1);
-    for (int64_t panel = part_start(count_panels(t), w->shares, share); panel < end;) {
+    const int64_t end = part_start(count_panels(t), w->n_splits, split + 1);
+    for (int64_t panel = part_start(count_panels(t), w->n_splits, split); panel < end;) {
         const int phase = (int)(panel / phase_panels);
         cvy_columns columns = {
             .phase = {phase / t->axis[CVY_H].phases, phase % t->axis[CVY_H].phases},
@@ -129,24 +129,24 @@ static void run_task(const job *j, int64_t task, worker_state *worker)
 {
     const cvy_problem *p = &j->plan->problem;
     const cvy_winograd *w = j->plan->state;
-    const int64_t share = task % w->shares;
-    cvy_cell_block block = find_block(j, task / w->shares);
+    const int64_t split = task % w->n_splits;
+    cvy_cell_block block = find_block(j, task / w->n_splits);
     block.uneven = (bool *)(worker->rows.peaks + w->scratch.peaks);
     block.inputs = (float *)worker->queue.scratch;
     block.sums = block.inputs + w->scratch.inputs;
     block.staged = block.sums + w->scratch.sums;
     cvy_enter(j->args, CVY_STAGING);
     cvy_winograd_find_uneven(&block, &worker->rows);
-    if (p->statistics && share == 0)
-        cvy_winograd_postponed(p, w, j->args)[task / w->shares] = block.even_cells < block.cells;
+    if (p->statistics && split == 0)
+        cvy_winograd_postponed(p, w, j->args)[task / w->n_splits] = block.even_cells < block.cells;
     if (block.even_cells > 0) {
         cvy_winograd_input(&block);
-        run_share(&block, share);
+        run_split(&block, split);
     }
     if (block.even_cells < block.cells) {
         const int64_t panels = cvy_ceil_div(p->out_channels, w->direct.method.packing.panel);
-        cvy_winograd_queue_uneven(&block, part_start(panels, w->shares, share),
-                                  part_start(panels, w->shares, share + 1), &worker->queue);
+        cvy_winograd_queue_uneven(&block, part_start(panels, w->n_splits, split),
+                                  part_start(panels, w->n_splits, split + 1), &worker->queue);
     }
 }
 
@@ -157,7 +157,7 @@ static cvy_args direct_args(const cvy_winograd *w, const cvy_args *args)
     return direct;
 }
 
-/* Neighbouring tasks share inputs and fetch each other's lines, so a worker takes a run of them. */
+/* Neighbouring tasks split inputs and fetch each other's lines, so a worker takes a run of them. */
 static void run_tasks(void *argument, int64_t run, int worker_index)
 {
     const job *j = argument;
@@ -202,7 +202,7 @@ convoy_status cvy_winograd_run(const cvy_plan *plan, const cvy_args *args, cvy_r
         cvy_direct_run(plan, &w->direct, &direct);
         return CONVOY_OK;
     }
-    const int64_t tasks = plan->problem.groups * w->blocks * w->shares;
+    const int64_t tasks = plan->problem.groups * w->blocks * w->n_splits;
     job j = {plan, args, tasks,
              plan->workers > 1 ? cvy_min(tasks, plan->workers * RUNS_PER_WORKER) : 1};
     if (plan->problem.statistics)

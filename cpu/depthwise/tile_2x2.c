@@ -1,7 +1,7 @@
 /* Depthwise 3x3 and 4x4 tiles, two by two pixels at a time, in vectors of channels.
  *
  * The channels run innermost, so every cache line is used up at once, however the pixels crowd the
- * sets of the cache. A quad loads each of its weights and inputs once.
+ * sets of the cache. A 2x2 output tile loads each of its weights and inputs once.
  */
 #include "cpu/depthwise/depthwise.h"
 #include "cpu/io/activate.h"
@@ -9,23 +9,23 @@
 
 enum { MOST_WEIGHTS = 16, SIDE = 2, BOTH = (1 << SIDE) - 1 };
 
-typedef enum { ADDS, ADDS_AND_CLAMPS, SCALES_AND_CLAMPS } ending;
+typedef enum { ADDS, ADDS_AND_CLAMPS, SCALES_AND_CLAMPS } epilogue_kind;
 
 /* The constants of one instance. */
 typedef struct {
     int taps, stride;
-    ending ending;
+    epilogue_kind kind;
     bool ragged; /* for the last channels, which fill part of a vector */
 } form;
 
-/* What the quads of a tile share. Steps lead to a quad's next row or pixel. */
+/* What the 2x2 output tiles of a box share. Steps lead to such a tile's next row or pixel. */
 typedef struct {
     const float *w, *scale, *bias;
     int64_t channels, x_row, x_pixel, y_row, y_pixel;
     cvy_activation activation;
-} quads;
+} tile_job;
 
-/* A quad along one axis. Each bit says whether that input or output exists. */
+/* A 2x2 tile along one axis. Each bit says whether that input or output exists. */
 typedef struct {
     int64_t x, y;
     unsigned inputs, outputs;
@@ -36,12 +36,12 @@ CVY_INLINE int inputs_along(form f)
     return (SIDE - 1) * f.stride + f.taps;
 }
 
-CVY_INLINE int lanes_of(form f, const quads *q)
+CVY_INLINE int lanes_of(form f, const tile_job *q)
 {
     return f.ragged ? (int)(q->channels % VEC_LANES) : VEC_LANES;
 }
 
-CVY_INLINE vec load(form f, const quads *q, const float *from)
+CVY_INLINE vec load(form f, const tile_job *q, const float *from)
 {
     return vec_load_as(from, CONVOY_F32, 0, lanes_of(f, q));
 }
@@ -57,7 +57,7 @@ CVY_INLINE void add_input(form f, int row, int pixel, vec input, const vec weigh
     }
 }
 
-CVY_INLINE void sum_quad(form f, const quads *q, const float *x, const float *w, unsigned rows,
+CVY_INLINE void sum_2x2(form f, const tile_job *q, const float *x, const float *w, unsigned rows,
                          unsigned pixels, vec sums[SIDE * SIDE])
 {
     vec weights[MOST_WEIGHTS];
@@ -80,19 +80,19 @@ CVY_INLINE void sum_quad(form f, const quads *q, const float *x, const float *w,
     }
 }
 
-CVY_INLINE void convolve_vector(form f, const quads *q, int64_t c, const float *x, float *y, side h,
+CVY_INLINE void convolve_vector(form f, const tile_job *q, int64_t c, const float *x, float *y, side h,
                                 side w)
 {
     vec sums[SIDE * SIDE];
-    sum_quad(f, q, x + c, q->w + c * f.taps * f.taps, h.inputs, w.inputs, sums);
+    sum_2x2(f, q, x + c, q->w + c * f.taps * f.taps, h.inputs, w.inputs, sums);
     const vec bias = q->bias ? load(f, q, q->bias + c) : vec_zero();
     float *to = y + c;
     CVY_UNROLL
     for (int o = 0; o < SIDE * SIDE; o++) {
         CVY_OPAQUE(to);
-        vec v = f.ending == SCALES_AND_CLAMPS ? vec_fma(sums[o], load(f, q, q->scale + c), bias)
+        vec v = f.kind == SCALES_AND_CLAMPS ? vec_fma(sums[o], load(f, q, q->scale + c), bias)
                                               : sums[o] + bias;
-        if (f.ending != ADDS)
+        if (f.kind != ADDS)
             v = vec_clamp(v, q->activation.low, q->activation.high);
         if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
             vec_store_as(to, CONVOY_F32, o % SIDE * q->y_pixel, v, lanes_of(f, q));
@@ -100,7 +100,7 @@ CVY_INLINE void convolve_vector(form f, const quads *q, int64_t c, const float *
     }
 }
 
-CVY_INLINE void convolve_quad(form f, const quads *q, const float *x, float *y, side h, side w)
+CVY_INLINE void convolve_2x2(form f, const tile_job *q, const float *x, float *y, side h, side w)
 {
     const int64_t whole = q->channels & -VEC_LANES;
     for (int64_t c = 0; c < whole; c += VEC_LANES)
@@ -110,7 +110,7 @@ CVY_INLINE void convolve_quad(form f, const quads *q, const float *x, float *y, 
         convolve_vector(f, q, whole, x, y, h, w);
 }
 
-/* The outputs of a quad lie a dilation apart. `at` counts from the tile's first. */
+/* The outputs of a 2x2 tile lie a dilation apart. `at` counts from the box's first. */
 CVY_INLINE side side_at(form f, const cvy_problem *p, const cvy_image_box *tile, int a, int64_t at)
 {
     const int64_t output = tile->axis[a].first + at, first = output * f.stride - p->pad[a];
@@ -120,7 +120,7 @@ CVY_INLINE side side_at(form f, const cvy_problem *p, const cvy_image_box *tile,
                   at + p->dilation[a] < tile->axis[a].count ? BOTH : 1};
 }
 
-static __attribute__((noinline)) void activate_quad(const quads *q, float *y, side h, side w)
+static __attribute__((noinline)) void activate_2x2(const tile_job *q, float *y, side h, side w)
 {
     const int together = w.outputs == BOTH && q->y_pixel == q->channels ? SIDE : 1;
     for (int o = 0; o < SIDE * SIDE; o += together)
@@ -140,7 +140,7 @@ CVY_INLINE pairing next_pair(pairing now, int64_t spacing)
                         : (pairing){now.at + 1 + spacing, spacing};
 }
 
-CVY_INLINE void convolve_quads(form f, const cvy_problem *p, const cvy_image_box *tile, quads q,
+CVY_INLINE void convolve_all(form f, const cvy_problem *p, const cvy_image_box *tile, tile_job q,
                                const float *x, float *y)
 {
     const unsigned all = (1U << inputs_along(f)) - 1;
@@ -151,24 +151,24 @@ CVY_INLINE void convolve_quads(form f, const cvy_problem *p, const cvy_image_box
         for (pairing j = {0, across}; j.at < tile->axis[CVY_W].count; j = next_pair(j, across)) {
             const side w = side_at(f, p, tile, CVY_W, j.at);
             if ((h.inputs & w.inputs) == all && (h.outputs & w.outputs) == BOTH)
-                convolve_quad(f, &q, x + h.x + w.x, y + h.y + w.y, inner, inner);
+                convolve_2x2(f, &q, x + h.x + w.x, y + h.y + w.y, inner, inner);
             else
-                convolve_quad(f, &q, x + h.x + w.x, y + h.y + w.y, h, w);
+                convolve_2x2(f, &q, x + h.x + w.x, y + h.y + w.y, h, w);
             if (!cvy_act_clamps(q.activation.act))
-                activate_quad(&q, y + h.y + w.y, h, w);
+                activate_2x2(&q, y + h.y + w.y, h, w);
         }
     }
 }
 
 CVY_INLINE void convolve_as(int taps, int stride, const cvy_problem *p, const cvy_image_box *tile,
-                            quads q, const float *x, float *y)
+                            tile_job q, const float *x, float *y)
 {
     if (q.scale)
-        convolve_quads((form){taps, stride, SCALES_AND_CLAMPS, false}, p, tile, q, x, y);
+        convolve_all((form){taps, stride, SCALES_AND_CLAMPS, false}, p, tile, q, x, y);
     else if (q.activation.low != -INFINITY || q.activation.high != INFINITY)
-        convolve_quads((form){taps, stride, ADDS_AND_CLAMPS, false}, p, tile, q, x, y);
+        convolve_all((form){taps, stride, ADDS_AND_CLAMPS, false}, p, tile, q, x, y);
     else
-        convolve_quads((form){taps, stride, ADDS, false}, p, tile, q, x, y);
+        convolve_all((form){taps, stride, ADDS, false}, p, tile, q, x, y);
 }
 
 static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_image_box *tile,
@@ -177,7 +177,7 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
     (void)scratch;
     const cvy_problem *p = &plan->problem;
     const int64_t first = tile->channels.first;
-    const quads q = {.w = (const float *)args->packed + first * cvy_volume(p->kernel),
+    const tile_job q = {.w = (const float *)args->packed + first * cvy_volume(p->kernel),
                      .scale = args->scale ? args->scale + first : NULL,
                      .bias = args->bias ? args->bias + first : NULL,
                      .channels = tile->channels.count,
@@ -197,4 +197,4 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
         convolve_as(3, 2, p, tile, q, x, y);
 }
 
-const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_quad) = {VEC_LANES, SIDE, convolve_tile};
+const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_2x2) = {VEC_LANES, SIDE, convolve_tile};
