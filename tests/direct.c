@@ -60,13 +60,11 @@ static void short_sums_are_right_with_every_epilogue(void **state)
     const cvy_tile_set *tiles = CVY_ISA_PICK(cvy_tiles, isa);
     sweep s = {.context = context};
     for (int i = 0; i < 8 * CVY_COUNT(small_k_epilogues); i++) {
-        const int along_pixels = i % 2, steps = 1 + i % 11, m_rows = 8 + i % 13,
-                  nr = 1 + i / 2 % 7;
+        const int along_pixels = i % 2, steps = 1 + i % 11, m_rows = 8 + i % 13, nr = 1 + i / 2 % 7;
         char text[128];
         snprintf(text, sizeof text, "x=1x%dx%d w=%dx%dx1 %s", steps,
                  along_pixels ? m_rows * tiles->lanes : m_rows,
-                 along_pixels ? 2 + 3 * nr : nr * tiles->lanes, steps,
-                 small_k_epilogues[i / 8]);
+                 along_pixels ? 2 + 3 * nr : nr * tiles->lanes, steps, small_k_epilogues[i / 8]);
         sweep_text(&s, text, layouts[!along_pixels], i / 2);
     }
     convoy_context_destroy(context);

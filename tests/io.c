@@ -72,7 +72,7 @@ static void loading_copies_pads_and_writes_nothing_else(void **state)
     }
 }
 
-static float element(const cvy_matrix *m, int64_t c, int64_t i)
+static float element(const cvy_io_matrix *m, int64_t c, int64_t i)
 {
     return m->data ? cvy_load(m->data, m->dtype, at(m->pitch, c, i)) : 0;
 }
@@ -103,10 +103,10 @@ static void the_epilogue_writes_y_and_nothing_else(void **state)
                               .activation = cvy_activation_of(&e)};
         f.channels = n & 8 ? 16 * cvy_random_in(&r, 1, 2) : cvy_random_in(&r, 1, MOST);
         f.pixels = cvy_random_in(&r, 1, MOST);
-        f.sums = (cvy_matrix){sums, CONVOY_F32, draw_pitch(&r, f.channels, f.pixels, 1)};
-        f.residual = (cvy_matrix){n & 4 ? residual : NULL, dtype,
-                                  draw_pitch(&r, f.channels, f.pixels, 1 + n % 3)};
-        f.y = (cvy_matrix){y, dtype, draw_pitch(&r, f.channels, f.pixels, 1 + n % 3)};
+        f.sums = (cvy_io_matrix){sums, CONVOY_F32, draw_pitch(&r, f.channels, f.pixels, 1)};
+        f.residual = (cvy_io_matrix){n & 4 ? residual : NULL, dtype,
+                                     draw_pitch(&r, f.channels, f.pixels, 1 + n % 3)};
+        f.y = (cvy_io_matrix){y, dtype, draw_pitch(&r, f.channels, f.pixels, 1 + n % 3)};
         fill(&r, sums, CONVOY_F32, ELEMENTS);
         fill(&r, terms, CONVOY_F32, CVY_COUNT(terms));
         fill(&r, residual, dtype, ELEMENTS);

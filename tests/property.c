@@ -10,35 +10,6 @@
 
 enum { USUAL_PROBLEMS = 144, REFERENCE_PRODUCTS = 1000000 };
 
-static bool gives_digest(cvy_trial *trial, cvy_binding *binding, uint64_t digest, cvy_reason *why)
-{
-    return cvy_trial_run(trial, binding, why) == CONVOY_OK &&
-           (cvy_trial_digest(trial) == digest || cvy_decline(why, "the bits differ"));
-}
-
-/* Forces the threads on the plan, since the planner leaves small problems to one. */
-static bool same_bits_on(const cvy_pool *pool, cvy_trial *trial, const convoy_plan *single,
-                         uint64_t digest, cvy_reason *why)
-{
-    convoy_context context = *single->context;
-    context.cpu.pool = *pool;
-    context.machine.cpu.threads = pool->threads;
-    cvy_entry entry = single->entry;
-    entry.device = &context.cpu;
-    entry.workers = pool->threads;
-    const cvy_query query = {&context, &single->core.given, single->options, CVY_EVERY};
-    convoy_plan *plan = NULL;
-    cvy_binding binding = {0};
-    const bool same = cvy_plan_from_entry(&query, &entry, &plan, why) == CONVOY_OK &&
-                      cvy_trial_bind(trial, plan, &binding, why) == CONVOY_OK &&
-                      gives_digest(trial, &binding, digest, why);
-    cvy_trial_unbind(&binding);
-    convoy_plan_destroy(plan);
-    if (!same)
-        cvy_locate(why, "on %d threads", pool->threads);
-    return same;
-}
-
 static bool residual_can_be_y(const convoy_problem *p)
 {
     static const int64_t as_y[CONVOY_MAX_DIMS];
@@ -58,12 +29,12 @@ static bool is_right_and_repeats(sweep *s, cvy_trial *trial, cvy_binding *bindin
     const bool in_place = residual_can_be_y(&plan->core.given);
     if (in_place)
         binding->args.residual = binding->args.y;
-    if (!gives_digest(trial, binding, digest, why)) {
+    if (!sweep_gives_digest(trial, binding, digest, why)) {
         cvy_locate(why, in_place ? "with the residual in y" : "on a second run");
         return false;
     }
     return binding->device->kind != CONVOY_DEVICE_CPU ||
-           same_bits_on(&pools[s->checked % CVY_COUNT(pools)], trial, plan, digest, why);
+           sweep_same_bits_on(&pools[s->checked % CVY_COUNT(pools)], trial, plan, digest, why);
 }
 
 static void random_problems(void **state)

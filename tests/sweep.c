@@ -174,6 +174,34 @@ static bool some_solver_is_capable(const convoy_context *context, const convoy_p
     return false;
 }
 
+bool sweep_gives_digest(cvy_trial *trial, cvy_binding *binding, uint64_t digest, cvy_reason *why)
+{
+    return cvy_trial_run(trial, binding, why) == CONVOY_OK &&
+           (cvy_trial_digest(trial) == digest || cvy_decline(why, "the bits differ"));
+}
+
+bool sweep_same_bits_on(const cvy_pool *pool, cvy_trial *trial, const convoy_plan *single,
+                        uint64_t digest, cvy_reason *why)
+{
+    convoy_context context = *single->context;
+    context.cpu.pool = *pool;
+    context.machine.cpu.threads = pool->threads;
+    cvy_entry entry = single->entry;
+    entry.device = &context.cpu;
+    entry.workers = pool->threads;
+    const cvy_query query = {&context, &single->core.given, single->options, CVY_EVERY};
+    convoy_plan *plan = NULL;
+    cvy_binding binding = {0};
+    const bool same = cvy_plan_from_entry(&query, &entry, &plan, why) == CONVOY_OK &&
+                      cvy_trial_bind(trial, plan, &binding, why) == CONVOY_OK &&
+                      sweep_gives_digest(trial, &binding, digest, why);
+    cvy_trial_unbind(&binding);
+    convoy_plan_destroy(plan);
+    if (!same)
+        cvy_locate(why, "on %d threads", pool->threads);
+    return same;
+}
+
 void sweep_problem(sweep *s, const convoy_problem *normal)
 {
     const cvy_query query = {s->context,

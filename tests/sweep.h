@@ -58,6 +58,14 @@ typedef struct sweep {
 /* Runs the binding, and holds y against the reference. */
 bool sweep_judge(sweep *s, cvy_trial *trial, cvy_binding *binding, cvy_reason *why);
 
+/* Runs the binding, and compares the digest of what it writes. */
+bool sweep_gives_digest(cvy_trial *trial, cvy_binding *binding, uint64_t digest, cvy_reason *why);
+
+/* The same for a plan's variant on a pool's threads, which it forces, since the planner leaves
+ * small problems to one. */
+bool sweep_same_bits_on(const cvy_pool *pool, cvy_trial *trial, const convoy_plan *single,
+                        uint64_t digest, cvy_reason *why);
+
 /* Prints and counts each fault. So is a problem that no solver takes, if it is within
  * the capabilities of one. */
 void sweep_problem(sweep *s, const convoy_problem *normal);

@@ -104,7 +104,7 @@ static bool fetches_and_is_right(sweep *s, cvy_trial *trial, cvy_binding *bindin
                                    : cvy_decline(why, "y is not fetched");
 }
 
-static void fetching_y_from_a_distant_cache_spoils_nothing(void **state)
+static void prefetching_y_on_an_intel_server_spoils_nothing(void **state)
 {
     static const char *const layers[] = {"x=2x4x75x70 w=20x4x3x3 pad=1 residual=1",
                                          "x=1x8x9000 w=32x4x5 groups=2 pad=4 dilation=2 dtype=bf16",
@@ -556,7 +556,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         AT_EACH_ISA(every_transform_is_right_on_every_axis),
         AT_EACH_ISA(every_variant_is_right_on_every_kind_of_layer),
-        AT_EACH_ISA(fetching_y_from_a_distant_cache_spoils_nothing),
+        AT_EACH_ISA(prefetching_y_on_an_intel_server_spoils_nothing),
         AT_EACH_ISA(every_kind_of_layer_keeps_each_error_in_its_window),
         AT_EACH_ISA(an_odd_value_anywhere_reaches_only_its_own_outputs),
         AT_EACH_ISA(even_data_is_transformed_throughout),

@@ -60,7 +60,7 @@ typedef enum cvy_depthwise_variant {
     CVY_DEPTHWISE_STAGED_PIXELS,
     CVY_DEPTHWISE_DOUBLING, /* with either kind of lane, and the weights of channels */
     CVY_DEPTHWISE_SQUARE,   /* in vectors of pixels */
-    CVY_DEPTHWISE_2X2,     /* in vectors of channels */
+    CVY_DEPTHWISE_2X2,      /* in vectors of channels */
     CVY_DEPTHWISE_VARIANTS
 } cvy_depthwise_variant;
 
@@ -74,7 +74,7 @@ typedef struct cvy_depthwise_layout {
     int outputs; /* of the microkernel */
     cvy_lanes lanes;
     bool stage_x, stage_y, prefetch;
-    bool fuses_epilogue;      /* the kernel applies the epilogue; a staged y is then only moved */
+    bool fuses_epilogue; /* the kernel applies the epilogue; a staged y is then only moved */
     bool spreads;       /* lanes are channels, and each gets a copy of each of its group's inputs */
     bool along_row;     /* lanes are pixels, and there is one row, so outputs are its vectors */
     int64_t spacing;    /* between a microkernel's outputs, so that dilated taps form runs */

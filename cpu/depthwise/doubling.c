@@ -37,8 +37,8 @@ static int64_t offset_of(const cvy_strides *s, int64_t k, int64_t row, int64_t p
 }
 
 /* Any epilogue, after scale and bias. */
-static __attribute__((noinline)) void store_activated(const image *im, vec v, int64_t k, int64_t row,
-                                             int64_t pixel, int lanes)
+static __attribute__((noinline)) void store_activated(const image *im, vec v, int64_t k,
+                                                      int64_t row, int64_t pixel, int lanes)
 {
     const cvy_problem *p = im->p;
     const cvy_vector_targets to = {
@@ -181,7 +181,8 @@ CVY_INLINE void store_row(const image *im, const column *c, int64_t row, vec eve
     if (!im->only_clamps) {
         store_activated(im, low, c->k, row, c->pixel, vec_count(c->left));
         if (c->left > VEC_LANES)
-            store_activated(im, high, c->k, row, c->pixel + VEC_LANES, vec_count(c->left - VEC_LANES));
+            store_activated(im, high, c->k, row, c->pixel + VEC_LANES,
+                            vec_count(c->left - VEC_LANES));
     } else if (c->left >= 2 * VEC_LANES) {
         vec_store(y, clamp(im, low));
         vec_store(y + VEC_LANES, clamp(im, high));

@@ -311,14 +311,13 @@ static bool suits_2x2(const cvy_problem *p)
 }
 
 /* Vectors of a whole line have registers enough to slide, and never come back to a line. They need
- * 2x2 output tiles only on Intel servers, whose caches serve lines fastest in order. They also have masks for
- * the last channels. */
+ * 2x2 output tiles only on Intel servers, whose caches serve lines fastest in order. They also have
+ * masks for the last channels. */
 static bool lay_out_2x2(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwise_layout *layout)
 {
     const cvy_depthwise_kernel *kernel = CVY_ISA_PICK(cvy_depthwise_2x2, cpu->isa);
     const bool wide = kernel->lanes == CVY_LINE_FLOATS;
-    if (!suits_2x2(p) || (wide && !cpu->intel_server) ||
-        (p->groups % kernel->lanes != 0 && !wide))
+    if (!suits_2x2(p) || (wide && !cpu->intel_server) || (p->groups % kernel->lanes != 0 && !wide))
         return false;
     *layout = unstaged_layout(p, CVY_DEPTHWISE_2X2, kernel, CVY_LANES_CHANNELS);
     return true;

@@ -31,9 +31,9 @@ typedef struct {
 
 CVY_INLINE row_epilogue epilogue_of(const row_set *s, int64_t k)
 {
-    return (row_epilogue){vec_splat(s->scale ? s->scale[k] : 1), vec_splat(s->bias ? s->bias[k] : 0),
-                        s->residual ? s->residual + k * s->residual_channel : NULL,
-                        s->y + k * s->y_channel};
+    return (row_epilogue){
+        vec_splat(s->scale ? s->scale[k] : 1), vec_splat(s->bias ? s->bias[k] : 0),
+        s->residual ? s->residual + k * s->residual_channel : NULL, s->y + k * s->y_channel};
 }
 
 CVY_INLINE vec scale_and_add(row_epilogue e, int64_t i, int lanes, vec sum)

@@ -64,7 +64,7 @@ CVY_INLINE void store_sums(epilogue_kind kind, const cvy_slide *s, const results
 }
 
 CVY_INLINE void column_epilogue(const cvy_slide *s, bool whole, const results *to, int64_t lane,
-                              const vec sums[OUTPUTS])
+                                const vec sums[OUTPUTS])
 {
     if (whole && to->kind == ADDS_AND_CLAMPS) {
         store_sums(ADDS_AND_CLAMPS, s, to, lane, sums);

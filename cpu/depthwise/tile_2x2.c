@@ -58,7 +58,7 @@ CVY_INLINE void add_input(form f, int row, int pixel, vec input, const vec weigh
 }
 
 CVY_INLINE void sum_2x2(form f, const tile_job *q, const float *x, const float *w, unsigned rows,
-                         unsigned pixels, vec sums[SIDE * SIDE])
+                        unsigned pixels, vec sums[SIDE * SIDE])
 {
     vec weights[MOST_WEIGHTS];
     CVY_UNROLL
@@ -80,8 +80,8 @@ CVY_INLINE void sum_2x2(form f, const tile_job *q, const float *x, const float *
     }
 }
 
-CVY_INLINE void convolve_vector(form f, const tile_job *q, int64_t c, const float *x, float *y, side h,
-                                side w)
+CVY_INLINE void convolve_vector(form f, const tile_job *q, int64_t c, const float *x, float *y,
+                                side h, side w)
 {
     vec sums[SIDE * SIDE];
     sum_2x2(f, q, x + c, q->w + c * f.taps * f.taps, h.inputs, w.inputs, sums);
@@ -91,7 +91,7 @@ CVY_INLINE void convolve_vector(form f, const tile_job *q, int64_t c, const floa
     for (int o = 0; o < SIDE * SIDE; o++) {
         CVY_OPAQUE(to);
         vec v = f.kind == SCALES_AND_CLAMPS ? vec_fma(sums[o], load(f, q, q->scale + c), bias)
-                                              : sums[o] + bias;
+                                            : sums[o] + bias;
         if (f.kind != ADDS)
             v = vec_clamp(v, q->activation.low, q->activation.high);
         if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
@@ -141,7 +141,7 @@ CVY_INLINE pairing next_pair(pairing now, int64_t spacing)
 }
 
 CVY_INLINE void convolve_all(form f, const cvy_problem *p, const cvy_image_box *tile, tile_job q,
-                               const float *x, float *y)
+                             const float *x, float *y)
 {
     const unsigned all = (1U << inputs_along(f)) - 1;
     const side inner = {.inputs = all, .outputs = BOTH};
@@ -178,14 +178,14 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
     const cvy_problem *p = &plan->problem;
     const int64_t first = tile->channels.first;
     const tile_job q = {.w = (const float *)args->packed + first * cvy_volume(p->kernel),
-                     .scale = args->scale ? args->scale + first : NULL,
-                     .bias = args->bias ? args->bias + first : NULL,
-                     .channels = tile->channels.count,
-                     .x_row = p->dilation[CVY_H] * p->x.axis[CVY_H],
-                     .x_pixel = p->dilation[CVY_W] * p->x.axis[CVY_W],
-                     .y_row = p->dilation[CVY_H] * p->y.axis[CVY_H],
-                     .y_pixel = p->dilation[CVY_W] * p->y.axis[CVY_W],
-                     .activation = cvy_activation_of(&p->epilogue)};
+                        .scale = args->scale ? args->scale + first : NULL,
+                        .bias = args->bias ? args->bias + first : NULL,
+                        .channels = tile->channels.count,
+                        .x_row = p->dilation[CVY_H] * p->x.axis[CVY_H],
+                        .x_pixel = p->dilation[CVY_W] * p->x.axis[CVY_W],
+                        .y_row = p->dilation[CVY_H] * p->y.axis[CVY_H],
+                        .y_pixel = p->dilation[CVY_W] * p->y.axis[CVY_W],
+                        .activation = cvy_activation_of(&p->epilogue)};
     const float *x = (const float *)args->x + tile->image * p->x.image + first;
     float *y = (float *)args->y + tile->image * p->y.image + first;
     cvy_enter(args, CVY_MULTIPLYING);

@@ -5,7 +5,7 @@
 #include "cpu/direct/scheme.h"
 
 enum {
-    MOST_BLOCK_M = 1024,    /* of a block */
+    MOST_BLOCK_M = 1024,  /* of a block */
     FIRST_CHANNELS = 128, /* of a block that keeps sums, before it grows */
     X_AHEAD_FLOATS = 2048,
     STATISTICS_WORKERS = 16, /* in place of the real ones, which must not change its parts */
@@ -291,8 +291,8 @@ static int64_t band_m(const cvy_scheme *s, const cvy_cpu *cpu)
     int64_t tiles = cpu->l1_bytes / 2 / tile_bytes;
     /* Along channels, a short band also keeps the stores to a far y close together. */
     if (s->fused && s->y_is_far && !s->streams && !s->method.along_pixels)
-        tiles = cvy_min(tiles, 3 * cpu->l1_bytes / 2 /
-                                   (s->mr * s->out_channels * (int64_t)sizeof(float)));
+        tiles = cvy_min(tiles,
+                        3 * cpu->l1_bytes / 2 / (s->mr * s->out_channels * (int64_t)sizeof(float)));
     return cvy_max(1, tiles) * s->mr;
 }
 
@@ -313,7 +313,8 @@ static void weigh_tensors(cvy_scheme *s, const cvy_cpu *cpu)
     const int64_t x = cvy_dense_bytes(p, p->in_channels, p->in);
     const int64_t y = cvy_dense_bytes(p, p->out_channels, p->out);
     const int64_t share = cpu->l3_bytes / cvy_max(1, cpu->l3_cores);
-    /* From a large L3, the hardware prefetches whole pixels or planes faster than a list of lines can. An Intel server's L3 is too slow for that with AVX-512. */
+    /* From a large L3, the hardware prefetches whole pixels or planes faster than a list of lines
+     * can. An Intel server's L3 is too slow for that with AVX-512. */
     const bool narrow_points = s->method.along_pixels && cvy_part_taps(&s->largest) == 1 &&
                                s->tiles->lanes < CVY_LINE_FLOATS;
     const bool streamed =

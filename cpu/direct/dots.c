@@ -90,10 +90,10 @@ static void add_lanes(float *sums, int64_t count)
 }
 
 #define DEFINE_KERNEL(unused, u, s)                                                                \
-    static void dots_##s##x##u(cvy_tile_job *job, const cvy_m_row *m_rows, int64_t n)                \
+    static void dots_##s##x##u(cvy_tile_job *job, const cvy_m_row *m_rows, int64_t n)              \
     {                                                                                              \
-        if ((u) <= MOST_NR(0) && (s) <= MOST_MR(u))                                          \
-            multiply_tiles(s, u, job, m_rows, n);                                                   \
+        if ((u) <= MOST_NR(0) && (s) <= MOST_MR(u))                                                \
+            multiply_tiles(s, u, job, m_rows, n);                                                  \
     }
 #define LIST_KERNEL(unused, u, s) [(u)-1][(s)-1] = dots_##s##x##u,
 

@@ -39,7 +39,7 @@ CVY_INLINE int64_t column_offset(tile_shape t, tile_place at, int j, int64_t n_s
 }
 
 CVY_INLINE vec channel_values(tile_shape t, const float *values, int64_t column, int count,
-                            float absent)
+                              float absent)
 {
     if (!values)
         return vec_splat(absent);
@@ -75,7 +75,7 @@ CVY_INLINE void pass_spilled(tile_shape t, const cvy_tile_job *job, tile_place a
 }
 
 CVY_INLINE void spilled_epilogue(tile_shape t, const cvy_tile_job *job, tile_place at, vec *sums,
-                                  convoy_dtype dtype)
+                                 convoy_dtype dtype)
 {
     if (cvy_act_clamps(job->activation.act)) {
         pass_spilled(t, job, at, sums, dtype, true, true);
@@ -152,8 +152,8 @@ CVY_INLINE void store_vector(tile_shape t, int j, float *to, vec v, int lanes)
         vec_store(to, v);
 }
 
-CVY_INLINE vec column_values(tile_shape t, const cvy_tile_job *job, tile_place at, const float *values,
-                         int j)
+CVY_INLINE vec column_values(tile_shape t, const cvy_tile_job *job, tile_place at,
+                             const float *values, int j)
 {
     values += column_of(t, at, j);
     return t.along_pixels ? vec_splat(*values)
@@ -165,13 +165,15 @@ CVY_INLINE void scale_tile(tile_shape t, const cvy_tile_job *job, tile_place at,
     if (job->scale) {
         EACH (u, t.nr) {
             const vec scale = column_values(t, job, at, job->scale, u);
-            const vec bias = job->bias ? column_values(t, job, at, job->bias, u) : vec_splat(no_bias());
+            const vec bias =
+                job->bias ? column_values(t, job, at, job->bias, u) : vec_splat(no_bias());
             EACH (s, t.mr)
                 sums[s][u] = vec_fma(sums[s][u], scale, bias);
         }
     } else {
         EACH (u, t.nr) {
-            const vec bias = job->bias ? column_values(t, job, at, job->bias, u) : vec_splat(no_bias());
+            const vec bias =
+                job->bias ? column_values(t, job, at, job->bias, u) : vec_splat(no_bias());
             EACH (s, t.mr)
                 sums[s][u] += bias;
         }
@@ -185,7 +187,7 @@ CVY_INLINE void add_residual(tile_shape t, const cvy_tile_job *job, tile_place a
     EACH (s, t.mr)
         EACH (u, t.nr)
             sums[s][u] += load_vector(t, u, first + at.m_rows[s].residual + u * stride,
-                                    lanes_of(t, job, at.m_rows + s));
+                                      lanes_of(t, job, at.m_rows + s));
 }
 
 CVY_INLINE void store_tile(tile_shape t, const cvy_tile_job *job, tile_place at, tile sums,
@@ -205,7 +207,8 @@ CVY_INLINE void store_tile(tile_shape t, const cvy_tile_job *job, tile_place at,
     }
 }
 
-CVY_INLINE void epilogue_in_registers(tile_shape t, const cvy_tile_job *job, tile_place at, tile sums)
+CVY_INLINE void epilogue_in_registers(tile_shape t, const cvy_tile_job *job, tile_place at,
+                                      tile sums)
 {
     scale_tile(t, job, at, sums);
     if (job->residual)

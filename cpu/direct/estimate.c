@@ -140,8 +140,7 @@ static double panel_cycles(const model *m, int64_t columns)
     double step = cvy_larger(cvy_larger(sums * fma * price->fma[d], price->fma_latency), loads) +
                   mr * price->site[d] + nr * price->unit[d];
     if (d == CVY_ALONG_K)
-        step =
-            cvy_larger(price->dot_step * step, price->dot_load * (mr + nr) * fma) / m->lanes;
+        step = cvy_larger(price->dot_step * step, price->dot_load * (mr + nr) * fma) / m->lanes;
     return tiles * (m->steps * step + m->chunks * tile_cycles(m, columns, sums));
 }
 

@@ -10,10 +10,10 @@
  * For dot products, `lanes` channels lie side by side within each column.
  * That is also the order of each output's sum, however the work is blocked. */
 typedef struct cvy_packing {
-    int64_t panel; /* columns of a register tile; a part's last panel may be narrower */
+    int64_t panel;         /* columns of a register tile; a part's last panel may be narrower */
     int64_t channel_block; /* input channels that pass before the next tap */
-    int lanes;     /* 0 unless tiles take dot products */
-    bool stacked;  /* neighbouring phases of W that read the same inputs form one part */
+    int lanes;             /* 0 unless tiles take dot products */
+    bool stacked;          /* neighbouring phases of W that read the same inputs form one part */
 } cvy_packing;
 
 /* What one sum takes until it is complete. */
@@ -47,7 +47,8 @@ static inline int64_t cvy_part_taps(const cvy_part *part)
     return part->axis[CVY_D].taps * part->axis[CVY_H].taps * part->axis[CVY_W].taps;
 }
 
-/* Consecutive steps of a sum: whole channel blocks with all their taps, or one with a box of them. */
+/* Consecutive steps of a sum: whole channel blocks with all their taps, or one with a box of them.
+ */
 typedef struct cvy_chunk {
     int64_t channels, taps[CVY_AXES];
 } cvy_chunk;

@@ -20,7 +20,8 @@ typedef struct {
 
 uint64_t cvy_packing_format(const cvy_problem *p, const cvy_packing *packing)
 {
-    const int64_t words[] = {packing->panel, packing->channel_block, packing->stacked, packing->lanes};
+    const int64_t words[] = {packing->panel, packing->channel_block, packing->stacked,
+                             packing->lanes};
     return cvy_weight_format(p, "cpu.direct", words, CVY_COUNT(words));
 }
 
@@ -109,8 +110,8 @@ static void consider_channels(listing *l, int64_t panel)
     if (cvy_part_taps(&l->scheme.largest) == 1 || !(lists_all(l) || l->unpadded_share < 0.98))
         return;
     const int64_t piece = cvy_even_piece(channels, MOST_CLIPPED_BLOCK, 1);
-    const cvy_packing by_tap = {.panel = panel,
-                                .channel_block = cvy_min(channels, cvy_round_up(piece, channel_block))};
+    const cvy_packing by_tap = {
+        .panel = panel, .channel_block = cvy_min(channels, cvy_round_up(piece, channel_block))};
     if (p->pad_mode == CONVOY_PAD_ZEROS)
         consider_sources(l, (cvy_method){by_tap, .clipped = true});
     else if (l->request->weight_format && by_tap.channel_block != channel_block)
@@ -124,7 +125,8 @@ static void consider_pixels(listing *l, int64_t panel)
         return;
     consider_sources(l, (cvy_method){{.panel = panel, .channel_block = 1}, .along_pixels = true});
     /* Chunks of one channel would read each line of a channels-last x many times. */
-    const cvy_packing blocked = {.panel = panel, .channel_block = cvy_min(p->in_channels, CVY_LINE_FLOATS)};
+    const cvy_packing blocked = {.panel = panel,
+                                 .channel_block = cvy_min(p->in_channels, CVY_LINE_FLOATS)};
     if (blocked.channel_block > 1 && cvy_part_taps(&l->scheme.largest) >= CVY_MANY_TAPS &&
         (lists_all(l) || p->x.channel == 1))
         consider_sources(l, (cvy_method){blocked, .along_pixels = true});

@@ -9,8 +9,7 @@ static int64_t multiply_small_k(const cvy_direct_worker *w, cvy_tile_job *job,
                                 const cvy_m_row *m_rows, int64_t count, int64_t nr)
 {
     const cvy_scheme *s = w->s;
-    const bool whole =
-        s->method.along_pixels ? !w->ragged : job->columns == nr * s->tiles->lanes;
+    const bool whole = s->method.along_pixels ? !w->ragged : job->columns == nr * s->tiles->lanes;
     const cvy_tile_kernel kernel = s->small_k_tiles->kernels[s->method.along_pixels][nr - 1];
     if (!whole || !kernel || job->steps < s->tiles->round)
         return 0;
@@ -187,8 +186,7 @@ void cvy_direct_multiply(const cvy_direct_worker *w, const cvy_chunk_walk *walk,
     }
     const int64_t steps = cvy_chunk_steps(&walk->chunk);
     const int64_t most_rounds =
-        cvy_ceil_div(n_count(walk), s->method.packing.panel) *
-        cvy_ceil_div(w->m_count, s->mr) *
+        cvy_ceil_div(n_count(walk), s->method.packing.panel) * cvy_ceil_div(w->m_count, s->mr) *
         (steps / (s->method.packing.lanes ? CVY_LINE_FLOATS : s->tiles->round));
     cvy_tile_job job = {
         .x = x,

@@ -193,7 +193,8 @@ static bool suits_one_pass(const cvy_problem *p, const cvy_packing *packing)
 static void list_steps(const cvy_problem *p, const cvy_packing *packing, int32_t *steps)
 {
     const int64_t taps = cvy_volume(p->kernel), channels = p->in_channels;
-    const int64_t channel_block = taps == 1 || packing->channel_block == 1 ? channels : packing->channel_block;
+    const int64_t channel_block =
+        taps == 1 || packing->channel_block == 1 ? channels : packing->channel_block;
     const bool taps_inner = packing->channel_block == 1;
     for (int64_t first = 0; first < channels; first += channel_block) {
         const int64_t count = cvy_min(channel_block, channels - first);

@@ -22,14 +22,14 @@ static cvy_m_row m_step(const cvy_direct_worker *w, int axis)
 {
     const cvy_problem *p = &w->s->problem;
     return (cvy_m_row){w->layout.axis[axis].output, cvy_output_step(p, &p->y, axis),
-                      cvy_output_step(p, &p->residual, axis), (int32_t)w->s->sums.axis[axis], 0};
+                       cvy_output_step(p, &p->residual, axis), (int32_t)w->s->sums.axis[axis], 0};
 }
 
 static cvy_m_row advance(cvy_m_row m_row, cvy_m_row step, int64_t count)
 {
     return (cvy_m_row){m_row.x + count * step.x, m_row.y + count * step.y,
-                      m_row.residual + count * step.residual,
-                      (int32_t)(m_row.sums + count * step.sums), m_row.pixels};
+                       m_row.residual + count * step.residual,
+                       (int32_t)(m_row.sums + count * step.sums), m_row.pixels};
 }
 
 static void list_m_rows(cvy_direct_worker *w)
@@ -45,7 +45,8 @@ static void list_m_rows(cvy_direct_worker *w)
     const cvy_m_row along = advance((cvy_m_row){0}, step[CVY_W], lanes);
     for (int64_t n = 0; n < w->outputs[CVY_N]; n++)
         for (int64_t d = 0; d < w->outputs[CVY_D]; d++) {
-            const cvy_m_row plane = advance(advance((cvy_m_row){0}, step[CVY_N], n), step[CVY_D], d);
+            const cvy_m_row plane =
+                advance(advance((cvy_m_row){0}, step[CVY_N], n), step[CVY_D], d);
             for (int64_t h = 0; h < w->outputs[CVY_H]; h += joined) {
                 cvy_m_row m_row = advance(plane, step[CVY_H], h);
                 m_row.pixels = (int32_t)lanes;
@@ -132,7 +133,7 @@ cvy_epilogue_job cvy_block_epilogue(const cvy_direct_worker *w, const cvy_output
     cvy_epilogue_job job =
         cvy_layer_epilogue(p, w->args, block->group * p->out_channels + block->first_channel);
     job.sums =
-        (cvy_matrix){w->sums, CONVOY_F32, {s->sums.channel, s->sums.axis[CVY_W] / s->phases}};
+        (cvy_io_matrix){w->sums, CONVOY_F32, {s->sums.channel, s->sums.axis[CVY_W] / s->phases}};
     job.residual = cvy_matrix_at(job.residual, cvy_block_pixel(p, &p->residual, block));
     job.y = cvy_matrix_at(job.y, cvy_block_pixel(p, &p->y, block));
     job.residual.pitch.pixel *= spacing;
@@ -158,7 +159,8 @@ static void run_block_epilogue(const cvy_direct_worker *w, const cvy_output_bloc
     row.pixels = width * joined;
     for (int64_t n = 0; n < block->outputs[CVY_N]; n++)
         for (int64_t d = 0; d < block->outputs[CVY_D]; d++) {
-            const cvy_m_row plane = advance(advance((cvy_m_row){0}, step[CVY_N], n), step[CVY_D], d);
+            const cvy_m_row plane =
+                advance(advance((cvy_m_row){0}, step[CVY_N], n), step[CVY_D], d);
             for (int64_t h = 0; h < block->outputs[CVY_H]; h += joined) {
                 const cvy_m_row at = advance(plane, step[CVY_H], h);
                 row.sums = cvy_matrix_at(first.sums, at.sums);

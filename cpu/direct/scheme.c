@@ -58,8 +58,8 @@ cvy_chunk cvy_chunk_of_steps(const cvy_scheme *s, int64_t steps)
     const int64_t channels = s->problem.in_channels, taps = cvy_part_taps(&s->largest);
     /* Whole lines of a channels-last x, where they fit. */
     const int64_t line = cvy_min(channels, CVY_LINE_FLOATS);
-    const bool by_lines = taps == 1 || (s->method.packing.channel_block == 1 && s->problem.x.channel == 1 &&
-                                        steps >= line * taps);
+    const bool by_lines = taps == 1 || (s->method.packing.channel_block == 1 &&
+                                        s->problem.x.channel == 1 && steps >= line * taps);
     const int64_t channel_block = by_lines ? line : s->method.packing.channel_block;
     cvy_chunk chunk = {.channels = cvy_even_piece(channels, steps / taps, channel_block)};
     int64_t room = cvy_max(1, steps / chunk.channels);

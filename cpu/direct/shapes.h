@@ -16,9 +16,8 @@
 
 /* Three registers in four hold sums. */
 #define SUM_REGISTERS (VEC_REGISTERS * 3 / 4)
-#define MOST_MR(nr)                                                                          \
-    (SUM_REGISTERS / (nr) < CVY_MAX_MR ? SUM_REGISTERS / (nr) : CVY_MAX_MR)
-#define MOST_NR(along_pixels)                                                                   \
+#define MOST_MR(nr) (SUM_REGISTERS / (nr) < CVY_MAX_MR ? SUM_REGISTERS / (nr) : CVY_MAX_MR)
+#define MOST_NR(along_pixels)                                                                      \
     (VEC_REGISTERS == 32 ? 4 + 4 * (along_pixels) : 3 + 3 * (along_pixels))
 
 enum { VECTORS_IN_LINE = CVY_LINE_FLOATS / VEC_LANES };

@@ -11,8 +11,8 @@ typedef struct {
     int64_t y_ahead;
 } small_k_job;
 
-CVY_INLINE vec apply_epilogue(tile_shape t, epilogue_kind e, const small_k_job *b, int64_t column, int j,
-                          vec sum)
+CVY_INLINE vec apply_epilogue(tile_shape t, epilogue_kind e, const small_k_job *b, int64_t column,
+                              int j, vec sum)
 {
     const vec bias = b_operand(t, b->job.bias + (column & b->bias_mask), j);
     const vec v = e == SCALES_AND_CLAMPS
@@ -84,13 +84,12 @@ CVY_INLINE void multiply_tiles(tile_shape t, const cvy_tile_job *job, const cvy_
         multiply_tiles_as(t, ADDS_AND_CLAMPS, &b, m_rows, end);
 }
 
-#define HAS_KERNEL(p, u)                                                                           \
-    ((u) <= MOST_NR(p) && (!(p) || (u) == MOST_NR(p) || (u) == MOST_NR(p) - 2))
+#define HAS_KERNEL(p, u) ((u) <= MOST_NR(p) && (!(p) || (u) == MOST_NR(p) || (u) == MOST_NR(p) - 2))
 #define DEFINE_KERNEL(p, u)                                                                        \
-    static void small_k_##p##_##u(cvy_tile_job *job, const cvy_m_row *m_rows, int64_t n)             \
+    static void small_k_##p##_##u(cvy_tile_job *job, const cvy_m_row *m_rows, int64_t n)           \
     {                                                                                              \
         if (HAS_KERNEL(p, u))                                                                      \
-            multiply_tiles((tile_shape){p, MOST_MR(u), u}, job, m_rows, n);                      \
+            multiply_tiles((tile_shape){p, MOST_MR(u), u}, job, m_rows, n);                        \
     }
 #define LIST_KERNEL(p, u) [p][(u)-1] = HAS_KERNEL(p, u) ? small_k_##p##_##u : NULL,
 /* clang-format off */

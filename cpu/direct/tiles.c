@@ -14,7 +14,8 @@ CVY_INLINE void enter_tile(tile_shape t, const cvy_tile_job *job, tile_place at,
     }
 }
 
-/* One of the tile's contiguous runs in y or the residual: a channel's along pixels, else a pixel's. */
+/* One of the tile's contiguous runs in y or the residual: a channel's along pixels, else a pixel's.
+ */
 CVY_INLINE void fetch_run(tile_shape t, tile_place at, int run, const float *tensor, int64_t stride,
                           bool of_residual)
 {
@@ -29,7 +30,8 @@ CVY_INLINE void fetch_run(tile_shape t, tile_place at, int run, const float *ten
         }
 }
 
-/* Under SMT a core runs out of issue slots before multipliers, so the largest tiles, which do most of the work, also have a loop without prefetches. */
+/* Under SMT a core runs out of issue slots before multipliers, so the largest tiles, which do most
+ * of the work, also have a loop without prefetches. */
 CVY_INLINE bool does_most_work(tile_shape t)
 {
     return t.mr >= MOST_MR(t.nr) - !t.along_pixels;
@@ -96,10 +98,10 @@ CVY_INLINE void multiply_tiles(tile_shape t, cvy_tile_job *job, const cvy_m_row 
 
 #define FOR_SHAPES(X) FOR_EACH_NR(X, 0) FOR_EACH_NR(X, 1)
 #define DEFINE_KERNEL(p, u, s)                                                                     \
-    static void tiles_##p##_##s##x##u(cvy_tile_job *job, const cvy_m_row *m_rows, int64_t n)         \
+    static void tiles_##p##_##s##x##u(cvy_tile_job *job, const cvy_m_row *m_rows, int64_t n)       \
     {                                                                                              \
-        if ((u) <= MOST_NR(p) && (s) <= MOST_MR(u))                                          \
-            multiply_tiles((tile_shape){p, s, u}, job, m_rows, n);                                  \
+        if ((u) <= MOST_NR(p) && (s) <= MOST_MR(u))                                                \
+            multiply_tiles((tile_shape){p, s, u}, job, m_rows, n);                                 \
     }
 #define LIST_KERNEL(p, u, s) [p][(u)-1][(s)-1] = tiles_##p##_##s##x##u,
 
@@ -110,7 +112,7 @@ const cvy_tile_set CVY_ISA_NAME(cvy_tiles) = {
     .round = ROUND,
     .fast_masks = VEC_MASKS_ARE_FAST,
     .most_nr = {MOST_NR(0), MOST_NR(1)},
-    .most_mr = {0, MOST_MR(1), MOST_MR(2), MOST_MR(3), MOST_MR(4), MOST_MR(5),
-                   MOST_MR(6), MOST_MR(7), MOST_MR(8)},
+    .most_mr = {0, MOST_MR(1), MOST_MR(2), MOST_MR(3), MOST_MR(4), MOST_MR(5), MOST_MR(6),
+                MOST_MR(7), MOST_MR(8)},
     .kernels = {FOR_SHAPES(LIST_KERNEL)},
 };

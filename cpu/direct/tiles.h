@@ -38,8 +38,8 @@ typedef struct cvy_tile_job {
     const float *weights;
     float *sums;
     bool resumes; /* start from `sums`, not from zero */
-    /* Where y is not NULL tiles go through the epilogue into it, and otherwise into `sums`. Vectors are
-     * contiguous in all three. */
+    /* Where y is not NULL tiles go through the epilogue into it, and otherwise into `sums`. Vectors
+     * are contiguous in all three. */
     void *y;
     const void *residual;
     const float *scale, *bias;
@@ -67,9 +67,9 @@ typedef struct cvy_tile_job {
 typedef void (*cvy_tile_kernel)(cvy_tile_job *job, const cvy_m_row *m_rows, int64_t tiles);
 
 typedef struct cvy_tile_set {
-    int lanes, round;                   /* the second is a count of steps */
-    bool fast_masks;                    /* a partial vector leaves a tile as fast as a whole one */
-    int most_nr[2];                  /* by along_pixels */
+    int lanes, round;            /* the second is a count of steps */
+    bool fast_masks;             /* a partial vector leaves a tile as fast as a whole one */
+    int most_nr[2];              /* by along_pixels */
     int most_mr[CVY_MAX_NR + 1]; /* by NR */
     /* By along_pixels, NR - 1 and MR - 1, within those limits. */
     cvy_tile_kernel kernels[2][CVY_MAX_NR][CVY_MAX_MR];

@@ -214,7 +214,7 @@ static void add_slices(void *argument, int64_t index, int worker)
     const cvy_dw_unit u = {index % lines, 0, t.rows, partial_line(j, &t, part, index % lines)};
     if (u.line >= cvy_lines_of(t.columns))
         return;
-    const cvy_matrix total = {u.to, CONVOY_F32, {0, 1}};
+    const cvy_io_matrix total = {u.to, CONVOY_F32, {0, 1}};
     cvy_epilogue_job sum = {.sums = total,
                             .residual = total,
                             .y = total,

@@ -114,7 +114,7 @@ static void store_box(const job *j, const cvy_unpool_task *t)
     const cvy_strides *s = &t->problem->x;
     const cvy_pixel_box *box = &t->box;
     const cvy_io_ops *io = CVY_ISA_PICK(cvy_io, j->plan->machine->cpu.isa);
-    const cvy_matrix dx = {j->args->dx, t->problem->dtype, {s->channel, s->axis[CVY_W]}};
+    const cvy_io_matrix dx = {j->args->dx, t->problem->dtype, {s->channel, s->axis[CVY_W]}};
     const int64_t rows = s->axis[CVY_H] == box->size[CVY_W] * s->axis[CVY_W] ? box->size[CVY_H] : 1;
     cvy_epilogue_job copy = {.sums = {t->sums, CONVOY_F32, {1, t->pitch}},
                              .channels = box->channels,

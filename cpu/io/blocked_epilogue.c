@@ -132,12 +132,12 @@ static __attribute__((noinline)) void run_squares(const cvy_epilogue_job *job)
         }
 }
 
-static bool is_interleaved(const cvy_matrix *m)
+static bool is_interleaved(const cvy_io_matrix *m)
 {
     return !m->data || (m->dtype == CONVOY_F32 && m->pitch.channel == 1);
 }
 
-static bool is_planar(const cvy_matrix *m)
+static bool is_planar(const cvy_io_matrix *m)
 {
     return !m->data || (m->dtype == CONVOY_F32 && m->pitch.pixel == 1);
 }

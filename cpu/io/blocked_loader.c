@@ -98,6 +98,6 @@ void cvy_load_blocked_row(const cvy_load_job *s)
         gather_planar(x, s->x_pitch.channel, s->to + begin * CVY_LINE_FLOATS, end - begin,
                       s->ahead);
     if (cvy_has_terms(&s->prologue))
-        cvy_apply_prologue(s, (cvy_matrix){0}, begin, end - begin);
+        cvy_apply_prologue(s, (cvy_io_matrix){0}, begin, end - begin);
     zero_lines(s->to + end * CVY_LINE_FLOATS, s->pixels - end);
 }

@@ -248,7 +248,7 @@ static bool runs_along_channels(const cvy_epilogue_job *job)
     return job->sums.pitch.channel == 1;
 }
 
-static operand operand_of(const cvy_matrix *m, bool along_channels)
+static operand operand_of(const cvy_io_matrix *m, bool along_channels)
 {
     if (!m->data)
         return (operand){0};

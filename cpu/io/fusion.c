@@ -73,7 +73,7 @@ int64_t cvy_measure_box(const cvy_problem *p, const cvy_args *args, const cvy_io
             count[CVY_W] *= count[a];
             count[a] = 1;
         }
-    const cvy_matrix y = {args->y, p->y_dtype, {p->y.channel, step[CVY_W]}};
+    const cvy_io_matrix y = {args->y, p->y_dtype, {p->y.channel, step[CVY_W]}};
     for (int64_t d = 0; d < count[CVY_D]; d++)
         for (int64_t h = 0; h < count[CVY_H]; h++, before += count[CVY_W])
             io->add_moments(&(cvy_moments_job){

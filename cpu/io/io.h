@@ -13,21 +13,21 @@ typedef struct cvy_pitch {
     int64_t channel, pixel;
 } cvy_pitch;
 
-typedef struct cvy_matrix {
+typedef struct cvy_io_matrix {
     const void *data;
     convoy_dtype dtype;
     cvy_pitch pitch;
-} cvy_matrix;
+} cvy_io_matrix;
 
 /* The matrix that lies so many elements further on. An absent matrix stays absent. */
-static inline cvy_matrix cvy_matrix_at(cvy_matrix m, int64_t elements)
+static inline cvy_io_matrix cvy_matrix_at(cvy_io_matrix m, int64_t elements)
 {
     if (m.data)
         m.data = (const char *)m.data + elements * cvy_element_bytes(m.dtype);
     return m;
 }
 
-static inline cvy_matrix cvy_matrix_from(cvy_matrix m, int64_t channel, int64_t pixel)
+static inline cvy_io_matrix cvy_matrix_from(cvy_io_matrix m, int64_t channel, int64_t pixel)
 {
     return cvy_matrix_at(m, channel * m.pitch.channel + pixel * m.pitch.pixel);
 }
@@ -107,7 +107,7 @@ static inline cvy_load_job cvy_layer_loader(const cvy_problem *p)
 /* y(c, i) = act((scale[c] * sums(c, i) + bias[c]) * factor(c, i) + residual(c, i)).
  * All but the sums and y may be NULL, and any matrix may be y itself. */
 typedef struct cvy_epilogue_job {
-    cvy_matrix sums, factor, residual, y;
+    cvy_io_matrix sums, factor, residual, y;
     const float *scale, *bias, *slope;
     int64_t channels, pixels;
     cvy_activation activation;
@@ -121,8 +121,8 @@ typedef struct cvy_epilogue_job {
 static inline cvy_epilogue_job cvy_layer_epilogue(const cvy_problem *p, const cvy_args *args,
                                                   int64_t channel)
 {
-    const cvy_matrix y = {args->y, p->y_dtype, {p->y.channel, p->y.axis[CVY_W]}};
-    const cvy_matrix residual = {
+    const cvy_io_matrix y = {args->y, p->y_dtype, {p->y.channel, p->y.axis[CVY_W]}};
+    const cvy_io_matrix residual = {
         args->residual, p->residual_dtype, {p->residual.channel, p->residual.axis[CVY_W]}};
     return (cvy_epilogue_job){.residual = cvy_matrix_from(residual, channel, 0),
                               .y = cvy_matrix_from(y, channel, 0),
@@ -162,7 +162,7 @@ static inline void cvy_store_statistics(float *statistics, const cvy_moment *mom
 
 /* Extends moments[c], which covers `before` pixels, by the pixels of x(c, ...). */
 typedef struct cvy_moments_job {
-    cvy_matrix x;
+    cvy_io_matrix x;
     int64_t channels, pixels, before;
     cvy_moment *moments;
 } cvy_moments_job;

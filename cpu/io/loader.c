@@ -20,10 +20,10 @@ static void round_to_type(const cvy_load_job *s, float *to, int64_t count)
     }
 }
 
-void cvy_apply_prologue(const cvy_load_job *s, cvy_matrix from, int64_t at, int64_t count)
+void cvy_apply_prologue(const cvy_load_job *s, cvy_io_matrix from, int64_t at, int64_t count)
 {
     const cvy_prologue_terms *pre = &s->prologue;
-    const cvy_matrix to = {s->to + at * s->to_pitch.pixel, CONVOY_F32, s->to_pitch};
+    const cvy_io_matrix to = {s->to + at * s->to_pitch.pixel, CONVOY_F32, s->to_pitch};
     cvy_run_epilogue(&(cvy_epilogue_job){
         .sums = from.data ? from : to,
         .y = to,
@@ -44,7 +44,8 @@ static void load_pixels(const cvy_load_job *s, int64_t at, int64_t count, int64_
     const void *from = (const char *)s->x + source * s->x_pitch.pixel * cvy_element_bytes(s->dtype);
     const bool has_prologue = cvy_has_terms(&s->prologue);
     if (has_prologue && (s->to_pitch.pixel == 1 ? step : s->x_pitch.channel) == 1) {
-        cvy_apply_prologue(s, (cvy_matrix){from, s->dtype, {s->x_pitch.channel, step}}, at, count);
+        cvy_apply_prologue(s, (cvy_io_matrix){from, s->dtype, {s->x_pitch.channel, step}}, at,
+                           count);
         return;
     }
     float *to = s->to + at * s->to_pitch.pixel;
@@ -57,7 +58,7 @@ static void load_pixels(const cvy_load_job *s, int64_t at, int64_t count, int64_
                               s->channels, no_gaps};
     cvy_copy_matrix(&m, s->dtype);
     if (has_prologue)
-        cvy_apply_prologue(s, (cvy_matrix){0}, at, count);
+        cvy_apply_prologue(s, (cvy_io_matrix){0}, at, count);
 }
 
 static void load_zeros(const cvy_load_job *s, int64_t at, int64_t count)

@@ -29,7 +29,7 @@ CVY_INLINE void add_to(float *totals, vec v)
 }
 
 /* Lanes are channels. A few pixels at a time, so that memory is read nearly in order. */
-CVY_INLINE void sum_interleaved(cvy_matrix x, int64_t channels, int64_t pixels, bool first_pass,
+CVY_INLINE void sum_interleaved(cvy_io_matrix x, int64_t channels, int64_t pixels, bool first_pass,
                                 cvy_deviations *d)
 {
     for (int64_t first = 0; first < pixels; first += STACK)
@@ -60,7 +60,7 @@ CVY_INLINE void sum_interleaved(cvy_matrix x, int64_t channels, int64_t pixels, 
         }
 }
 
-CVY_INLINE sums sum_line(cvy_matrix x, int64_t at, int64_t pixels, vec pivot, bool first_pass)
+CVY_INLINE sums sum_line(cvy_io_matrix x, int64_t at, int64_t pixels, vec pivot, bool first_pass)
 {
     sums s[4] = {0};
     int64_t i = 0;
@@ -99,7 +99,7 @@ CVY_INLINE vec sum_each(vec v[VEC_LANES])
 }
 
 /* Lanes are pixels. */
-CVY_INLINE void sum_planar(cvy_matrix x, int64_t channels, int64_t pixels, bool first_pass,
+CVY_INLINE void sum_planar(cvy_io_matrix x, int64_t channels, int64_t pixels, bool first_pass,
                            cvy_deviations *d)
 {
     for (int64_t first = 0; first < channels; first += VEC_LANES) {
@@ -118,7 +118,7 @@ CVY_INLINE void sum_planar(cvy_matrix x, int64_t channels, int64_t pixels, bool 
     }
 }
 
-CVY_INLINE void sum_contiguous(cvy_matrix x, int64_t channels, int64_t pixels, bool first_pass,
+CVY_INLINE void sum_contiguous(cvy_io_matrix x, int64_t channels, int64_t pixels, bool first_pass,
                                cvy_deviations *d)
 {
     if (x.pitch.pixel == 1 && (pixels > 1 || x.pitch.channel != 1))
@@ -127,7 +127,7 @@ CVY_INLINE void sum_contiguous(cvy_matrix x, int64_t channels, int64_t pixels, b
         sum_interleaved(x, channels, pixels, first_pass, d);
 }
 
-static void sum_f32(cvy_matrix x, int64_t channels, int64_t pixels, bool first_pass,
+static void sum_f32(cvy_io_matrix x, int64_t channels, int64_t pixels, bool first_pass,
                     cvy_deviations *d)
 {
     x.dtype = CONVOY_F32;
@@ -138,7 +138,7 @@ static void sum_f32(cvy_matrix x, int64_t channels, int64_t pixels, bool first_p
 }
 
 /* Other types and strides pass through a buffer. */
-static void sum_any(cvy_matrix x, int64_t channels, int64_t pixels, bool first_pass,
+static void sum_any(cvy_io_matrix x, int64_t channels, int64_t pixels, bool first_pass,
                     cvy_deviations *d)
 {
     if (x.dtype == CONVOY_F32 && (x.pitch.channel == 1 || x.pitch.pixel == 1)) {
@@ -157,11 +157,11 @@ static void sum_any(cvy_matrix x, int64_t channels, int64_t pixels, bool first_p
                                   count, channels,        count,         false};
         cvy_copy_matrix(&m, x.dtype);
         const cvy_pitch pitch = planar ? (cvy_pitch){count, 1} : (cvy_pitch){1, channels};
-        sum_f32((cvy_matrix){patch, CONVOY_F32, pitch}, channels, count, first_pass, d);
+        sum_f32((cvy_io_matrix){patch, CONVOY_F32, pitch}, channels, count, first_pass, d);
     }
 }
 
-void cvy_sum_deviations(const cvy_matrix *x, int64_t channels, int64_t pixels, bool find_pivots,
+void cvy_sum_deviations(const cvy_io_matrix *x, int64_t channels, int64_t pixels, bool find_pivots,
                         cvy_deviations *d)
 {
     for (int64_t c = 0; c < channels; c += VEC_LANES) {

@@ -17,7 +17,7 @@ typedef struct cvy_deviations {
 
 /* With find_pivots, a first pass sets them to the rounded means; otherwise the caller has. Reads
  * and writes d up to a whole number of vectors. */
-void cvy_sum_deviations(const cvy_matrix *x, int64_t channels, int64_t pixels, bool find_pivots,
+void cvy_sum_deviations(const cvy_io_matrix *x, int64_t channels, int64_t pixels, bool find_pivots,
                         cvy_deviations *d);
 
 #endif

@@ -9,7 +9,7 @@
 #define cvy_try_blocked_epilogue CVY_ISA_NAME(cvy_try_blocked_epilogue)
 
 /* Writes pixels [at, at + count) of the loaded row: from a matrix, or in place if it is absent. */
-void cvy_apply_prologue(const cvy_load_job *job, cvy_matrix from, int64_t at, int64_t count);
+void cvy_apply_prologue(const cvy_load_job *job, cvy_io_matrix from, int64_t at, int64_t count);
 
 /* Runs a job that one of the fast paths for channel-blocked sums takes, or returns false. */
 bool cvy_try_blocked_epilogue(const cvy_epilogue_job *job);

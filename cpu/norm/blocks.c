@@ -39,7 +39,7 @@ void cvy_merge_pixel_axes(cvy_pixel_grid *grid, const cvy_extent *extent)
 }
 
 int64_t cvy_grid_row(const cvy_pixel_grid *grid, int64_t channel, int64_t pixel, int64_t end,
-                     cvy_matrix *const matrices[])
+                     cvy_io_matrix *const matrices[])
 {
     int64_t at[CVY_GRID_AXES] = {0};
     for (int64_t axis = 0, rest = pixel; rest > 0; rest /= grid->size[axis++])
@@ -49,7 +49,7 @@ int64_t cvy_grid_row(const cvy_pixel_grid *grid, int64_t channel, int64_t pixel,
         int64_t index = channel * tensor->strides.channel;
         for (int axis = 0; axis < CVY_GRID_AXES; axis++)
             index += at[axis] * grid->stride[t][axis];
-        *matrices[t] = (cvy_matrix){
+        *matrices[t] = (cvy_io_matrix){
             tensor->data ? (char *)tensor->data + index * cvy_element_bytes(tensor->dtype) : NULL,
             tensor->dtype,
             {tensor->strides.channel, grid->stride[t][0]}};
@@ -68,7 +68,8 @@ static void run_block(void *argument, int64_t task, int worker)
     const int64_t pixel = span * s->span_pixels + part * s->block_pixels;
     s->run(s->argument,
            &(cvy_pass_block){channel, cvy_min(s->block_channels, s->channels - channel), pixel,
-                        cvy_min(pixel + s->block_pixels, (span + 1) * s->span_pixels), span, part});
+                             cvy_min(pixel + s->block_pixels, (span + 1) * s->span_pixels), span,
+                             part});
 }
 
 void cvy_run_blocks(const cvy_device *d, cvy_block_split *s)

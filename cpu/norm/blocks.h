@@ -20,7 +20,7 @@ void cvy_merge_pixel_axes(cvy_pixel_grid *grid, const cvy_extent *extent);
 /* Gives each tensor's matrix from (channel, pixel) on. Returns how many of the pixels before `end`
  * those cover. */
 int64_t cvy_grid_row(const cvy_pixel_grid *grid, int64_t channel, int64_t pixel, int64_t end,
-                     cvy_matrix *const matrices[]);
+                     cvy_io_matrix *const matrices[]);
 
 typedef struct cvy_pass_block {
     int64_t channel, channels, pixel, end;

@@ -14,7 +14,7 @@ typedef struct {
 } pixel_terms;
 
 /* The gains and offsets take the places of the squares and the sums. */
-static pixel_terms find_terms(cvy_matrix x, int64_t channels, int64_t pixels, bool centred,
+static pixel_terms find_terms(cvy_io_matrix x, int64_t channels, int64_t pixels, bool centred,
                               float epsilon, cvy_deviations *d)
 {
     if (!centred)
@@ -77,7 +77,7 @@ static void normalise_plain(const cvy_epilogue_job *job, pixel_terms t, bool pla
         normalise_lines(*job, t, false);
 }
 
-static bool is_plain(const cvy_matrix *m, bool planar)
+static bool is_plain(const cvy_io_matrix *m, bool planar)
 {
     return m->dtype == CONVOY_F32 && (planar ? m->pitch.pixel : m->pitch.channel) == 1;
 }
@@ -94,8 +94,8 @@ static void normalise_block(const cvy_epilogue_job *job, pixel_terms t, bool pla
     const int64_t most = PATCH_FLOATS / job->pixels & -VEC_LANES;
     for (int64_t c = 0; c < job->channels; c += most) {
         const int64_t channels = cvy_min(most, job->channels - c);
-        const cvy_matrix patch = {buffer, CONVOY_F32,
-                                  planar ? (cvy_pitch){job->pixels, 1} : (cvy_pitch){1, channels}};
+        const cvy_io_matrix patch = {
+            buffer, CONVOY_F32, planar ? (cvy_pitch){job->pixels, 1} : (cvy_pitch){1, channels}};
         cvy_epilogue_job step = {.sums = cvy_matrix_from(job->sums, c, 0),
                                  .y = patch,
                                  .channels = channels,

@@ -28,7 +28,7 @@ static int64_t run_widened(const cvy_io_ops *io, cvy_epilogue_job job)
     if (channels % CVY_LINE_FLOATS == 0 || channels == 1 || channels * together > MOST ||
         job.pixels < LEAST_REPEATS * together)
         return 0;
-    cvy_matrix *const matrices[] = {&job.sums, &job.factor, &job.residual, &job.y};
+    cvy_io_matrix *const matrices[] = {&job.sums, &job.factor, &job.residual, &job.y};
     for (int i = 0; i < CVY_COUNT(matrices); i++) {
         cvy_pitch *pitch = &matrices[i]->pitch;
         if (matrices[i]->data && (pitch->channel != 1 || pitch->pixel != channels))
@@ -58,7 +58,7 @@ static void elementwise_block(const void *argument, const cvy_pass_block *b)
                             .slope = cvy_terms_from(op->slope, b->channel),
                             .channels = b->channels,
                             .activation = cvy_activation_of(&op->epilogue)};
-    cvy_matrix *const matrices[] = {&job.sums, &job.factor, &job.residual, &job.y};
+    cvy_io_matrix *const matrices[] = {&job.sums, &job.factor, &job.residual, &job.y};
     for (int64_t pixel = b->pixel; pixel < b->end; pixel += job.pixels) {
         job.pixels = cvy_grid_row(&run->grid, b->channel, pixel, b->end, matrices);
         const int64_t done = run_widened(run->io, job);
@@ -144,11 +144,11 @@ typedef struct {
     int64_t parts;
 } moments_run;
 
-/* Each image is cut into parts, whose moments wait in the workspace. */
+/* Each image is cut into parts, whatever the batch. Their moments wait in the workspace. */
 static int64_t part_pixels(const cvy_extent *e)
 {
-    const int64_t parts = cvy_ceil_div(MOST_MOMENT_PARTS, cvy_max(e->batch, 1));
-    return cvy_max(2048, cvy_round_up(cvy_ceil_div(cvy_volume(e->size), parts), CVY_LINE_FLOATS));
+    const int64_t even = cvy_ceil_div(cvy_volume(e->size), MOST_MOMENT_PARTS);
+    return cvy_max(4096, cvy_round_up(even, CVY_LINE_FLOATS));
 }
 
 static size_t moments_workspace(const cvy_extent *e)
@@ -163,7 +163,7 @@ static void moments_block(const void *argument, const cvy_pass_block *b)
     const int64_t first = (b->span * run->parts + b->part) * run->op->extent.channels + b->channel;
     cvy_moments_job job = {.channels = b->channels,
                            .moments = (cvy_moment *)run->op->workspace + first};
-    cvy_matrix *const matrices[] = {&job.x};
+    cvy_io_matrix *const matrices[] = {&job.x};
     for (; job.before < b->end - b->pixel; job.before += job.pixels) {
         job.pixels = cvy_grid_row(&run->grid, b->channel, b->pixel + job.before, b->end, matrices);
         run->io->add_moments(&job);
@@ -240,7 +240,7 @@ static void channel_norm_block(const void *argument, const cvy_pass_block *b)
                             .slope = op->slope,
                             .channels = b->channels,
                             .activation = cvy_activation_of(&op->epilogue)};
-    cvy_matrix *const matrices[] = {&job.sums, &job.y};
+    cvy_io_matrix *const matrices[] = {&job.sums, &job.y};
     for (int64_t pixel = b->pixel; pixel < b->end; pixel += job.pixels) {
         job.pixels = cvy_grid_row(&run->grid, 0, pixel, b->end, matrices);
         run->kernel(&job, op->centred, op->epsilon);

@@ -26,15 +26,15 @@ static void reduce_windows(const passes *s, int64_t taps, int64_t step, int into
         offsets[count++] = s->spare[!into] - s->inputs + tap * step;
     for (int64_t tap = covered; tap < taps; tap++)
         offsets[count++] = tap * step;
-    cvy_reduce(&(cvy_reduction){.maximum = s->maximum,
-                                .to = s->spare[into],
-                                .from = s->inputs,
-                                .offsets = offsets,
-                                .taps = count,
-                                .length = s->floats - (taps - 1) * step,
-                                .stride = 1,
-                                .rows.count = 1,
-                                .planes.count = 1});
+    cvy_reduce(&(cvy_pool_reduction){.maximum = s->maximum,
+                                     .to = s->spare[into],
+                                     .from = s->inputs,
+                                     .offsets = offsets,
+                                     .taps = count,
+                                     .length = s->floats - (taps - 1) * step,
+                                     .stride = 1,
+                                     .rows.count = 1,
+                                     .planes.count = 1});
 }
 
 /* Gives a patch of the window that starts at each padded input. */
@@ -91,7 +91,7 @@ static void pick_row(const cvy_pool_plan *plan, const cvy_image_box *tile, const
                     from->data[c * from->channel + i * step] * (factors ? factors[i] : 1);
         return;
     }
-    cvy_reduce(&(cvy_reduction){
+    cvy_reduce(&(cvy_pool_reduction){
         .to = to->data,
         .from = from->data,
         .offsets = &no_offset,

@@ -103,7 +103,7 @@ CVY_INLINE void prefetch(cvy_stream *stream)
 }
 
 /* The last block of a row, and the last of the rows, overlap the one before. */
-CVY_INLINE void reduce_planes(form f, const cvy_reduction *r, int lanes)
+CVY_INLINE void reduce_planes(form f, const cvy_pool_reduction *r, int lanes)
 {
     const constants s = {r->offsets,
                          r->taps,
@@ -139,7 +139,7 @@ CVY_INLINE void reduce_planes(form f, const cvy_reduction *r, int lanes)
     }
 }
 
-CVY_INLINE void reduce_blocks(form f, const cvy_reduction *s)
+CVY_INLINE void reduce_blocks(form f, const cvy_pool_reduction *s)
 {
     if (s->taps == 2)
         reduce_planes((form){f.maximum, f.along, f.stride, f.items, 2}, s, VEC_LANES);
@@ -149,7 +149,7 @@ CVY_INLINE void reduce_blocks(form f, const cvy_reduction *s)
         reduce_planes(f, s, VEC_LANES);
 }
 
-CVY_INLINE void reduce_as(const cvy_reduction *s, bool maximum, int stride)
+CVY_INLINE void reduce_as(const cvy_pool_reduction *s, bool maximum, int stride)
 {
     const int items = BLOCK / stride;
     const int64_t block = items * VEC_LANES;
@@ -165,7 +165,7 @@ CVY_INLINE void reduce_as(const cvy_reduction *s, bool maximum, int stride)
         reduce_planes((form){maximum, false, stride, items, ANY_TAPS}, s, (int)s->length);
 }
 
-static void reduce_maximum(const cvy_reduction *s)
+static void reduce_maximum(const cvy_pool_reduction *s)
 {
     if (s->stride == 1)
         reduce_as(s, true, 1);
@@ -175,7 +175,7 @@ static void reduce_maximum(const cvy_reduction *s)
         reduce_as(s, true, 4);
 }
 
-static void reduce_sum(const cvy_reduction *s)
+static void reduce_sum(const cvy_pool_reduction *s)
 {
     if (s->stride == 1)
         reduce_as(s, false, 1);
@@ -210,7 +210,7 @@ void cvy_fill_neutral(float *to, int64_t length, bool maximum)
         vec_store_part(to + i, nothing, vec_count(length - i));
 }
 
-void cvy_reduce(cvy_reduction *s)
+void cvy_reduce(cvy_pool_reduction *s)
 {
     const bool same_factor = !s->factors || (!s->factor_by_lane && s->factor_step == 0);
     if (same_factor && s->rows.to == s->length && s->rows.from == s->length * s->stride) {

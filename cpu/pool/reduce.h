@@ -17,7 +17,7 @@ typedef struct cvy_stream {
 
 /* In each row, to[i] = reduction over t < taps of from[offsets[t] + i * stride], for i < length.
  * With a stride, whole vectors are read, up to `stride` of them past the last input. */
-typedef struct cvy_reduction {
+typedef struct cvy_pool_reduction {
     bool maximum;
     float *to;
     const float *from;
@@ -31,14 +31,14 @@ typedef struct cvy_reduction {
     int64_t factor_step;
     bool bypasses;       /* the caches, with aligned stores; the caller then needs vec_fence() */
     cvy_stream *streams; /* two of them, or NULL */
-} cvy_reduction;
+} cvy_pool_reduction;
 
 #define cvy_reduce CVY_ISA_NAME(cvy_reduce)
 #define cvy_make_factors CVY_ISA_NAME(cvy_make_factors)
 #define cvy_fill_neutral CVY_ISA_NAME(cvy_fill_neutral)
 
 /* Merges the rows into one where they have no gaps. */
-void cvy_reduce(cvy_reduction *s);
+void cvy_reduce(cvy_pool_reduction *s);
 
 /* Writes, in whole vectors, what the sums of these outputs of a row are multiplied by. `divisor` is
  * the share of D and H. */

@@ -17,14 +17,14 @@ typedef struct {
     int64_t lead;    /* how many of them come before the inputs */
     int64_t divisor; /* over D and H, that the factors were made for */
     float *ring, *lines, *phases, *factors;
-    cvy_reduction pass;
+    cvy_pool_reduction pass;
     cvy_stream streams[2];
     int64_t w_offsets[CVY_POOL_MAX_TAPS];
 } tile_state;
 
-static cvy_reduction *begin_pass(tile_state *t, const int64_t *offsets, int64_t taps)
+static cvy_pool_reduction *begin_pass(tile_state *t, const int64_t *offsets, int64_t taps)
 {
-    cvy_reduction *s = &t->pass;
+    cvy_pool_reduction *s = &t->pass;
     s->offsets = offsets;
     s->taps = taps;
     s->stride = 1;
@@ -37,7 +37,7 @@ static cvy_reduction *begin_pass(tile_state *t, const int64_t *offsets, int64_t 
 }
 
 /* Makes a pass cover some rows of inputs, which is one row where lanes are channels. */
-static void cover_rows(const tile_state *t, cvy_reduction *s, cvy_reduce_loop rows,
+static void cover_rows(const tile_state *t, cvy_pool_reduction *s, cvy_reduce_loop rows,
                        int64_t from_pixel)
 {
     const int64_t pixels = t->in.axis[CVY_W].count;
@@ -69,7 +69,7 @@ static void reduce_depth(tile_state *t, const float *plane, int64_t taps, cvy_sp
         offsets[i] = i * t->p->dilation[CVY_D] * t->x.axis[CVY_D];
     const int64_t step = t->by_channel ? 1 : rows.count;
     for (int64_t row = rows.first; row < cvy_span_end(rows); row += step) {
-        cvy_reduction *s = begin_pass(t, offsets, taps);
+        cvy_pool_reduction *s = begin_pass(t, offsets, taps);
         s->to = t->ring + ring_offset(t, row);
         s->from = plane + row * t->x.axis[CVY_H];
         cover_rows(t, s, (cvy_reduce_loop){step, t->x.axis[CVY_H], ring_pitch(t)},
@@ -86,7 +86,7 @@ static void reduce_height(tile_state *t, const float *plane, cvy_span taps, cvy_
         const int64_t row = taps.first + i * t->p->dilation[CVY_H];
         offsets[i] = plane ? row * t->x.axis[CVY_H] : ring_offset(t, row);
     }
-    cvy_reduction *s = begin_pass(t, offsets, taps.count);
+    cvy_pool_reduction *s = begin_pass(t, offsets, taps.count);
     s->to = t->lines + t->lead * t->width + (t->by_channel ? 0 : rows.first * t->plan->line_pitch);
     s->from = plane ? plane : t->ring;
     s->planes = (cvy_reduce_loop){t->planes, t->x.channel, plane_of_lines(t)};
@@ -143,7 +143,7 @@ static void reduce_width(tile_state *t, float *to, cvy_span rows, int64_t diviso
     if (!t->maximum && divisor != t->divisor)
         cvy_make_factors(t->p, t->out.axis[CVY_W], divisor, t->factors);
     t->divisor = divisor;
-    cvy_reduction *s = begin_pass(t, t->w_offsets, t->p->kernel[CVY_W]);
+    cvy_pool_reduction *s = begin_pass(t, t->w_offsets, t->p->kernel[CVY_W]);
     s->to = to + rows.first * t->y.axis[CVY_H];
     s->factors = t->maximum ? NULL : t->factors;
     if (t->by_channel) {
@@ -271,7 +271,8 @@ static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_ima
     t.phases = scratch + plan->phases_at;
     t.factors = scratch + plan->factors_at;
     t.streams[0] = t.streams[1] = (cvy_stream){(const char *)scratch, (const char *)scratch};
-    t.pass = (cvy_reduction){.maximum = t.maximum, .streams = plan->prefetch ? t.streams : NULL};
+    t.pass =
+        (cvy_pool_reduction){.maximum = t.maximum, .streams = plan->prefetch ? t.streams : NULL};
     prepare_lines(&t);
     const int64_t channels = t.by_channel ? 1 : tile->channels.count;
     for (int64_t channel = 0; channel < channels; channel += t.planes) {

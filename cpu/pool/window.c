@@ -12,7 +12,7 @@ typedef struct {
 static void pool_block(const cvy_problem *p, const cvy_pool_patches *t, const block *b)
 {
     int64_t offsets[CVY_POOL_MAX_TAPS], step[CVY_AXES], divisor = 1;
-    cvy_reduction s = {
+    cvy_pool_reduction s = {
         .maximum = p->op == CONVOY_OP_MAXPOOL,
         .to = t->y.data,
         .from = t->x.data,

@@ -139,22 +139,22 @@ void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_image_b
 }
 
 void cvy_box_epilogue(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
-                    const cvy_patch *sums)
+                      const cvy_patch *sums)
 {
     cvy_store_box(p, args, box, sums,
-                    !args->scale && !args->bias && !args->residual &&
-                        p->epilogue.act == CONVOY_ACT_NONE);
+                  !args->scale && !args->bias && !args->residual &&
+                      p->epilogue.act == CONVOY_ACT_NONE);
 }
 
-static cvy_matrix row_of(cvy_matrix m, const cvy_strides *s, const cvy_image_box *box, int64_t d,
-                         int64_t h)
+static cvy_io_matrix row_of(cvy_io_matrix m, const cvy_strides *s, const cvy_image_box *box,
+                            int64_t d, int64_t h)
 {
     return cvy_matrix_at(m, cvy_box_offset(box, s) - box->channels.first * s->channel +
                                 d * s->axis[CVY_D] + h * s->axis[CVY_H]);
 }
 
 void cvy_store_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
-                     const cvy_patch *from, bool has_had_epilogue)
+                   const cvy_patch *from, bool has_had_epilogue)
 {
     cvy_enter(args, CVY_FINISHING);
     if (has_had_epilogue && convert_box(p->dtype, args->y, &p->y, box, from, true))
@@ -163,8 +163,8 @@ void cvy_store_box(const cvy_problem *p, const cvy_args *args, const cvy_image_b
     cvy_epilogue_job row = cvy_layer_epilogue(p, args, box->channels.first);
     if (has_had_epilogue)
         row = (cvy_epilogue_job){.y = row.y, .activation = cvy_no_activation()};
-    const cvy_matrix y = row.y, residual = row.residual;
-    row.sums = (cvy_matrix){NULL, CONVOY_F32, {from->channel, from->axis[CVY_W]}};
+    const cvy_io_matrix y = row.y, residual = row.residual;
+    row.sums = (cvy_io_matrix){NULL, CONVOY_F32, {from->channel, from->axis[CVY_W]}};
     row.channels = rows.channels;
     row.pixels = rows.axis[CVY_W];
     for (int64_t d = 0; d < rows.axis[CVY_D]; d++) {

@@ -33,10 +33,10 @@ void cvy_stage_box(const cvy_problem *p, const cvy_args *args, const cvy_image_b
 
 /* Applies the epilogue. */
 void cvy_box_epilogue(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
-                    const cvy_patch *sums);
+                      const cvy_patch *sums);
 
 /* As cvy_box_epilogue(), except that values that have had their epilogue are only moved. */
 void cvy_store_box(const cvy_problem *p, const cvy_args *args, const cvy_image_box *box,
-                     const cvy_patch *from, bool has_had_epilogue);
+                   const cvy_patch *from, bool has_had_epilogue);
 
 #endif

@@ -52,8 +52,8 @@ static int64_t even_block(const cvy_winograd_tiling *t, int64_t cells, int64_t m
     return cvy_even_piece(cells / t->row_cells, most / t->row_cells, 1) * t->row_cells;
 }
 
-/* An Intel server's L3 cannot keep up with the epilogue, so y is prefetched during the products. That needs room
- * beside the weights, and lattices that lie together. */
+/* An Intel server's L3 cannot keep up with the epilogue, so y is prefetched during the products.
+ * That needs room beside the weights, and lattices that lie together. */
 static int64_t fetched_lines(const cvy_problem *p, const cvy_winograd_tiling *t, const cvy_cpu *cpu)
 {
     const int64_t written =

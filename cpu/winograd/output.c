@@ -49,8 +49,8 @@ static void strip_epilogue(const strip *s, const target *to, int64_t line, int64
     const cvy_axis_tiling *axis = block->winograd->tiling.axis;
     cvy_epilogue_job row =
         cvy_layer_epilogue(p, block->args, block->group * p->out_channels + line * CVY_LINE);
-    const cvy_matrix y = row.y, residual = row.residual;
-    row.sums = (cvy_matrix){NULL, CONVOY_F32, {1, CVY_LINE}};
+    const cvy_io_matrix y = row.y, residual = row.residual;
+    row.sums = (cvy_io_matrix){NULL, CONVOY_F32, {1, CVY_LINE}};
     row.channels = cvy_min(CVY_LINE, p->out_channels - line * CVY_LINE);
     row.y_ahead = ahead;
     for (int i = 0; i < axis[CVY_D].outputs; i++)
@@ -102,7 +102,7 @@ void cvy_winograd_output(const cvy_cell_block *block, const cvy_columns *columns
                            block->sums + line * winograd->scratch.line_stride +
                                s.done * winograd->tiling.cell_tiles * CVY_LINE);
             strip_epilogue(&s, &to, columns->first_line + line,
-                         line + 1 < columns->lines ? to_line : to_next - line * to_line);
+                           line + 1 < columns->lines ? to_line : to_next - line * to_line);
         }
     }
 }

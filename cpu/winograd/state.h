@@ -12,7 +12,8 @@ typedef struct cvy_winograd {
     cvy_scratch_layout scratch;
     cvy_packed_layout packed;
     cvy_transform transform[CVY_AXES];
-    /* A task is one block of cells of one group, and one of n_splits parts of its output channels. */
+    /* A task is one block of cells of one group, and one of n_splits parts of its output channels.
+     */
     int64_t blocks, n_splits;
     int64_t grain; /* blocks are multiples of so many cells */
     const cvy_io_ops *io;

@@ -12,8 +12,8 @@ static int64_t count_panels(const cvy_winograd_tiling *t)
     return t->axis[CVY_D].phases * t->axis[CVY_H].phases * cvy_ceil_div(t->out_lines, t->panel);
 }
 
-/* More blocks fetch the weights more often, and more splits of N repeat the input transform. Both are
- * weighed, in multiply-adds, against workers that would stand idle. */
+/* More blocks fetch the weights more often, and more splits of N repeat the input transform. Both
+ * are weighed, in multiply-adds, against workers that would stand idle. */
 static void count_tasks(const cvy_plan *plan, cvy_winograd *w)
 {
     const double per_input = 24, per_weight = 8;

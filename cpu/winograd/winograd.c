@@ -88,7 +88,8 @@ static int widest_panel(const cvy_cpu *cpu)
  * list() finds it again. */
 static uint64_t format_prefix(const cvy_problem *p, const cvy_cpu *cpu, const cvy_packing *direct)
 {
-    const int64_t words[] = {widest_panel(cpu), direct->panel, direct->channel_block, direct->lanes};
+    const int64_t words[] = {widest_panel(cpu), direct->panel, direct->channel_block,
+                             direct->lanes};
     return cvy_weight_format(p, "cpu.winograd", words, CVY_COUNT(words)) << SHAPE_BITS;
 }
 
