@@ -33,7 +33,7 @@ static void sweep_layers(void **state, const char *solver, const char *const *la
         assert_true(s.checked > before);
     }
     convoy_context_destroy(context);
-    sweep_conclude(&s);
+    assert_int_equal(s.faults, 0);
 }
 
 static void winograd_takes_both_over_many_blocks(void **state)
@@ -58,11 +58,17 @@ static void direct_takes_both_over_many_blocks(void **state)
         "pre_per_image=1 statistics=1",
         "op=transposed x=2x8x25x27 w=8x20x3x3 stride=2 pad=1 pre_act=gelu statistics=1",
         /* The images share their x, but not their factors. */
-        "x=3x24x20x20 w=16x24x1x1 x_strides=0x400x20x1 pre_scale=1 pre_per_image=1 statistics=1",
-        /* One pixel, and weights enough for the kernel that reads them in several streams. */
+        "x=3x24x20x20 w=16x24x1x1 x_strides=0x400x20x1 pre_scale=1 pre_per_image=1 statistics=1"};
+    sweep_layers(state, "cpu.direct", layers, CVY_COUNT(layers));
+}
+
+/* Weights enough for the kernel that reads them in several streams. */
+static void direct_multiplies_one_pixel(void **state)
+{
+    static const char *const layers[] = {
         "x=1x131x1x1 w=1101x131x1x1 bias=1 act=silu pre_scale=1 statistics=1",
         "x=1x400x2x2 w=300x200x3x3 groups=2 stride=2 pad=1 pad_end=0 residual=1"};
-    sweep_layers(state, "cpu.direct", layers, CVY_COUNT(layers));
+    sweep_layers(state, "cpu.direct:channels", layers, CVY_COUNT(layers));
 }
 
 static void smooth_activations_keep_their_bound_everywhere(void **state)
@@ -87,7 +93,7 @@ static void smooth_activations_keep_their_bound_everywhere(void **state)
                 .activation = cvy_activation_of(&(cvy_epilogue){.act = act, .alpha = 1})});
         for (int i = 0; i < SAMPLES; i++) {
             const double exact = cvy_reference_activation(&p, x[i]);
-            const double bound = 5 * 0x1p-24 * cvy_smooth_error_scale(&p, x[i]);
+            const double bound = 5 * 0x1p-24 * cvy_smooth_error_scale(act, 1, x[i]);
             if (isnan(exact) ? !isnan(y[i]) : y[i] != exact && !(fabs(y[i] - exact) <= bound))
                 fail_msg("activation %d of %.9g is %.9g, not %.9g", act, x[i], y[i], exact);
         }
@@ -98,6 +104,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {AT_EACH_ISA(winograd_takes_both_over_many_blocks),
                                        AT_EACH_ISA(direct_takes_both_over_many_blocks),
+                                       AT_EACH_ISA(direct_multiplies_one_pixel),
                                        AT_EACH_ISA(smooth_activations_keep_their_bound_everywhere)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -21,18 +21,18 @@ CVY_INLINE void activate_group(float *values, int count, int lanes, const cvy_ac
         vec_store_as(values, CONVOY_F32, i * VEC_LANES, v[i], lanes);
 }
 
-void cvy_activate(float *values, int64_t count, const cvy_activation *given)
+void cvy_activate(float *values, int64_t count, const cvy_activation *a)
 {
-    const cvy_activation a = *given;
+    const cvy_activation activation = *a;
     for (; count >= CHAINS * VEC_LANES; count -= CHAINS * VEC_LANES, values += CHAINS * VEC_LANES)
-        activate_group(values, CHAINS, VEC_LANES, &a);
+        activate_group(values, CHAINS, VEC_LANES, &activation);
     if (count >= 2 * VEC_LANES) {
-        activate_group(values, 2, VEC_LANES, &a);
+        activate_group(values, 2, VEC_LANES, &activation);
         count -= 2 * VEC_LANES;
         values += 2 * VEC_LANES;
     }
     for (; count > 0; count -= VEC_LANES, values += VEC_LANES)
-        activate_group(values, 1, vec_count(count), &a);
+        activate_group(values, 1, vec_count(count), &activation);
 }
 
 /* Vectors from `first` on. `whole` promises that they have all their lanes. */
@@ -55,20 +55,20 @@ CVY_INLINE void store_group(const vec *sums, vec scale, vec bias, const cvy_vect
         vec_store_as(to->y, CONVOY_F32, (first + i) * to->y_step, v[i], lanes);
 }
 
-void cvy_vector_epilogue(const vec *sums, vec scale, vec bias, const cvy_vector_targets *targets,
-                         const cvy_activation *given)
+void cvy_vector_epilogue(const vec *sums, vec scale, vec bias, const cvy_vector_targets *to,
+                         const cvy_activation *a)
 {
-    const cvy_vector_targets to = *targets;
-    const cvy_activation a = *given;
+    const cvy_vector_targets targets = *to;
+    const cvy_activation activation = *a;
     int64_t i = 0;
-    if (to.lanes - (to.count - 1) * to.lane_step >= VEC_LANES) {
-        for (; i + CHAINS <= to.count; i += CHAINS)
-            store_group(sums, scale, bias, &to, &a, i, CHAINS, true);
-        if (i + 2 <= to.count) {
-            store_group(sums, scale, bias, &to, &a, i, 2, true);
+    if (targets.lanes - (targets.count - 1) * targets.lane_step >= VEC_LANES) {
+        for (; i + CHAINS <= targets.count; i += CHAINS)
+            store_group(sums, scale, bias, &targets, &activation, i, CHAINS, true);
+        if (i + 2 <= targets.count) {
+            store_group(sums, scale, bias, &targets, &activation, i, 2, true);
             i += 2;
         }
     }
-    for (; i < to.count; i++)
-        store_group(sums, scale, bias, &to, &a, i, 1, false);
+    for (; i < targets.count; i++)
+        store_group(sums, scale, bias, &targets, &activation, i, 1, false);
 }

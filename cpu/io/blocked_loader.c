@@ -70,34 +70,34 @@ static void gather_planar(const float *x, int64_t pitch, float *to, int64_t pixe
     }
 }
 
-void cvy_load_blocked_row(const cvy_load_job *s)
+void cvy_load_blocked_row(const cvy_load_job *job)
 {
-    const int64_t begin = cvy_clamp(-s->first, 0, s->pixels);
-    const int64_t end = cvy_clamp(s->size - s->first, begin, s->pixels);
-    const bool zeros = s->pad_mode == CONVOY_PAD_ZEROS || end - begin == s->pixels;
-    if (!s->x || (zeros && begin == end)) {
-        zero_lines(s->to, s->pixels);
+    const int64_t begin = cvy_clamp(-job->first, 0, job->pixels);
+    const int64_t end = cvy_clamp(job->size - job->first, begin, job->pixels);
+    const bool zeros = job->pad_mode == CONVOY_PAD_ZEROS || end - begin == job->pixels;
+    if (!job->x || (zeros && begin == end)) {
+        zero_lines(job->to, job->pixels);
         return;
     }
-    const bool plain = s->dtype == CONVOY_F32 && s->channels == CVY_LINE_FLOATS;
-    if (!zeros || (s->x_pitch.channel != 1 && (s->x_pitch.pixel != 1 || !plain))) {
-        if (s->channels < CVY_LINE_FLOATS)
-            zero_lines(s->to, s->pixels);
-        cvy_load_row(s);
+    const bool plain = job->dtype == CONVOY_F32 && job->channels == CVY_LINE_FLOATS;
+    if (!zeros || (job->x_pitch.channel != 1 && (job->x_pitch.pixel != 1 || !plain))) {
+        if (job->channels < CVY_LINE_FLOATS)
+            zero_lines(job->to, job->pixels);
+        cvy_load_row(job);
         return;
     }
-    const void *x =
-        (const char *)s->x + (s->first + begin) * s->x_pitch.pixel * cvy_element_bytes(s->dtype);
-    zero_lines(s->to, begin);
+    const void *x = (const char *)job->x +
+                    (job->first + begin) * job->x_pitch.pixel * cvy_element_bytes(job->dtype);
+    zero_lines(job->to, begin);
     if (!plain)
-        convert_interleaved(x, s, s->to + begin * CVY_LINE_FLOATS, end - begin);
-    else if (s->x_pitch.channel == 1)
-        gather_interleaved(x, s->x_pitch.pixel, s->to + begin * CVY_LINE_FLOATS, end - begin,
-                           s->ahead);
+        convert_interleaved(x, job, job->to + begin * CVY_LINE_FLOATS, end - begin);
+    else if (job->x_pitch.channel == 1)
+        gather_interleaved(x, job->x_pitch.pixel, job->to + begin * CVY_LINE_FLOATS, end - begin,
+                           job->ahead);
     else
-        gather_planar(x, s->x_pitch.channel, s->to + begin * CVY_LINE_FLOATS, end - begin,
-                      s->ahead);
-    if (cvy_has_terms(&s->prologue))
-        cvy_apply_prologue(s, (cvy_io_matrix){0}, begin, end - begin);
-    zero_lines(s->to + end * CVY_LINE_FLOATS, s->pixels - end);
+        gather_planar(x, job->x_pitch.channel, job->to + begin * CVY_LINE_FLOATS, end - begin,
+                      job->ahead);
+    if (cvy_has_terms(&job->prologue))
+        cvy_apply_prologue(job, (cvy_io_matrix){0}, begin, end - begin);
+    zero_lines(job->to + end * CVY_LINE_FLOATS, job->pixels - end);
 }

@@ -20,21 +20,21 @@ static void round_to_type(const cvy_load_job *s, float *to, int64_t count)
     }
 }
 
-void cvy_apply_prologue(const cvy_load_job *s, cvy_io_matrix from, int64_t at, int64_t count)
+void cvy_apply_prologue(const cvy_load_job *job, cvy_io_matrix from, int64_t at, int64_t count)
 {
-    const cvy_prologue_terms *pre = &s->prologue;
-    const cvy_io_matrix to = {s->to + at * s->to_pitch.pixel, CONVOY_F32, s->to_pitch};
+    const cvy_prologue_terms *pre = &job->prologue;
+    const cvy_io_matrix to = {job->to + at * job->to_pitch.pixel, CONVOY_F32, job->to_pitch};
     cvy_run_epilogue(&(cvy_epilogue_job){
         .sums = from.data ? from : to,
         .y = to,
         .scale = pre->scale,
         .bias = pre->bias,
-        .channels = s->channels,
+        .channels = job->channels,
         .pixels = count,
         .activation = cvy_activation_of(&(cvy_epilogue){.act = pre->act, .alpha = pre->alpha}),
-        .sums_ahead = from.data ? s->ahead : 0});
-    if (s->dtype != CONVOY_F32)
-        round_to_type(s, (float *)to.data, count);
+        .sums_ahead = from.data ? job->ahead : 0});
+    if (job->dtype != CONVOY_F32)
+        round_to_type(job, (float *)to.data, count);
 }
 
 /* Pixels [at, at + count) of the loaded row, from pixel `source` of x onwards. */
@@ -130,24 +130,24 @@ static bool loads_as_planes(const cvy_load_job *s, int64_t begin, int64_t end)
            (s->pad_mode == CONVOY_PAD_ZEROS || end - begin == s->pixels);
 }
 
-void cvy_load_row(const cvy_load_job *s)
+void cvy_load_row(const cvy_load_job *job)
 {
-    if (!s->x) {
-        load_zeros(s, 0, s->pixels);
+    if (!job->x) {
+        load_zeros(job, 0, job->pixels);
         return;
     }
-    const int64_t begin = pixels_before(s, 0), end = pixels_before(s, s->size);
-    if (loads_as_planes(s, begin, end)) {
-        if (s->step == 1)
-            load_planes(s, begin, end, 1);
+    const int64_t begin = pixels_before(job, 0), end = pixels_before(job, job->size);
+    if (loads_as_planes(job, begin, end)) {
+        if (job->step == 1)
+            load_planes(job, begin, end, 1);
         else
-            load_planes(s, begin, end, 2);
+            load_planes(job, begin, end, 2);
         return;
     }
     if (begin > 0)
-        load_padding(s, 0, begin);
+        load_padding(job, 0, begin);
     if (end > begin)
-        load_pixels(s, begin, end - begin, s->first + begin * s->step);
-    if (end < s->pixels)
-        load_padding(s, end, s->pixels);
+        load_pixels(job, begin, end - begin, job->first + begin * job->step);
+    if (end < job->pixels)
+        load_padding(job, end, job->pixels);
 }

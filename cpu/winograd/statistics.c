@@ -20,26 +20,26 @@ bool *cvy_winograd_postponed(const cvy_problem *p, const cvy_winograd *w, const 
     return (bool *)args->workspace + cvy_statistics_bytes(p, w->blocks + p->batch);
 }
 
-void cvy_winograd_measure(const cvy_cell_block *given, int64_t first_line, int64_t lines)
+void cvy_winograd_measure(const cvy_cell_block *block, int64_t first_line, int64_t lines)
 {
-    cvy_cell_block block = *given;
-    block.even_cells = block.cells;
-    const cvy_problem *p = block.problem;
+    cvy_cell_block whole = *block;
+    whole.even_cells = whole.cells;
+    const cvy_problem *p = whole.problem;
     const int64_t first = first_line * CVY_LINE;
-    cvy_output_box box = {.channel = block.group * p->out_channels + first,
+    cvy_output_box box = {.channel = whole.group * p->out_channels + first,
                           .channels = cvy_min(lines * CVY_LINE, p->out_channels - first)};
     int64_t pixels = 0;
-    for (strip s = {.block = &block}; next_cells(&s, block.cells);) {
+    for (strip s = {.block = &whole}; next_cells(&s, whole.cells);) {
         pixels = s.image == box.image ? pixels : 0;
         box.image = s.image;
         for (int a = 0; a < CVY_AXES; a++) {
-            const cvy_axis_tiling *axis = &block.winograd->tiling.axis[a];
+            const cvy_axis_tiling *axis = &whole.winograd->tiling.axis[a];
             box.first[a] = cvy_tile_output(axis, s.tile[a]);
             box.step[a] = a == CVY_W ? 1 : axis->out_step;
             box.count[a] = cvy_clamp(cvy_ceil_div(p->out[a] - box.first[a], box.step[a]), 0,
                                      axis->outputs * (a == CVY_W ? s.cells * axis->out_step : 1));
         }
         pixels =
-            cvy_measure_box(p, block.args, block.winograd->io, &box, block.index + s.image, pixels);
+            cvy_measure_box(p, whole.args, whole.winograd->io, &box, whole.index + s.image, pixels);
     }
 }
