@@ -127,6 +127,13 @@ static const char *const modes[] = {"math=direct act=relu",  "math=fp32 act=relu
                                     "math=fp32 act=gelu",    "dtype=f16 act=leaky_relu",
                                     "math=direct act=silu",  "math=fp32"};
 
+static bool takes_plain_cpu_layers(const cvy_solver *solver)
+{
+    return solver->device == CONVOY_DEVICE_CPU && solver->capabilities.passes & CVY_FORWARD &&
+           !(solver->capabilities.features & CVY_QUANTIZED) && solver != &cvy_cpu_prologue_solver &&
+           solver != &cvy_cpu_statistics_solver;
+}
+
 static void non_finite_inputs_reach_exactly_their_outputs(void **state)
 {
     (void)state;
@@ -141,8 +148,7 @@ static void non_finite_inputs_reach_exactly_their_outputs(void **state)
     sweep_conclude(&s);
     const cvy_solver *solver;
     for (int i = 0; s.context->wanted == CONVOY_DEVICE_CPU && (solver = cvy_solver_at(i)); i++)
-        if (solver->device == CONVOY_DEVICE_CPU &&
-            !(solver->capabilities.features & CVY_QUANTIZED) && !sweep_reached(&s, solver))
+        if (takes_plain_cpu_layers(solver) && !sweep_reached(&s, solver))
             fail_msg("no layer here reaches %s", solver->name);
 }
 
