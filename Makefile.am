@@ -55,6 +55,7 @@ include gpu/local.mk
 include gpu/gemm/local.mk
 include gpu/halo/local.mk
 include gpu/window/local.mk
+include gpu/gradient/local.mk
 include gpu/norm/local.mk
 include gpu/common/local.mk
 include gpu/cudnn/local.mk

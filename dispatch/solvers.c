@@ -15,6 +15,7 @@ extern const cvy_solver *const cvy_cpu_gradient_solvers[];
 extern const cvy_solver *const cvy_gpu_gemm_solvers[];
 extern const cvy_solver *const cvy_gpu_halo_solvers[];
 extern const cvy_solver *const cvy_gpu_window_solvers[];
+extern const cvy_solver *const cvy_gpu_gradient_solvers[];
 extern const cvy_solver *const cvy_ref_solvers[];
 
 /* Each may have those before it as children. */
@@ -35,7 +36,7 @@ static const cvy_solver *const *const families[] = {
     cvy_cpu_direct_solvers,    cvy_cpu_winograd_solvers, cvy_cpu_pool_solvers,
     cvy_cpu_depthwise_solvers, cvy_cpu_dot_solvers,      cvy_cpu_gradient_solvers,
     cvy_gpu_gemm_solvers,      cvy_gpu_halo_solvers,     cvy_gpu_window_solvers,
-    rewriting_solvers,         cvy_ref_solvers};
+    cvy_gpu_gradient_solvers,  rewriting_solvers,        cvy_ref_solvers};
 
 const cvy_solver *cvy_solver_at(int index)
 {

@@ -159,6 +159,31 @@ typedef struct cvy_gpu_pass_prices {
     double launch, l2_byte, memory; /* the last is a factor on the nominal time */
 } cvy_gpu_pass_prices;
 
+typedef struct cvy_gpu_gradient_prices {
+    /* Multiplying a stage */
+    double product[2];     /* clocks for each ideal one: wgmma, mma */
+    double shared_read;    /* for each ideal clock that wgmma reads */
+    double step;           /* the least for a step of one warpgroup */
+    double stage, promote; /* the latter for each product and column, in three parts */
+    double bias;           /* for a warp's step */
+
+    /* Loading a stage. The last four loaders are the threads'. */
+    double unit[4], chunk[4]; /* for a warp's unit, and for each eight of its channels */
+    double part;              /* more for such a chunk, for each further part */
+    double producer;          /* for each warp and stage */
+    double crowded;           /* a factor, where the stages leave little of the L1 cache */
+    double tma_row, tma_copy, l2_byte, line; /* the last for each line of a channel that is read */
+    double shared_byte; /* which threads stage, and which holds the tensor cores up */
+    double box;         /* which nothing hides */
+    double latency;     /* of a stage, which the others in the ring hide */
+
+    /* A launch */
+    double start, stored_byte, memory; /* the last is a factor on the nominal time */
+    double join, join_weight, join_sum;
+    double plain_step[2]; /* of a block: dense, thin */
+    double pooled_tap;
+} cvy_gpu_gradient_prices;
+
 typedef struct cvy_gpu_prices {
     cvy_gemm_kind_prices mma, small, gather, lean, matrix, stem;
     cvy_gemm_prices gemm;
@@ -168,6 +193,7 @@ typedef struct cvy_gpu_prices {
     cvy_cudnn_prices cudnn;
     cvy_gpu_pack_prices pack;
     cvy_gpu_pass_prices pass;
+    cvy_gpu_gradient_prices gradient;
 } cvy_gpu_prices;
 
 extern const cvy_gpu_prices cvy_generic_gpu_prices, cvy_hopper_prices;

@@ -190,15 +190,25 @@ def draw_text(d: Draw, device: str) -> str:
     return text + (" dtype=bf16" if d.random() < 0.06 else "")
 
 
+def draw_weight_gradient(d: Draw, device: str) -> str:
+    """At the batches of training."""
+    kind, text = d.choice([k for k in KINDS if k is not pooling]), None
+    while text is None:
+        text = shape_text(kind(d), d.choice(LIMITS[device][3][-6:]), device)
+    text += " pass=dw" + d.choice(["", " bias=1"]) + d.choice(["", " layout=nhwc w_layout=ohwi"])
+    return text + (d.choice(["", " math=tf32", *[" dtype=bf16"] * 2]) if device == "cuda" else "")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=LIMITS)
     parser.add_argument("seed", type=int)
     parser.add_argument("count", type=int)
+    parser.add_argument("--dw", action="store_true", help="weight gradients")
     arguments = parser.parse_args()
     d = Draw(arguments.seed)
     for _ in range(arguments.count):
-        print(draw_text(d, arguments.device))
+        print((draw_weight_gradient if arguments.dw else draw_text)(d, arguments.device))
 
 
 if __name__ == "__main__":

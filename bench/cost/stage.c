@@ -50,10 +50,39 @@ convoy_status cvy_stage_room(cvy_stage *stage, cvy_room room, size_t bytes, void
     return CONVOY_OK;
 }
 
+/* dy takes the residual's room, and the results take rooms that no run reads as it finds them. */
+static convoy_status stage_weight_gradient(cvy_stage *stage, const convoy_problem *normal,
+                                           size_t workspace_bytes, convoy_run_args *args,
+                                           cvy_reason *why)
+{
+    const size_t channels = (size_t)cvy_view_of(normal, CVY_Y).size[1];
+    const size_t bytes[CVY_ROOMS] = {[CVY_ROOM_X] = cvy_tensor_bytes(normal, CVY_X),
+                                     [CVY_ROOM_RESIDUAL] = cvy_tensor_bytes(normal, CVY_Y),
+                                     [CVY_ROOM_Y] = cvy_tensor_bytes(normal, CVY_W_TENSOR),
+                                     [CVY_ROOM_PACKED] =
+                                         normal->bias ? channels * sizeof(float) : 0,
+                                     [CVY_ROOM_WORKSPACE] = workspace_bytes};
+    void *at[CVY_ROOMS] = {0};
+    convoy_status status = CONVOY_OK;
+    for (cvy_room room = 0; room < CVY_ROOMS && status == CONVOY_OK; room++)
+        status = cvy_stage_room(stage, room, bytes[room], &at[room], why);
+    *args = (convoy_run_args){.size = sizeof *args,
+                              .x = at[CVY_ROOM_X],
+                              .dy = at[CVY_ROOM_RESIDUAL],
+                              .dw = at[CVY_ROOM_Y],
+                              .dbias = at[CVY_ROOM_PACKED],
+                              .workspace = at[CVY_ROOM_WORKSPACE],
+                              .workspace_bytes = workspace_bytes};
+    return status;
+}
+
 convoy_status cvy_stage_layer(cvy_stage *stage, const convoy_problem *normal, size_t packed_bytes,
                               size_t workspace_bytes, convoy_run_args *args, const void **w,
                               cvy_reason *why)
 {
+    *w = NULL;
+    if (normal->pass == CONVOY_PASS_DW)
+        return stage_weight_gradient(stage, normal, workspace_bytes, args, why);
     const size_t bytes[CVY_ROOMS] = {
         [CVY_ROOM_X] = cvy_tensor_bytes(normal, CVY_X),
         [CVY_ROOM_W] = cvy_tensor_bytes(normal, CVY_W_TENSOR),
