@@ -104,8 +104,8 @@ static bool record(const inspection *s, int step, int repeats, recording *r)
         cvy_cudnn_step(s->plan, &s->schedule, step, s->stream, &ignored);
     if (cudaStreamEndCapture(s->stream, &r->graph))
         return false;
-    r->converts =
-        step != s->schedule.engine_step && !cvy_has_epilogue(&s->schedule.passes[step].epilogue);
+    r->converts = s->schedule.actions[step] == CVY_CUDNN_PASS &&
+                  !cvy_has_epilogue(&s->schedule.passes[step].epilogue);
     r->count = MAX_NODES;
     if (cudaGraphGetNodes(r->graph, r->nodes, &r->count))
         r->count = 0;
@@ -152,6 +152,10 @@ static void add_steps(inspection *s, cvy_description *out)
     const cvy_args args = {.workspace = memory,
                            .x = memory + apart,
                            .y = memory + 2 * apart,
+                           .dy = memory + 2 * apart,
+                           .dx = memory + 4 * apart,
+                           .dw = memory + 3 * apart,
+                           .dbias = (float *)memory,
                            .packed = memory + 3 * apart,
                            .residual = e->residual ? memory + 4 * apart : NULL,
                            .scale = e->scale ? (const float *)memory : NULL,

@@ -18,8 +18,8 @@ static bool math_admits(const cvy_problem *p, const cvy_cudnn_config *c)
     if (cvy_cudnn_notes(c, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) && p->dtype == CONVOY_F32 &&
         p->math != CONVOY_MATH_TF32)
         return false;
-    /* Such an engine adds its products into y atomically, and so in y's own type. */
-    if (p->op == CONVOY_OP_TRANSPOSED && p->dtype != CONVOY_F32 &&
+    /* Such an engine adds its products into the result atomically, and so in its type. */
+    if (cvy_cudnn_operation_of(p) != CVY_CUDNN_FORWARD && p->dtype != CONVOY_F32 &&
         cvy_cudnn_notes(c, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC))
         return false;
     return p->math != CONVOY_MATH_DIRECT || !(cvy_cudnn_notes(c, CUDNN_NUMERICAL_NOTE_WINOGRAD) ||
@@ -219,7 +219,8 @@ static cudnnStatus_t build_legacy(const cvy_problem *p, cvy_cudnn_engine *e)
         pad[rank] = (int)l->pad[a];
         stride[rank] = (int)p->stride[a];
     }
-    const cudnnPoolingMode_t mode = p->op == CONVOY_OP_MAXPOOL ? CUDNN_POOLING_MAX
+    const cudnnPoolingMode_t mode = cvy_cudnn_pools_again(p)     ? CUDNN_POOLING_MAX_DETERMINISTIC
+                                    : p->op == CONVOY_OP_MAXPOOL ? CUDNN_POOLING_MAX
                                     : p->count_pad ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING
                                                    : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING;
     cudnnStatus_t status = legacy_tensor(&l->x, l->first_axis, p->dtype, &e->x);
@@ -239,7 +240,8 @@ cudnnStatus_t cvy_cudnn_build(const cvy_problem *p, const cvy_cudnn_layer *layer
     cvy_cudnn_engine *e = malloc(sizeof *e);
     if (!e)
         return CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED;
-    *e = (cvy_cudnn_engine){.layer = *layer, .config = *config};
+    *e = (cvy_cudnn_engine){
+        .layer = *layer, .config = *config, .backward = p->pass != CONVOY_PASS_Y};
     const cudnnStatus_t status =
         layer->route.legacy ? build_legacy(p, e) : build_plan(p, handle, e);
     if (status)
@@ -249,13 +251,28 @@ cudnnStatus_t cvy_cudnn_build(const cvy_problem *p, const cvy_cudnn_layer *layer
     return status;
 }
 
+/* An average's gradient wants x and y too, but does not read them. */
+static cudnnStatus_t execute_legacy(const cvy_cudnn_engine *e, cudnnHandle_t handle,
+                                    void *const tensors[CVY_CUDNN_ROLES])
+{
+    const float one = 1, zero = 0;
+    const bool again = tensors[CVY_CUDNN_POOLED_X];
+    const void *x = tensors[again ? CVY_CUDNN_POOLED_X : CVY_CUDNN_X];
+    void *y = tensors[again ? CVY_CUDNN_POOLED_Y : CVY_CUDNN_Y];
+    cudnnStatus_t status = CUDNN_STATUS_SUCCESS;
+    if (again || !e->backward)
+        status = cudnnPoolingForward(handle, e->pooling, &one, e->x, x, &zero, e->y, y);
+    if (status || !e->backward)
+        return status;
+    return cudnnPoolingBackward(handle, e->pooling, &one, e->y, y, e->y, tensors[CVY_CUDNN_Y], e->x,
+                                x, &zero, e->x, tensors[CVY_CUDNN_X]);
+}
+
 cudnnStatus_t cvy_cudnn_execute(const cvy_cudnn_engine *e, cudnnHandle_t handle,
                                 void *const tensors[CVY_CUDNN_ROLES], void *workspace)
 {
-    const float one = 1, zero = 0;
     if (e->pooling)
-        return cudnnPoolingForward(handle, e->pooling, &one, e->x, tensors[CVY_CUDNN_X], &zero,
-                                   e->y, tensors[CVY_CUDNN_Y]);
+        return execute_legacy(e, handle, tensors);
     int64_t ids[CVY_CUDNN_ROLES], count = 0;
     void *addresses[CVY_CUDNN_ROLES];
     for (int role = 0; role < CVY_CUDNN_ROLES; role++)

@@ -3,6 +3,7 @@
 #define CVY_GPU_CUDNN_ENGINE_H
 
 #include "gpu/cudnn/graph.h"
+#include "gpu/gradient/join.h"
 
 enum { CVY_CUDNN_KNOBS = 16, CVY_CUDNN_CONFIGS = 128 };
 
@@ -45,6 +46,10 @@ typedef struct cvy_cudnn_engine {
     cvy_cudnn_object plan;
     cudnnPoolingDescriptor_t pooling; /* these three for the legacy route */
     cudnnTensorDescriptor_t x, y;
+    bool backward;
+    /* cuDNN's own call would round dbias to dy's type, so it gets our pass for that. */
+    cvy_dw_bias bias;
+    cvy_dw_join bias_join;
 } cvy_cudnn_engine;
 
 cudnnStatus_t cvy_cudnn_build(const cvy_problem *p, const cvy_cudnn_layer *layer,

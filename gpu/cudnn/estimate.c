@@ -34,7 +34,8 @@ static double arithmetic_seconds(const cvy_problem *p, const cvy_cudnn_config *c
         operations * padding(p->out_channels, tiles[u].out) * padding(p->in_channels, tiles[u].in);
     const double terms = (double)(p->in_channels * cvy_volume(p->kernel));
     return hypot(padded / (fmax(peak, gpu->fp32_flops) *
-                           (p->op == CONVOY_OP_CONV ? price->conv : price->transposed)[u]),
+                           (cvy_cudnn_operation_of(p) == CVY_CUDNN_FORWARD ? price->conv
+                                                                           : price->transposed)[u]),
                  price->root_sum[u] * sqrt(terms) / gpu->hertz);
 }
 

@@ -36,7 +36,9 @@ bool cvy_cudnn_is_faulty(const cvy_problem *p, const cvy_cudnn_config *c)
         return pooling_is_faulty(p, c);
     if (has_wide_winograd_tiles(p, c))
         return true;
-    if (p->op == CONVOY_OP_TRANSPOSED)
+    if (cvy_cudnn_operation_of(p) == CVY_CUDNN_BACKWARD_FILTER)
+        return false;
+    if (cvy_cudnn_operation_of(p) == CVY_CUDNN_BACKWARD_DATA)
         return c->engine == 50;
     return (c->engine == 72 && !c->route.fused) || (c->engine == 58 && p->dtype != CONVOY_F32);
 }

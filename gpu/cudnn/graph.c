@@ -52,7 +52,7 @@ static cvy_cudnn_object per_channel(builder *b, cvy_cudnn_role role)
     return tensor(b, &t, role);
 }
 
-/* Gives the operation its output, which for the last one is y. */
+/* Gives the operation its output, which for the last one is y; or a gradient its dy. */
 static void append(builder *b, cvy_cudnn_object op, cudnnBackendAttributeName_t output)
 {
     const bool last = b->count + 1 == b->total;
@@ -67,27 +67,38 @@ static void set_axes(builder *b, cvy_cudnn_object d, cudnnBackendAttributeName_t
     cvy_cudnn_set(b->o, d, name, CUDNN_TYPE_INT64, b->rank, values + b->layer->first_axis);
 }
 
-/* A transposed convolution is the gradient of a convolution's data. */
+/* `wide` is the input of cuDNN's convolution, and `narrow` its output. */
+static const struct names {
+    cudnnBackendDescriptorType_t type;
+    cudnnBackendAttributeName_t convolution, wide, w, narrow, alpha, beta;
+} convolution_names[] = {
+    [CVY_CUDNN_FORWARD] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+                           CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+                           CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+                           CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+                           CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+                           CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+                           CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
+    [CVY_CUDNN_BACKWARD_DATA] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+                                 CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+                                 CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
+                                 CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+                                 CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
+                                 CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+                                 CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA},
+    [CVY_CUDNN_BACKWARD_FILTER] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
+};
+
 static void append_convolution(builder *b)
 {
-    static const struct names {
-        cudnnBackendDescriptorType_t type;
-        cudnnBackendAttributeName_t convolution, x, w, y, alpha, beta;
-    } forward = {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
-                 CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
-                 CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
-                 CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
-                 CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
-                 CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
-                 CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
-      gradient = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
-                  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
-                  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
-                  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
-                  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
-                  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
-                  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA};
-    const struct names *names = b->p->op == CONVOY_OP_CONV ? &forward : &gradient;
+    const struct names *names = &convolution_names[cvy_cudnn_operation_of(b->p)];
+    const bool transposed = b->p->op == CONVOY_OP_TRANSPOSED;
     const cudnnConvolutionMode_t mode =
         b->layer->flip ? CUDNN_CONVOLUTION : CUDNN_CROSS_CORRELATION;
     const float one = 1, zero = 0;
@@ -105,11 +116,12 @@ static void append_convolution(builder *b)
 
     cvy_cudnn_object op = cvy_cudnn_create(o, names->type);
     cvy_cudnn_link(o, op, names->convolution, d);
-    cvy_cudnn_link(o, op, names->x, tensor(b, &b->layer->x, CVY_CUDNN_X));
+    cvy_cudnn_link(o, op, transposed ? names->narrow : names->wide,
+                   tensor(b, &b->layer->x, CVY_CUDNN_X));
     cvy_cudnn_link(o, op, names->w, tensor(b, &b->layer->w, CVY_CUDNN_W));
     cvy_cudnn_set(o, op, names->alpha, CUDNN_TYPE_FLOAT, 1, &one);
     cvy_cudnn_set(o, op, names->beta, CUDNN_TYPE_FLOAT, 1, &zero);
-    append(b, op, names->y);
+    append(b, op, transposed ? names->wide : names->narrow);
 }
 
 static void append_pooling(builder *b)

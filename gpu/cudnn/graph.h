@@ -5,12 +5,14 @@
 #include "gpu/cudnn/backend.h"
 #include "gpu/cudnn/route.h"
 
-/* Each is also the id of its tensor in the graph. */
+/* Each is also the id of its tensor in the graph. Gradients take their tensors' places. */
 typedef enum cvy_cudnn_role {
     CVY_CUDNN_X,
     CVY_CUDNN_W,
     CVY_CUDNN_Y,
     CVY_CUDNN_RESIDUAL,
+    CVY_CUDNN_POOLED_X, /* x and y themselves, for a max pooling's gradient */
+    CVY_CUDNN_POOLED_Y,
     CVY_CUDNN_SCALE,
     CVY_CUDNN_BIAS,
     CVY_CUDNN_ROLES

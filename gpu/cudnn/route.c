@@ -3,6 +3,7 @@
 
 #include "core/arith.h"
 #include "core/element.h"
+#include "gpu/gradient/join.h"
 
 static cvy_cudnn_tensor dense(int64_t outer, int64_t channels, const int64_t size[CVY_AXES],
                               convoy_dtype dtype, bool channels_last)
@@ -27,6 +28,15 @@ static bool lies_as(const cvy_strides *given, const cvy_cudnn_tensor *t)
     for (int a = 0; a < CVY_AXES; a++)
         same &= t->size[a] == 1 || given->axis[a] == t->strides.axis[a];
     return same;
+}
+
+static cvy_strides weight_strides(const convoy_problem *given)
+{
+    const cvy_view view = cvy_view_of(given, CVY_W_TENSOR);
+    cvy_strides strides = {.image = view.stride[0], .channel = view.stride[1]};
+    for (int i = 2; i < view.dims; i++)
+        strides.axis[CVY_AXES - view.dims + i] = view.stride[i];
+    return strides;
 }
 
 /* cuDNN's view of one axis. It has `out` outputs, and y starts at the one numbered `first`. */
@@ -83,8 +93,11 @@ bool cvy_cudnn_lay_out(const cvy_problem *p, const convoy_problem *given, cvy_cu
     const bool last = route.channels_last, pooling = cvy_is_pooling(p->op);
     l->x = dense(p->batch, p->groups * p->in_channels, p->in, p->dtype, last);
     l->y = dense(p->batch, p->groups * p->out_channels, out, p->dtype, last);
-    if (!pooling)
+    if (!pooling) {
         l->w = dense(given->w[0], given->w[1], p->kernel, p->dtype, last);
+        l->given_w = weight_strides(given);
+        l->w_suits = lies_as(&l->given_w, &l->w);
+    }
     for (int a = 0; a < CVY_AXES; a++)
         l->crop += first[a] * l->y.strides.axis[a];
     l->x_suits = lies_as(&p->x, &l->x);
@@ -95,6 +108,8 @@ bool cvy_cudnn_lay_out(const cvy_problem *p, const convoy_problem *given, cvy_cu
         return false;
     if (route.legacy && (!pooling || uneven))
         return false;
+    if (p->pass != CONVOY_PASS_Y)
+        return !route.fused && route.legacy == pooling;
     /* Where y is converted, that pass does the epilogue for nothing. */
     return !route.fused || (cvy_has_epilogue(&p->epilogue) && l->y_suits && !pooling);
 }
@@ -110,6 +125,10 @@ cvy_cudnn_workspace cvy_cudnn_divide_workspace(const cvy_problem *p, const cvy_c
     w.residual = w.y + image;
     w.scale = w.residual + (fused && p->epilogue.residual ? image : 0);
     w.bias = w.scale + (fused ? channels : 0);
-    w.bytes = w.bias + (fused ? channels : 0);
+    w.w = w.bias + (fused ? channels : 0);
+    w.pooled_x = w.w + (p->pass == CONVOY_PASS_DW ? cvy_workspace_round(layer->w.bytes) : 0);
+    w.pooled_y = w.pooled_x + (cvy_cudnn_pools_again(p) ? w.y - w.x : 0);
+    w.bias_sums = w.pooled_y + (cvy_cudnn_pools_again(p) ? image : 0);
+    w.bytes = w.bias_sums + (p->pass == CONVOY_PASS_DW && p->epilogue.bias ? CVY_DW_BIAS_ROOM : 0);
     return w;
 }

@@ -61,6 +61,52 @@ static cvy_elementwise last_pass(const cvy_problem *p, const cvy_cudnn_layer *l,
     return pass;
 }
 
+/* Has the engine write a gradient where it belongs, or else gives it the copy's source. */
+static void deliver(cvy_cudnn_schedule *s, cvy_cudnn_role role, bool suits, cvy_elementwise copy)
+{
+    const bool as_is = suits && aligned(copy.x.data);
+    s->tensors[role] = as_is ? copy.x.data : copy.y.data;
+    if (as_is)
+        return;
+    s->passes[s->count] = copy;
+    s->passes[s->count].x = copy.y;
+    s->passes[s->count++].y = copy.x;
+}
+
+static void arrange_gradient(const cvy_problem *p, const cvy_cudnn_layer *l,
+                             const cvy_cudnn_workspace *w, cvy_cudnn_schedule *s)
+{
+    const cvy_args *args = &s->args;
+    char *base = args->workspace;
+    cvy_elementwise dy = conversion(p->dtype, args->dy, p->y, &l->y,
+                                    base + w->y + l->crop * cvy_element_bytes(p->dtype));
+    memcpy(dy.extent.size, p->out, sizeof p->out);
+    if (l->route.cropped)
+        s->actions[s->count++] = CVY_CUDNN_CLEAR_DY;
+    feed(s, CVY_CUDNN_Y, l->y_suits, dy);
+    if (l->route.cropped)
+        s->tensors[CVY_CUDNN_Y] = base + w->y;
+    if (cvy_cudnn_pools_again(p)) {
+        feed(s, CVY_CUDNN_POOLED_X, l->x_suits,
+             conversion(p->dtype, args->x, p->x, &l->x, base + w->pooled_x));
+        s->tensors[CVY_CUDNN_POOLED_Y] = base + w->pooled_y;
+    } else if (p->pass == CONVOY_PASS_DW) {
+        feed(s, CVY_CUDNN_X, l->x_suits, conversion(p->dtype, args->x, p->x, &l->x, base + w->x));
+    } else if (!cvy_is_pooling(p->op)) {
+        s->tensors[CVY_CUDNN_W] = (void *)args->packed;
+    }
+    s->actions[s->count++] = CVY_CUDNN_ENGINE;
+    if (p->pass == CONVOY_PASS_DX)
+        deliver(s, CVY_CUDNN_X, l->x_suits,
+                conversion(p->dtype, args->dx, p->x, &l->x, base + w->x));
+    else
+        deliver(s, CVY_CUDNN_W, l->w_suits,
+                conversion(p->dtype, args->dw, l->given_w, &l->w, base + w->w));
+    s->bias_sums = (float *)(base + w->bias_sums);
+    if (p->epilogue.bias)
+        s->actions[s->count++] = CVY_CUDNN_SUM_BIAS;
+}
+
 void cvy_cudnn_arrange(const cvy_plan *plan, const cvy_args *args, cvy_cudnn_schedule *s)
 {
     const cvy_problem *p = &plan->problem;
@@ -68,13 +114,17 @@ void cvy_cudnn_arrange(const cvy_plan *plan, const cvy_args *args, cvy_cudnn_sch
     const cvy_cudnn_layer *l = &engine->layer;
     const cvy_cudnn_workspace w = cvy_cudnn_divide_workspace(p, l, engine->workspace_bytes);
     char *base = args->workspace;
-    *s = (cvy_cudnn_schedule){.workspace = base};
+    *s = (cvy_cudnn_schedule){.args = *args};
+    if (p->pass != CONVOY_PASS_Y) {
+        arrange_gradient(p, l, &w, s);
+        return;
+    }
     feed(s, CVY_CUDNN_X, l->x_suits, conversion(p->dtype, args->x, p->x, &l->x, base + w.x));
     if (!cvy_is_pooling(p->op))
         s->tensors[CVY_CUDNN_W] = (void *)args->packed;
     if (l->route.fused)
         feed_epilogue(p, l, args, &w, s);
-    s->engine_step = s->count++;
+    s->actions[s->count++] = CVY_CUDNN_ENGINE;
 
     const bool into_y =
         l->y_suits && aligned(args->y) && (l->route.fused || args->residual != args->y);
@@ -88,12 +138,20 @@ convoy_status cvy_cudnn_step(const cvy_plan *plan, const cvy_cudnn_schedule *s, 
                              void *stream, cvy_reason *why)
 {
     const cvy_device *device = plan->device;
-    if (step != s->engine_step)
+    const cvy_cudnn_engine *engine = plan->state;
+    cvy_args args = s->args;
+    args.stream = stream;
+    if (s->actions[step] == CVY_CUDNN_PASS)
         return device->ops->tensor->elementwise(device, &s->passes[step], stream, why);
+    if (s->actions[step] == CVY_CUDNN_CLEAR_DY)
+        return device->ops->fill(device, s->tensors[CVY_CUDNN_Y], 0, engine->layer.y.bytes, stream,
+                                 why);
+    if (s->actions[step] == CVY_CUDNN_SUM_BIAS)
+        return cvy_dw_finish(&engine->bias, &engine->bias_join, device, &args, s->bias_sums, why);
     cudnnHandle_t handle;
     cudnnStatus_t status = cvy_cudnn_lock(device->index, stream, &handle);
     if (!status)
-        status = cvy_cudnn_execute(plan->state, handle, s->tensors, s->workspace);
+        status = cvy_cudnn_execute(engine, handle, s->tensors, args.workspace);
     cvy_cudnn_unlock(device->index);
     return cvy_cudnn_report(status, CONVOY_ERROR_DEVICE, "run", why);
 }
@@ -116,11 +174,7 @@ convoy_status cvy_cudnn_pack(const cvy_plan *plan, const void *w, void *packed, 
                              cvy_reason *why)
 {
     const cvy_cudnn_engine *engine = plan->state;
-    const cvy_view given = cvy_view_of(&plan->given, CVY_W_TENSOR);
-    cvy_strides strides = {.image = given.stride[0], .channel = given.stride[1]};
-    for (int i = 2; i < given.dims; i++)
-        strides.axis[CVY_AXES - given.dims + i] = given.stride[i];
     const cvy_elementwise pass =
-        conversion(plan->problem.dtype, w, strides, &engine->layer.w, packed);
+        conversion(plan->problem.dtype, w, engine->layer.given_w, &engine->layer.w, packed);
     return plan->device->ops->tensor->elementwise(plan->device, &pass, stream, why);
 }

@@ -7,10 +7,21 @@
 
 enum { CVY_CUDNN_MAX_STEPS = 6 };
 
+/* What a step does. A pass is also how cuDNN's tensors are converted. */
+typedef enum cvy_cudnn_action {
+    CVY_CUDNN_PASS,
+    CVY_CUDNN_ENGINE,
+    CVY_CUDNN_CLEAR_DY,
+    CVY_CUDNN_SUM_BIAS
+} cvy_cudnn_action;
+
 typedef struct cvy_cudnn_schedule {
-    int count, engine_step;
-    cvy_elementwise passes[CVY_CUDNN_MAX_STEPS]; /* by step; the engine's is unused */
-    void *tensors[CVY_CUDNN_ROLES], *workspace;
+    int count;
+    cvy_cudnn_action actions[CVY_CUDNN_MAX_STEPS];
+    cvy_elementwise passes[CVY_CUDNN_MAX_STEPS]; /* of the steps that are passes */
+    void *tensors[CVY_CUDNN_ROLES];
+    cvy_args args;
+    float *bias_sums;
 } cvy_cudnn_schedule;
 
 /* The steps depend on how the tensors are aligned, and on whether the residual is y. */

@@ -58,7 +58,9 @@ static void name_variant(const cvy_cudnn_config *c, char name[CVY_VARIANT_SIZE])
 static uint64_t weight_format(const cvy_problem *p, const cvy_cudnn_layer *layer)
 {
     const int64_t words[] = {layer->route.channels_last, layer->flip};
-    return cvy_is_pooling(p->op) ? 0 : cvy_weight_format(p, "cudnn", words, 2);
+    return cvy_is_pooling(p->op) || p->pass == CONVOY_PASS_DW
+               ? 0
+               : cvy_weight_format(p, "cudnn", words, 2);
 }
 
 /* An engine tells its own workspace only once it is built, so prepare() adds that. */
@@ -68,7 +70,7 @@ static cvy_candidate candidate_of(const cvy_request *request, const cvy_cudnn_la
     const cvy_problem *p = request->problem;
     cvy_candidate c = {.seconds = cvy_cudnn_seconds(p, layer, config, &request->machine->gpu),
                        .workspace_bytes = cvy_cudnn_divide_workspace(p, layer, 0).bytes,
-                       .packed_bytes = layer->w.bytes,
+                       .packed_bytes = p->pass == CONVOY_PASS_DW ? 0 : layer->w.bytes,
                        .weight_format = weight_format(p, layer),
                        .accuracy = accuracy_of(p, config)};
     name_variant(config, c.variant);
@@ -191,6 +193,13 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
     return count > 0 || cvy_decline(why, "cuDNN has no engine for this layer that its math admits");
 }
 
+static convoy_status prepare_bias(const cvy_plan *plan, cvy_cudnn_engine *engine, cvy_reason *why)
+{
+    const cvy_dw_layer layer = cvy_dw_layer_of(&plan->problem);
+    cvy_dw_plan_bias(&layer, &plan->machine->gpu, CVY_DW_BIAS_ROOM, &engine->bias);
+    return cvy_dw_find_finish(&layer, 1, &engine->bias, &engine->bias_join, plan->device, why);
+}
+
 static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
 {
     cvy_cudnn_config config;
@@ -206,6 +215,11 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
         cvy_cudnn_report(cvy_cudnn_build(&plan->problem, &layer, &config, loan.handle, &engine),
                          CONVOY_ERROR_DECLINED, "build the engine", why);
     cvy_cudnn_return(&loan);
+    if (engine && plan->problem.pass == CONVOY_PASS_DW && plan->problem.epilogue.bias &&
+        (status = prepare_bias(plan, engine, why)) != CONVOY_OK) {
+        cvy_cudnn_release(engine);
+        return status;
+    }
     plan->state = engine;
     if (engine)
         plan->candidate.workspace_bytes =
@@ -229,19 +243,20 @@ static convoy_status open_module(char *version, size_t capacity, cvy_reason *why
     return CONVOY_OK;
 }
 
-static const cvy_solver solver = {.name = "cudnn",
-                                  .device = CONVOY_DEVICE_CUDA,
-                                  .vendor = true,
-                                  .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS | CVY_POOLINGS,
-                                                   CVY_FLOAT_TYPES, CVY_ZERO_PADDING,
-                                                   CVY_BASIC_ACTS, 0},
-                                  .list = list,
-                                  .prepare = prepare,
-                                  .pack = cvy_cudnn_pack,
-                                  .run = cvy_cudnn_run,
-                                  .describe = cvy_cudnn_describe,
-                                  .conversion_share = cvy_cudnn_conversion_share,
-                                  .release = release};
+static const cvy_solver solver = {
+    .name = "cudnn",
+    .device = CONVOY_DEVICE_CUDA,
+    .vendor = true,
+    .capabilities = {CVY_FORWARD | CVY_DATA_GRADIENT | CVY_WEIGHT_GRADIENT,
+                     CVY_CONVOLUTIONS | CVY_POOLINGS, CVY_FLOAT_TYPES, CVY_ZERO_PADDING,
+                     CVY_BASIC_ACTS, 0},
+    .list = list,
+    .prepare = prepare,
+    .pack = cvy_cudnn_pack,
+    .run = cvy_cudnn_run,
+    .describe = cvy_cudnn_describe,
+    .conversion_share = cvy_cudnn_conversion_share,
+    .release = release};
 
 CONVOY_API const cvy_module convoy_module = {.abi = CVY_MODULE_ABI,
                                              .package_version = PACKAGE_VERSION,
