@@ -11,6 +11,7 @@ import gc
 import json
 import re
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -98,11 +99,12 @@ def race(case: Case, calls: dict[str, Runner], rounds: int) -> dict[str, Any]:
     return {"ms": ms, "speedup": speedup}
 
 
-def warm_up(names: list[str], folder: Path) -> None:
+def warm_up(names: list[str]) -> None:
     """So that no network pays for loading a contestant's code."""
     layers = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).eval()
-    case = Case("warm_up", layers, torch.ones(1, 3, 8, 8), "fp32", folder)
-    prepare(case, [name for name in names if name not in ("backend", "compiled")])
+    with tempfile.TemporaryDirectory() as folder:
+        case = Case("warm_up", layers, torch.randn(1, 3, 8, 8), "fp32", Path(folder))
+        prepare(case, [name for name in names if name not in ("backend", "compiled")])
 
 
 def main() -> None:
@@ -118,7 +120,7 @@ def main() -> None:
     for name in options.cases:
         peers = ["eager", "compiled"] if ":" in name else ["onnxruntime", "openvino"]
         names = options.contestant or ["optimize", "frozen", *peers]
-        warm_up(names, options.onnx)
+        warm_up(names)
         case = build(name, options.onnx)
         calls, row = prepare(case, names)
         print(json.dumps(row | race(case, calls, options.rounds)), flush=True)
