@@ -156,6 +156,7 @@ def test_the_back_end_trains():
             call(x).square().mean().backward()
             optimizer.step()
     assert_close(twin.state_dict(), model.state_dict())
+    assert convoy.torch.report(fast).fused == {"0": "conv", "1": "conv"}
 
 
 @torch.no_grad()

@@ -19,6 +19,7 @@ from convoy.torch._plans import Call, Network, Refused
 from convoy.torch._probe import on_fakes, tensors_of, value
 from convoy.torch._report import Scope
 from convoy.torch._shortcuts import GRAPH
+from convoy.torch._training import rewrite_for_training
 
 # The options for a node, and where it is reported. None leaves the node alone.
 Claim = Callable[[fx.Node], tuple[Options, Scope] | None]
@@ -173,6 +174,20 @@ def _trains(node: fx.Node) -> bool:
     return any(tensor.requires_grad for tensor in tensors_of(node))
 
 
+def _train(graph: fx.Graph, flow: Flow, claim: Claim) -> None:
+    """Gives the layers that need a gradient to the differentiable operators."""
+    layers = [node for node in flow.nodes if flow.window_of(node) and _trains(node)]
+    claimed = claim(layers[0]) if layers else None
+    if not claimed:
+        return
+    options, scope = claimed
+    names = {id(value(node)): scope.name_of(node, flow.window_of(node)) for node in layers}
+    for node, op in rewrite_for_training(graph, options.math).items():
+        scope.report.add_fused(names.pop(id(value(node))), op, "it needs a gradient")
+    for name in names.values():
+        scope.report.add_left_alone(name, "it needs a gradient; under no_grad() it may run")
+
+
 def rewrite(
     graph: fx.Graph, claim: Claim, *, for_training: bool = False, owned: set[int] | None = None
 ) -> dict[fx.Node, list[str]]:
@@ -194,6 +209,8 @@ def rewrite(
     for node in reversed(flow.nodes):
         if node in unused:
             graph.erase_node(node)
+    if for_training:
+        _train(graph, flow, claim)
     return {call: [names.get(n, "") if n else "" for n in nodes] for call, nodes in reversed(calls)}
 
 
