@@ -2,13 +2,12 @@
 #include "plugins/onnxruntime/session.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/mman.h>
 
-enum { MAX_THREADS = 4096, PACKING_THREADS = 4, CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+enum { MAX_THREADS = 4096, CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 
 static OrtStatus *set_option(cvy_ort_session *session, const char *key, const char *value)
 {
@@ -92,8 +91,6 @@ OrtStatus *cvy_ort_leave(void)
 typedef struct {
     convoy_task task;
     void *argument;
-    int32_t count;
-    _Atomic int32_t next;
 } job;
 
 static void run_task(void *argument, size_t index)
@@ -102,36 +99,15 @@ static void run_task(void *argument, size_t index)
     j->task(j->argument, (int32_t)index);
 }
 
-static void *run_remaining(void *argument)
-{
-    job *j = argument;
-    for (int32_t index; (index = atomic_fetch_add(&j->next, 1)) < j->count;)
-        j->task(j->argument, index);
-    return NULL;
-}
-
-/* The runtime lends no pool while a model loads. Packing is bound by memory, so a few threads of
- * our own do. Those that cannot be started are not missed. */
-static void run_on_own_threads(job *j)
-{
-    pthread_t helpers[PACKING_THREADS - 1];
-    int started = 0;
-    while (started < PACKING_THREADS - 1 && started < j->count - 1 &&
-           !pthread_create(&helpers[started], NULL, run_remaining, j))
-        started++;
-    run_remaining(j);
-    while (started)
-        pthread_join(helpers[--started], NULL);
-}
-
 static void parallel_for(void *pool, int32_t count, convoy_task task, void *argument)
 {
-    job j = {.task = task, .argument = argument, .count = count};
     (void)pool;
-    if (!current_kernel)
-        run_on_own_threads(&j);
-    else if (!pool_failure)
-        pool_failure = cvy_ort.KernelContext_ParallelFor(current_kernel, run_task, count, 0, &j);
+    if (current_kernel && !pool_failure)
+        pool_failure = cvy_ort.KernelContext_ParallelFor(current_kernel, run_task, count, 0,
+                                                         &(job){task, argument});
+    else
+        for (int32_t i = 0; i < count; i++)
+            task(argument, i);
 }
 
 convoy_status cvy_ort_need_context(cvy_ort_session *session)

@@ -32,7 +32,7 @@ void cvy_ort_session_close(cvy_ort_session *session);
 convoy_status cvy_ort_need_context(cvy_ort_session *session);
 
 /* Between these, the library's calls on this thread use the threads of the kernel's session.
- * Elsewhere they start their own, which end with the call. */
+ * Elsewhere they run on this thread alone. */
 void cvy_ort_enter(const OrtKernelContext *kernel);
 OrtStatus *cvy_ort_leave(void);
 
