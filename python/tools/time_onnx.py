@@ -129,11 +129,8 @@ def quantization_errors(case: str, folder: Path, outputs: dict[str, Any]) -> lis
 def race(case: str, threads: int, options: argparse.Namespace) -> float:
     """Prints a row, and returns the speed-up over the better peer."""
     path = model_file(case, options.folder)
-    path.read_bytes()  # into the file cache
     names = [n for n in CONTESTANTS if n != "openvino" or not (case in HUB or options.no_openvino)]
-    loads, runners = {}, {}
-    for name in names:
-        loads[name], runners[name] = seconds(CONTESTANTS[name], path, threads)
+    runners = {name: CONTESTANTS[name](path, threads) for name in names}
     outputs = {name: run(feed(case, path, 0)) for name, run in runners.items()}
     error = difference(outputs["convoy"], outputs["onnxruntime"])
 
@@ -151,11 +148,24 @@ def race(case: str, threads: int, options: argparse.Namespace) -> float:
         f"{case:17} threads={threads}",
         *(f"{name}={t * 1e3:.2f}" for name, t in best.items()),
         f"speed-up={gain:.2f} error={error:.0e}",
-        f"load={loads['onnxruntime'] * 1e3:.0f},{loads['convoy'] * 1e3:.0f}",
         *quantization_errors(case, options.folder, outputs),
         flush=True,
     )
     return gain
+
+
+def time_loading(case: str, threads: int, options: argparse.Namespace) -> None:
+    """The median time to load, and from there to the first result."""
+    path = model_file(case, options.folder)
+    times: dict[str, list[tuple[float, float]]] = {"onnxruntime": [], "convoy": []}
+    for _ in range(options.rounds):
+        for name, own in times.items():
+            load, run = seconds(CONTESTANTS[name], path, threads)
+            own.append((load, seconds(run, feed(case, path, 0))[0]))
+            del run
+    medians = {name: np.median(own, axis=0) * 1e3 for name, own in times.items()}
+    columns = (f"{name}={load:.0f}+{first:.0f}" for name, (load, first) in medians.items())
+    print(f"{case:17} threads={threads}", *columns, flush=True)
 
 
 def main() -> None:
@@ -166,9 +176,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="at least")
     parser.add_argument("--seconds", type=float, default=2, help="at least, for each case")
     parser.add_argument("--no-openvino", action="store_true")
+    parser.add_argument("--loading", action="store_true", help="time that, and the first run")
     options = parser.parse_args()
-    print("# ms; load is ONNX Runtime's alone, then with the plug-in")
+    print("# ms")
     for threads in options.threads or [1]:
+        if options.loading:
+            for case in options.cases:
+                time_loading(case, threads, options)
+            continue
         gains = [race(case, threads, options) for case in options.cases]
         print(f"# geometric mean {statistics.geometric_mean(gains):.2f}, worst {min(gains):.2f}")
 
