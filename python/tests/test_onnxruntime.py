@@ -380,6 +380,19 @@ def test_the_command_names_what_is_wrong(command, tmp_path):
         assert (status, message in text) == (2, True), text
 
 
+def test_the_command_refuses_flags_that_mean_nothing(command, capsys, tmp_path):
+    np.save(tmp_path / "words.npy", np.array(["a"]))
+    for flag, message in (
+        ("--tolerance=nan", "must be 0 or more"),
+        ("--threads=-1", "must be 0 or more"),
+        (f"--input=x0={tmp_path / 'words.npy'}", "not real numbers"),
+        (f"--input=x0={tmp_path / 'm.onnx'}", "cannot read"),
+    ):
+        with pytest.raises(SystemExit):
+            command(flag)
+        assert message in capsys.readouterr().err
+
+
 def test_differences_count_shapes_and_odd_values():
     ones = np.ones(3, np.float32)
     odd = np.array([1, np.nan, np.inf], np.float32)

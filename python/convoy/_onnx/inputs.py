@@ -36,9 +36,12 @@ def _array(text: str) -> tuple[str, Any]:
         pass
     try:
         with open(source, "rb") as file:
-            return name, np.lib.format.read_array(file)
+            array = np.lib.format.read_array(file)
     except (OSError, ValueError, EOFError) as error:
         raise argparse.ArgumentTypeError(f"cannot read {source}: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise argparse.ArgumentTypeError(f"{source} holds {array.dtype}, not real numbers")
+    return name, array
 
 
 def add_flags(parser: argparse.ArgumentParser, shape_help: str) -> None:

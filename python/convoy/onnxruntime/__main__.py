@@ -148,7 +148,11 @@ def _compare(options: argparse.Namespace, report: Path) -> bool:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    for flag in ("threads", "seconds", "tolerance"):
+        if not 0 <= getattr(options, flag) < 2**31:
+            parser.error(f"--{flag} is {getattr(options, flag)}, and must be 0 or more, and finite")
     failures: tuple[type[Exception], ...] = (OSError, MemoryError, UnknownShape, *MALFORMED)
     failures += runtime_errors()
     try:
