@@ -44,6 +44,17 @@ typedef struct cvy_direct_prices {
     double refetched_weight_line, refetched_x_line;
     /* Streaming the tensors: factors on the nominal time, and the share that is not hidden. */
     double from_l3, from_memory, cold_weights, unhidden[CVY_TILE_DIRECTIONS];
+    /* What the above leave out. */
+    double by_nr[2][4]; /* factors on a step: 1 to 4 vectors; up to 2, 4, 6 or 8 channels */
+    double transposed_square[2]; /* staged, whole or not; by whether it is thinned first */
+    double near_crowded_planes;  /* a factor, where planes lie a multiple of 4 KiB apart */
+    double far_split_line, far_crowded_line; /* of y along pixels: unaligned, or in such planes */
+    double far_skipped_line;                 /* of a planar x, where a stride skips inputs */
+    double partly_staged[2]; /* factors, where some blocks read in place: dot products, phases */
+    double phase_line[2];    /* of x, from beyond L2 for another phase; by direction */
+    double split_planes;     /* a factor, where vectors in place straddle the lines of planes */
+    double ragged_row[2];    /* along pixels, for a row that ends within a vector: x, y */
+    double phased_output[2]; /* more for an output of stacked phases; by planar y */
 } cvy_direct_prices;
 
 typedef struct cvy_winograd_prices {
@@ -64,6 +75,12 @@ typedef struct cvy_winograd_prices {
     double cold_weight_line, crowded_weight_line; /* more when first read; or if L2 is full */
     double from_memory, traffic;                  /* factors */
     double unhidden, hindrance;                   /* shares of the time to fetch weights */
+    /* More for a line with each point of its transform. */
+    double input_point, staged_point, sum_point, output_point;
+    double few_tiles; /* for a line of weights, and each tile that a block lacks to fill its
+                         registers twice */
+    /* A transformed input that a panel reads from beyond L2, and one of a block far beyond it. */
+    double reread_input_line, far_input_line;
 } cvy_winograd_prices;
 
 /* What depthwise layers and poolings share. */
@@ -116,6 +133,11 @@ typedef struct cvy_pool_prices {
     double long_call, long_vector, long_output;
 } cvy_pool_prices;
 
+/* A prologue or statistics within a solver. The second is in multiply-adds of a line. */
+typedef struct cvy_fusion_prices {
+    double scaled_line, smooth_line, measured_line;
+} cvy_fusion_prices;
+
 enum { CVY_PRICED_ONEDNN_KINDS = 11 };
 
 /* These are not fitted with the rest. */
@@ -158,6 +180,7 @@ typedef struct cvy_cpu_prices {
     cvy_window_prices window;
     cvy_depthwise_prices depthwise;
     cvy_pool_prices pool;
+    cvy_fusion_prices fusion;
     cvy_onednn_prices onednn;
     cvy_gradient_prices gradient;
     cvy_pack_prices pack;

@@ -21,6 +21,9 @@ typedef struct cvy_gemm_kind_prices {
     double split;    /* more for a chunk of split products */
     double crowd;    /* the share of a warpgroup's chain during which it keeps others waiting */
     double l2_bytes; /* in a clock */
+    double warpgroup, weight_byte; /* to start a block */
+    double unhidden;               /* the share of its work that other blocks do not hide */
+    double width[3];               /* factors on a chain, for an N of 32, 64 and more */
 } cvy_gemm_kind_prices;
 
 typedef struct cvy_gemm_prices {
@@ -111,6 +114,15 @@ typedef struct cvy_halo_prices {
     double rough_row;      /* for each row of a step */
     double rough_position; /* for each position of a channel step */
     double rough_output;   /* for each output of the last tile */
+
+    /* What the above leave out */
+    double unhidden[4]; /* shares that show beside the slowest part: multiplying, staging, the
+                           epilogue, traffic */
+    double by_math[5], by_halo[3], by_slot[2][3]; /* factors on an item; slots of x by TMA or not */
+    double by_splits[6];                          /* factors on a launch */
+    double paired, side_by_side, one_stage;       /* factors on an item */
+    double tma_strided;                           /* more for a slot, at a stride */
+    double first_weights;                         /* for each byte that stays in shared memory */
 } cvy_halo_prices;
 
 typedef struct cvy_gpu_window_prices {
@@ -136,7 +148,25 @@ typedef struct cvy_gpu_window_prices {
     double gathering, gathered_split, gathered_byte; /* the second launch of split-K */
 
     /* A point kernel */
-    double point_issue, point_shared, point_latency, point_wait; /* factors */
+    /* Factors. The last index tells whether channels are inner, and the one before weights. */
+    double point_issue, point_shared[2], point_latency, point_wait[2][2];
+    /* Instructions, for a pooling and for a convolution. */
+    double point_thread[2], point_round[2], point_load[2], point_lane[2], point_transposed;
+    double point_join, point_split; /* for a split sum, and for each halving of it */
+    double point_split_lane;        /* likewise, for each lane of a vector */
+    double point_load_wait[2]; /* trips to memory for each load, where rounds do not overlap them */
+    double point_output[2];    /* factors on L2's bytes: for y, and for x */
+
+    /* What the above leave out */
+    double start[4];    /* more for a launch: by cvy_tile_kind, and for a point kernel */
+    double block_start; /* for each block that a multiprocessor takes */
+    double warp_start;  /* in a tile's latency, for each warp */
+    double chain[3][2]; /* factors on that latency, as for `task` */
+    double later_tile;  /* a factor on it, after a block's first tile */
+    double shown_chain; /* the share of the chain that shows beside the slowest part */
+    double point_weight_line, point_tap_line, point_waste; /* factors on lines and on sectors */
+    double pool_tap[2]; /* more instructions to slide over a tap: average, maximum */
+    double long_block;  /* the share that blocks of many tiles lose, as they fall out of step */
 } cvy_gpu_window_prices;
 
 /* These are not fitted with the rest, and are good to about a third. */

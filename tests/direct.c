@@ -240,7 +240,7 @@ static void the_estimate_suits_the_method_to_the_layer(void **state)
         {"x=1x64x56x56 w=256x64x1x1", "pixels"},
         {"x=1x64x56x56 w=256x64x1x1 layout=nhwc", "channels"},
         {"x=1x128x256x256 w=3x128x3x3 pad=1 layout=nhwc", "dots"},
-        {"x=1x250x86x86x86 w=2x250x10x10x10 dilation=2 layout=nhwc", "woven"},
+        {"x=1x250x86x86x86 w=2x250x10x10x10 dilation=2 layout=nhwc", "pixels"},
         {"x=1x256x8x8x8 w=256x256x3x3x3 pad=1", "clipped"},
         {"op=transposed x=1x1026x224 w=1026x1x1024 stride=256", "stacked"},
     };

@@ -191,7 +191,7 @@ static void common_layers_move_in_the_widest_pieces(void **state)
     (void)state;
     static const struct {
         const char *text;
-        cvy_io x_rows, y_rows;
+        cvy_rows x_rows, y_rows;
         int x_bytes, y_bytes;
     } cases[] = {
         {"x=2x64x8x8 w=32x64x1x1", CVY_INDEX_ROWS, CVY_INDEX_ROWS, 16, 16},

@@ -69,6 +69,7 @@ typedef struct fitter {
     cvy_price_list prices, prior;
     cvy_estimate *estimates, *tried; /* for each record: at `prices`, and after a step */
     slopes *slopes;
+    bool timed[CVY_MOST_PRICES]; /* some estimate of a record depends on it */
     double gradient[CVY_MOST_PRICES];
     double hessian[CVY_MOST_PRICES][CVY_MOST_PRICES], factor[CVY_MOST_PRICES][CVY_MOST_PRICES];
 } fitter;
@@ -233,8 +234,8 @@ static double loss_of(fitter *f, const cvy_price_list *prices, const cvy_estimat
     for (int i = 0; i < f->timings->layer_count; i++)
         add_layer(&t, &f->timings->layers[i]);
     for (int j = 0; j < prices->count; j++) {
-        const double distance =
-            prices->price[j] > 0 ? log(prices->price[j] / f->prior.price[j]) : 0;
+        f->timed[j] |= learns && f->hessian[j][j] > 0;
+        const double distance = f->timed[j] ? log(prices->price[j] / f->prior.price[j]) : 0;
         t.loss += PRIOR_WEIGHT * distance * distance;
         f->gradient[j] += learns * PRIOR_WEIGHT * distance;
         f->hessian[j][j] += learns * PRIOR_WEIGHT;

@@ -1,4 +1,4 @@
-"""Prints seeded layers, like those of real networks, for the cost model's recorder."""
+"""Prints seeded passes and layers, like those of real networks, for the cost model's recorder."""
 
 import argparse
 import math
@@ -11,6 +11,8 @@ CHANNELS += (384, 480, 512, 512, 576, 672, 768, 960, 1024, 1152, 1280, 1536, 204
 SIDES = (7, 7, 8, 10, 13, 14, 14, 16, 17, 19, 20, 28, 28, 32, 35, 38, 40, 56, 56, 64, 75, 80, 96)
 SIDES += (112, 128, 160, 192, 224, 256, 320, 512)
 LENGTHS = (16, 50, 100, 128, 249, 256, 400, 500, 1000, 1024, 1500, 2048, 3000, 4096, 8000, 16384)
+
+PASSES = 24  # element-wise, from 4 KiB to 256 MiB
 
 # The range of operations, the most elements of a tensor, and the batches.
 LIMITS = {
@@ -143,6 +145,8 @@ def pooling(d: Draw) -> Layer:
 
 KINDS: list[Callable[[Draw], Layer]] = [pointwise, dense, depthwise] * 3
 KINDS += [pooling] * 2 + [deep, audio, volume, stem, head, grouped, transposed]
+NORMED = " pre_scale=1 pre_bias=1 pre_per_image=1 pre_act=silu"
+FUSIONS = (NORMED, NORMED + " statistics=1", " pre_act=leaky_relu", " pre_scale=1 pre_per_image=1")
 
 
 def joined(sizes: list[int]) -> str:
@@ -181,10 +185,12 @@ def draw_text(d: Draw, device: str) -> str:
     kind, text = d.choice(KINDS), None
     while text is None:
         text = shape_text(kind(d), d.choice(LIMITS[device][3]), device)
-    text += d.choice(["", " layout=nhwc"])
+    text += d.choice(["", " layout=nhwc"] * 12 + [" y_layout=nhwc", " layout=nhwc y_layout=nchw"])
     if kind is not pooling:
         text += d.choice(["", " bias=1", " bias=1", " bias=1", " bias=1", " bias=1 residual=1"])
         text += d.choice(["", "", "", " act=relu", " act=relu", " act=silu", " act=gelu"])
+    if kind in (pointwise, dense, audio, volume) and d.random() < 0.08:
+        text += d.choice(FUSIONS)
     if device == "cuda":
         return text + d.choice(["", " math=tf32", " dtype=bf16"])
     return text + (" dtype=bf16" if d.random() < 0.06 else "")
@@ -207,6 +213,8 @@ def main() -> None:
     parser.add_argument("--dw", action="store_true", help="weight gradients")
     arguments = parser.parse_args()
     d = Draw(arguments.seed)
+    for step in range(PASSES):
+        print(f"pass {int(2 ** (12 + (step + d.random()) * 16 / PASSES))}")
     for _ in range(arguments.count):
         print((draw_weight_gradient if arguments.dw else draw_text)(d, arguments.device))
 

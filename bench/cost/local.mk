@@ -1,10 +1,24 @@
 # The cost model's recorder and fitter. docs/cost-model.md says how to use them.
 timings_sources = bench/cost/replay.c bench/cost/replay.h bench/cost/timings.c bench/cost/timings.h
-EXTRA_PROGRAMS += bench/cost/record
-bench_cost_record_SOURCES = bench/cost/record.c bench/cost/stage.c bench/cost/stage.h \
-	$(timings_sources)
-EXTRA_PROGRAMS += bench/cost/fit
-bench_cost_fit_SOURCES = bench/cost/descent.c bench/cost/descent.h bench/cost/fit.c \
-	bench/cost/table.c bench/cost/table.h $(timings_sources)
-EXTRA_PROGRAMS += bench/cost/packing
-bench_cost_packing_SOURCES = bench/cost/packing.c bench/cost/stage.c bench/cost/stage.h
+descent_sources = bench/cost/descent.c bench/cost/descent.h $(timings_sources)
+stage_sources = bench/cost/stage.c bench/cost/stage.h
+
+EXTRA_PROGRAMS += bench/cost/fit bench/cost/packing bench/cost/record
+CLEANFILES += bench/cost/fit bench/cost/packing bench/cost/record
+bench_cost_fit_SOURCES = bench/cost/fit.c bench/cost/table.c bench/cost/table.h $(descent_sources)
+bench_cost_fit_LDADD = libtools.la libinternal.la
+bench_cost_packing_SOURCES = bench/cost/packing.c $(stage_sources)
+bench_cost_packing_LDADD = libinternal.la
+bench_cost_record_SOURCES = bench/cost/record.c $(stage_sources) $(timings_sources)
+bench_cost_record_LDADD = libinternal.la
+EXTRA_DIST += bench/cost/layers.py bench/timings
+
+# Each of these has a table, DEVICE/prices/NAME.c, and timings in bench/timings/.
+FITTED = cpu/ice_lake
+.PHONY: refit
+refit: bench/cost/fit
+	for table in $(FITTED); do bench/cost/fit $(srcdir)/bench/timings/$${table#*/}.txt \
+	  $(srcdir)/$${table%/*}/prices/$${table#*/}.c || exit; done
+	$(MAKE) bench/cost/fit
+	for table in $(FITTED); do \
+	  bench/cost/fit $(srcdir)/bench/timings/$${table#*/}-unfitted.txt || exit; done

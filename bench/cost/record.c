@@ -1,7 +1,8 @@
 /* record cpu|cuda [SECONDS] <problems >timings
  *
  * Times the contenders for each problem, on one thread, for at most so many seconds in all. It
- * checks no result. A line "pass BYTES" times an element-wise pass. */
+ * checks no result. A line "pass BYTES" times an element-wise pass. A file of timings serves as a
+ * list of its problems. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,9 +21,10 @@ static const struct habits {
     double least_sample, budget; /* seconds: of a sample, and of a layer's later rounds */
     int most_repeats, most_of_a_solver;
     double margin, cheap; /* times the best estimate; but seconds that are always affordable */
+    double far_behind;
 } habits[] = {
-    [CONVOY_DEVICE_CPU] = {20e-6, 0.06, 16, 16, 1.8, 1.5e-3},
-    [CONVOY_DEVICE_CUDA] = {120e-6, 0.01, 24, 9, 1.8, 5e-6},
+    [CONVOY_DEVICE_CPU] = {20e-6, 0.06, 16, 16, 1.6, 1e-3, 1.6},
+    [CONVOY_DEVICE_CUDA] = {120e-6, 0.01, 24, 8, 1.6, 4e-6, 1.25},
 };
 
 /* After each round, those that are slower than the best by this factor drop out, unless they are
@@ -114,9 +116,11 @@ static void admit(contest *c, const cvy_query *query, const cvy_survey *survey)
         c->count++;
     }
     c->repeats = (int)fmin(ceil(h->least_sample / best), h->most_repeats);
-    const double fetching = (double)survey->entries[0].candidate.packed_bytes /
-                            query->context->machine.cpu.memory_bytes_per_second;
-    c->cold = c->device->kind == CONVOY_DEVICE_CPU && fetching > 0.02 * best;
+    double fetching = 0;
+    for (int i = 0; i < c->count; i++)
+        fetching = fmax(fetching, (double)c->all[i].plan->core.candidate.packed_bytes /
+                                      query->context->machine.cpu.memory_bytes_per_second);
+    c->cold = c->device->kind == CONVOY_DEVICE_CPU && fetching > 0.04 * best;
 }
 
 /* Candidates of one format share their packed weights. */
@@ -198,6 +202,21 @@ static convoy_status race(contest *c, cvy_reason *why)
     return CONVOY_OK;
 }
 
+/* A candidate that is far behind, and is estimated so, would only make the file longer. */
+static int keep_telling_records(const contest *c, cvy_record *records)
+{
+    const double far_behind = habits[c->device->kind].far_behind;
+    double best = INFINITY;
+    for (int i = 0; i < c->count; i++)
+        best = fmin(best, cvy_record_seconds(&c->all[i].record));
+    int kept = 0;
+    for (const contestant *one = c->all; one < c->all + c->count; one++)
+        if (cvy_record_seconds(&one->record) < far_behind * best ||
+            one->plan->entry.seconds < far_behind * c->all->plan->entry.seconds)
+            records[kept++] = one->record;
+    return kept;
+}
+
 static convoy_status record_layer(const convoy_context *context, contest *c, const char *text,
                                   cvy_reason *why)
 {
@@ -216,14 +235,14 @@ static convoy_status record_layer(const convoy_context *context, contest *c, con
     if ((status = bind(c, &p, why)) == CONVOY_OK)
         status = race(c, why);
     cvy_record records[CVY_MOST_RECORDS];
+    const int kept = keep_telling_records(c, records);
     for (int i = 0; i < c->count; i++) {
-        records[i] = c->all[i].record;
         if (c->all[i].recording)
             c->device->ops->discard(c->device, c->all[i].recording);
         convoy_plan_destroy(c->all[i].plan);
     }
     if (status == CONVOY_OK)
-        cvy_write_layer(stdout, &p, records, c->count);
+        cvy_write_layer(stdout, &p, records, kept);
     return status;
 }
 
@@ -271,12 +290,12 @@ static convoy_status record_all(const convoy_context *context, double seconds, c
     c = (contest){stage.device, .stage = &stage};
     const double end = cvy_now() + seconds;
     convoy_status status = CONVOY_OK;
-    char line[CONVOY_PROBLEM_TEXT_SIZE];
+    static char line[CVY_MAX_LINE_BYTES];
     cvy_write_machine(stdout, context);
     while (status == CONVOY_OK && cvy_now() < end && fgets(line, sizeof line, stdin)) {
         if (strncmp(line, CVY_PASS_WORD, strlen(CVY_PASS_WORD)) == 0)
             status = record_pass(&c, strtoll(line + strlen(CVY_PASS_WORD), NULL, 10), why);
-        else if (!cvy_is_blank(line))
+        else if (cvy_is_timed_problem(line))
             status = record_layer(context, &c, line, why);
         if (status != CONVOY_OK)
             cvy_locate(why, "%.*s", (int)strcspn(line, "\n"), line);

@@ -83,11 +83,13 @@ convoy_status cvy_stage_layer(cvy_stage *stage, const convoy_problem *normal, si
     *w = NULL;
     if (normal->pass == CONVOY_PASS_DW)
         return stage_weight_gradient(stage, normal, workspace_bytes, args, why);
+    const int64_t outputs = cvy_view_of(normal, CVY_Y).size[1];
     const size_t bytes[CVY_ROOMS] = {
         [CVY_ROOM_X] = cvy_tensor_bytes(normal, CVY_X),
         [CVY_ROOM_W] = cvy_tensor_bytes(normal, CVY_W_TENSOR),
         [CVY_ROOM_RESIDUAL] = normal->residual ? cvy_tensor_bytes(normal, CVY_RESIDUAL) : 0,
-        [CVY_ROOM_FACTORS] = (size_t)cvy_view_of(normal, CVY_Y).size[1] * sizeof(float),
+        [CVY_ROOM_FACTORS] = (size_t)(normal->x[0] * cvy_max(normal->x[1], outputs)) * sizeof(float),
+[CVY_ROOM_STATISTICS] = normal->statistics ? (size_t)(2 * normal->x[0] * outputs) * sizeof(float) : 0,
         [CVY_ROOM_Y] = cvy_tensor_bytes(normal, CVY_Y),
         [CVY_ROOM_PACKED] = packed_bytes,
         [CVY_ROOM_WORKSPACE] = workspace_bytes};
@@ -101,7 +103,10 @@ convoy_status cvy_stage_layer(cvy_stage *stage, const convoy_problem *normal, si
                               .packed = at[CVY_ROOM_PACKED],
                               .scale = normal->scale ? at[CVY_ROOM_FACTORS] : NULL,
                               .bias = normal->bias ? at[CVY_ROOM_FACTORS] : NULL,
-                              .residual = at[CVY_ROOM_RESIDUAL],
+                              .pre_scale = normal->pre_scale ? at[CVY_ROOM_FACTORS] : NULL,
+.pre_bias = normal->pre_bias ? at[CVY_ROOM_FACTORS] : NULL,
+.statistics = at[CVY_ROOM_STATISTICS],
+.residual = at[CVY_ROOM_RESIDUAL],
                               .y = at[CVY_ROOM_Y],
                               .workspace = at[CVY_ROOM_WORKSPACE],
                               .workspace_bytes = workspace_bytes};

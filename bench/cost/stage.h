@@ -10,6 +10,7 @@ typedef enum cvy_room {
     CVY_ROOM_RESIDUAL,
     CVY_ROOM_FACTORS,
     CVY_ROOM_Y,
+    CVY_ROOM_STATISTICS,
     CVY_ROOM_PACKED,
     CVY_ROOM_WORKSPACE,
     CVY_ROOMS

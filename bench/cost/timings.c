@@ -6,8 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/arith.h"
 #include "core/shape.h"
 #include "core/text.h"
+#include "cpu/device.h"
 #include "cpu/microarchitecture.h"
 #include "dispatch/solvers.h"
 #include "gpu/catalogue.h"
@@ -69,6 +71,15 @@ static char *after(char *line, const char *word)
     return strncmp(line, word, strlen(word)) == 0 ? line + strlen(word) : NULL;
 }
 
+bool cvy_is_timed_problem(const char *line)
+{
+    static const char *const others[] = {" cpu.", " cuda.", CPU_WORD, GPU_WORD, CVY_PASS_WORD};
+    for (int i = 0; i < CVY_COUNT(others); i++)
+        if (strncmp(line, others[i], strlen(others[i])) == 0)
+            return false;
+    return !cvy_is_blank(line);
+}
+
 static convoy_status read_cpu(char *text, convoy_context *context, cvy_reason *why)
 {
     const char *name = strsep(&text, " "), *isa = strsep(&text, " ");
@@ -86,6 +97,7 @@ static convoy_status read_cpu(char *text, convoy_context *context, cvy_reason *w
     if (cpu->isa == CONVOY_ISA_BEST || cpu->l1_bytes <= 0 || cpu->l2_bytes <= 0 ||
         cpu->l3_bytes <= 0 || cpu->l3_cores <= 0)
         return cvy_invalid(why, "needs an ISA and four positive sizes");
+    context->cpu = (cvy_device){.kind = CONVOY_DEVICE_CPU, .ops = &cvy_cpu_ops, .isa = cpu->isa};
     context->topology.prices = cvy_cpu_rate(cpu, design)->name;
     return CONVOY_OK;
 }

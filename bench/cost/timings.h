@@ -43,6 +43,9 @@ typedef struct cvy_timings {
 convoy_status cvy_timings_read(const char *path, cvy_timings *timings, cvy_reason *why);
 void cvy_timings_free(cvy_timings *timings);
 
+/* Whether a line of such a file, or of a problem file, holds a problem. */
+bool cvy_is_timed_problem(const char *line);
+
 void cvy_write_machine(FILE *file, const convoy_context *context);
 void cvy_write_layer(FILE *file, const convoy_problem *normal, const cvy_record *records,
                      int count);

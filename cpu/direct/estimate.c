@@ -141,6 +141,8 @@ static double panel_cycles(const model *m, int64_t columns)
                   mr * price->site[d] + nr * price->unit[d];
     if (d == CVY_ALONG_K)
         step = cvy_larger(price->dot_step * step, price->dot_load * (mr + nr) * fma) / m->lanes;
+    else
+        step *= price->by_nr[d][cvy_min(d == CVY_ALONG_PIXELS ? (count - 1) / 2 : count - 1, 3)];
     return tiles * (m->steps * step + m->chunks * tile_cycles(m, columns, sums));
 }
 
@@ -150,7 +152,9 @@ static double streamed_factor(const model *m, bool near)
 {
     const cvy_problem *p = m->p;
     if (m->lanes == CVY_LINE_FLOATS)
-        return m->price->streamed_planes[!near && p->x.channel % 2048 == 0];
+        return m->price->streamed_planes[!near && p->x.channel % 2048 == 0] *
+               (!near && p->x.channel % 1024 == 0 ? m->price->near_crowded_planes : 1) *
+               (p->x.channel % CVY_LINE_FLOATS != 0 ? m->price->split_planes : 1);
     const bool waits =
         m->cpu->intel_server && cvy_dense_bytes(p, p->in_channels, p->in) > m->cpu->l2_bytes;
     return m->price->narrow_planes[!near && (waits || p->x.channel % 1024 == 0)];
@@ -237,10 +241,17 @@ static double staging_cycles(const model *m)
     const double runs = planar ? channels : channels < 64 ? 1 : length;
     const double vector = staged_vector_cycles(m, (double)window.axis[CVY_W].spacing) +
                           (m->p->dtype == CONVOY_F32 ? 0 : price->converted_vector);
+    const double squares = planar == (m->p->x.channel == 1) && channels >= 5
+                               ? ceil(length / m->lanes) * ceil(channels / m->lanes)
+                               : 0;
     const double row = price->staged_row + runs * price->staged_run[planar] +
-                       length * channels / m->lanes * vector;
+                       length * channels / m->lanes * vector +
+                       squares * price->transposed_square[window.axis[CVY_W].spacing > 1];
     const double repeats = m->chunks > 1 ? ceil((double)m->columns / STAGED_COLUMNS) : 1;
-    return m->parts * m->pixels / (double)cvy_volume(outputs) * m->chunks * repeats * rows * row;
+    const bool phased = m->p->op == CONVOY_OP_TRANSPOSED;
+    const bool partly = m->method->in_place && (phased || m->direction == CVY_ALONG_K);
+    return m->parts * m->pixels / (double)cvy_volume(outputs) * m->chunks * repeats * rows * row *
+           (partly ? price->partly_staged[phased] : 1);
 }
 
 static double epilogue_cycles(const model *m)
@@ -261,7 +272,8 @@ static double epilogue_cycles(const model *m)
     const bool along_pixels = m->method->along_pixels;
     const bool y_planar = p->y.axis[CVY_W] == 1 && (p->y.channel != 1 || p->out_channels == 1);
     const bool rows_join = !along_pixels && p->op == CONVOY_OP_CONV;
-    const double rows = m->parts * m->rows * price->epilogue_row[rows_join];
+    const double rows = m->parts * m->rows * price->epilogue_row[rows_join] +
+                        m->method->packing.stacked * outputs * price->phased_output[y_planar];
     if (m->method->packing.lanes)
         return cycles + rows + price->dot_output * outputs;
     if (along_pixels && p->y.channel != 1)
@@ -271,6 +283,15 @@ static double epilogue_cycles(const model *m)
                outputs * (price->transposed_output[along_pixels] +
                           price->transposed_pixel[along_pixels] / (double)p->out_channels);
     return cycles + rows + price->epilogue_vector * vectors;
+}
+
+static double ragged_cycles(const model *m)
+{
+    if (!m->method->along_pixels || m->method->style.joined_rows || fmod(m->width, m->lanes) == 0)
+        return 0;
+    return m->parts * m->rows *
+           ((double)m->p->in_channels * m->price->ragged_row[0] +
+            (double)m->columns * m->chunks * m->price->ragged_row[1]);
 }
 
 /* Narrow groups of a channels-last tensor each visit all of its cache lines. */
@@ -293,15 +314,25 @@ static double far_line_cycles(const model *m, double traffic)
     const double y =
         (double)cvy_dense_bytes(p, p->out_channels, p->out) * (1 + p->epilogue.residual);
     const double w = (double)cvy_packed_bytes(p);
-    const double once = x * price->far_x_line[p->x.channel != 1][!m->in_place] +
-                        y * price->far_y_line[p->y.channel != 1][m->s->fused];
+    const bool planar = p->x.channel != 1, by_planes = m->method->along_pixels && m->s->fused;
+    const bool skips = planar && p->op == CONVOY_OP_CONV && p->stride[CVY_W] > p->kernel[CVY_W];
+    const double y_line =
+        price->far_y_line[p->y.channel != 1][m->s->fused] +
+        (by_planes && p->y.channel % CVY_LINE_FLOATS != 0) * price->far_split_line +
+        (by_planes && p->y.channel % 1024 == 0) * price->far_crowded_line;
+    const double once =
+        x * (price->far_x_line[planar][!m->in_place] + skips * price->far_skipped_line) +
+        y * y_line;
     const double again =
         w * cvy_share_beyond(2 * w, l2) * (ceil(m->pixels / BLOCK_PIXELS) - 1) *
             price->refetched_weight_line +
         (m->s->fused ? 0
                      : x * cvy_share_beyond(2 * x, l2) * (double)(m->columns / STAGED_COLUMNS)) *
             price->refetched_x_line;
-    return (once * cvy_share_beyond(traffic, l2) + again) / CVY_LINE_BYTES;
+    const double block = (double)p->in_channels * fmin(m->pixels, STAGED_PIXELS) * sizeof(float);
+    const double phases = x * (m->parts / (double)p->groups - 1) * cvy_share_beyond(2 * block, l2) *
+                          price->phase_line[m->method->along_pixels];
+    return (once * cvy_share_beyond(traffic, l2) + again + phases) / CVY_LINE_BYTES;
 }
 
 /* Tensors beyond the core's own caches arrive mostly while it multiplies. */
@@ -319,7 +350,7 @@ double cvy_direct_seconds(const cvy_scheme *s, const cvy_cpu *cpu, double traffi
 {
     const model m = model_of(s, cpu);
     const double cycles = m.price->call + staging_cycles(&m) + multiplying_cycles(&m) +
-                          epilogue_cycles(&m) + narrow_group_cycles(&m) +
+                          epilogue_cycles(&m) + narrow_group_cycles(&m) + ragged_cycles(&m) +
                           far_line_cycles(&m, traffic);
     return cvy_side_by_side(cycles / cpu->hertz, streaming_seconds(&m, traffic),
                             m.price->unhidden[m.direction]);

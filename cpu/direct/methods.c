@@ -124,12 +124,6 @@ static void consider_pixels(listing *l, int64_t panel)
     if (panel == l->scheme.tiles->most_nr[1] && p->out_channels <= panel - 2)
         return;
     consider_sources(l, (cvy_method){{.panel = panel, .channel_block = 1}, .along_pixels = true});
-    /* Chunks of one channel would read each line of a channels-last x many times. */
-    const cvy_packing blocked = {.panel = panel,
-                                 .channel_block = cvy_min(p->in_channels, CVY_LINE_FLOATS)};
-    if (blocked.channel_block > 1 && cvy_part_taps(&l->scheme.largest) >= CVY_MANY_TAPS &&
-        (lists_all(l) || p->x.channel == 1))
-        consider_sources(l, (cvy_method){blocked, .along_pixels = true});
 }
 
 static void consider_dots(listing *l)

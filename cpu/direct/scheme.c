@@ -76,8 +76,6 @@ cvy_chunk cvy_chunk_of_steps(const cvy_scheme *s, int64_t steps)
 static int64_t steps_along_pixels(const cvy_scheme *s, const cvy_cpu *cpu)
 {
     const cvy_problem *p = &s->problem;
-    if (s->method.packing.channel_block > 1)
-        return MOST_STEPS;
     const cvy_phase *w = &s->largest.axis[CVY_W];
     const int64_t taps = cvy_part_taps(&s->largest);
     if (cvy_skims_planes(s, cpu))

@@ -12,7 +12,6 @@
 
 /* With this much scratch for each worker, every method runs every problem. */
 enum { CVY_DIRECT_LEAST_SCRATCH = 30 << 10 };
-enum { CVY_MANY_TAPS = 32 };
 
 typedef struct cvy_method {
     cvy_packing packing;
@@ -82,14 +81,12 @@ static inline int64_t cvy_dense_bytes(const cvy_problem *p, int64_t channels,
     return p->batch * p->groups * channels * cvy_volume(size) * cvy_element_bytes(p->dtype);
 }
 
-/* A large kernel and few output channels, in chunks of a whole line of input channels. Their
- * windows are read so often that a smaller halo is worth more than L2. */
+/* Dot products over a large kernel. Their windows are read so often, and their sums take so much
+ * room, that a smaller halo is worth more than L2. */
 static inline bool cvy_wants_large_blocks(const cvy_scheme *s, const cvy_method *method)
 {
-    const int64_t taps = cvy_part_taps(&s->largest);
-    if (method->packing.lanes) /* whose sums take much room */
-        return taps >= 4 * CVY_MANY_TAPS;
-    return method->along_pixels && method->packing.channel_block > 1 && taps >= CVY_MANY_TAPS;
+    enum { MANY_TAPS = 128 };
+    return method->packing.lanes && cvy_part_taps(&s->largest) >= MANY_TAPS;
 }
 
 /* A 1x1 layer that does little with each of many large planes. The hardware fetches those best by

@@ -35,14 +35,13 @@ static void offer(const listing *l, const cvy_method *method, double seconds, bo
                                .worker_bytes = (size_t)method->scratch_bytes,
                                .packed_bytes = cvy_packed_bytes(p),
                                .weight_format = cvy_packing_format(p, packing)};
-    snprintf(
-        candidate.variant, sizeof candidate.variant, "%s%d%s%s%s%s%s%s",
-        method->along_pixels ? "pixels"
-        : packing->lanes     ? "dots"
-                             : "channels",
-        (int)packing->panel, method->along_pixels && packing->channel_block > 1 ? ",woven" : "",
-        packing->stacked ? ",stacked" : "", method->clipped ? ",clipped" : "",
-        source_name(p, method), method->style.joined_rows ? ",joined" : "", small ? ",small" : "");
+    snprintf(candidate.variant, sizeof candidate.variant, "%s%d%s%s%s%s%s",
+             method->along_pixels ? "pixels"
+             : packing->lanes     ? "dots"
+                                  : "channels",
+             (int)packing->panel, packing->stacked ? ",stacked" : "",
+             method->clipped ? ",clipped" : "", source_name(p, method),
+             method->style.joined_rows ? ",joined" : "", small ? ",small" : "");
     memcpy(candidate.choice, method, sizeof *method);
     cvy_offer(l->offers, &candidate);
 }

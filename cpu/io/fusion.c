@@ -2,6 +2,7 @@
 #include "cpu/io/fusion.h"
 
 #include "core/arith.h"
+#include "cpu/prices.h"
 
 bool cvy_accepts_fusion(const cvy_request *request, cvy_reason *why)
 {
@@ -17,17 +18,16 @@ static int64_t output_channels(const cvy_problem *p)
 
 double cvy_fusion_seconds(const cvy_problem *p, const cvy_cpu *cpu, double loaded)
 {
-    /* Cycles for each cache line. An activation's are counted in multiply-adds of a line. */
-    const double scaled_line = 3, measured_line = 8, smooth_line = 22;
+    const cvy_fusion_prices *price = &cpu->prices->fusion;
     const double multiply_add = 2 * CVY_LINE_FLOATS * cpu->hertz / cpu->flops;
     const double inputs = (double)(p->batch * p->groups * p->in_channels * cvy_volume(p->in));
     double cycles = 0;
     if (cvy_has_prologue(&p->prologue))
-        cycles += scaled_line * loaded;
+        cycles += price->scaled_line * loaded;
     if (!cvy_act_is_piecewise(p->prologue.act))
-        cycles += smooth_line * multiply_add * fmax(loaded - inputs, 0);
+        cycles += price->smooth_line * multiply_add * fmax(loaded - inputs, 0);
     if (p->statistics)
-        cycles += measured_line * (double)(p->batch * output_channels(p) * cvy_volume(p->out));
+        cycles += price->measured_line * (double)(p->batch * output_channels(p) * cvy_volume(p->out));
     return cycles / CVY_LINE_FLOATS / cpu->hertz;
 }
 

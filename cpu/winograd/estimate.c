@@ -6,7 +6,7 @@
 #include "cpu/winograd/choose.h"
 
 /* With fewer tiles in a block, the multiply-adds wait for one another. */
-enum { TILES_TO_HIDE_LATENCY = 4 };
+enum { TILES_TO_HIDE_LATENCY = 4, TILES_OF_REGISTERS = 6 };
 
 double cvy_line_fetch_seconds(const cvy_cpu *cpu, double working_bytes)
 {
@@ -27,6 +27,7 @@ typedef struct model {
     double tiles, blocks, strips; /* of all groups */
     /* The shares of a strip that L1 cannot keep, of a block that L2 cannot, and likewise of x. */
     double strip_beyond_l1, block_beyond_l2, x_beyond_l2;
+    double inputs_beyond_l2, block_far_beyond_l2; /* the first is of its transformed inputs */
 } model;
 
 static model model_of(const cvy_problem *p, const cvy_winograd_tiling *t, const cvy_blocking *b,
@@ -51,6 +52,8 @@ static model model_of(const cvy_problem *p, const cvy_winograd_tiling *t, const 
                    .strip_beyond_l1 = cvy_share_beyond((double)scratch.staged * sizeof(float),
                                                        (double)cpu->l1_bytes),
                    .block_beyond_l2 = cvy_share_beyond(block_bytes, l2),
+                   .inputs_beyond_l2 = cvy_share_beyond((double)scratch.inputs * sizeof(float), l2),
+                   .block_far_beyond_l2 = cvy_share_beyond(block_bytes, 3 * l2),
                    .x_beyond_l2 = cvy_share_beyond(x_bytes + block_bytes, l2)};
 }
 
@@ -82,12 +85,19 @@ static double input_seconds(const model *m)
     const double folds = fmax((double)t->channels / (double)(p->in_channels * t->in_lines), 1);
     const double loaded = planar * price->transposed_line + (folds > 1) * price->folded_line +
                           converted_share(p, &p->x, p->in_channels) * price->converted_line[planar];
-    const double units = searched * price->peak_line + written * price->input_line +
-                         staged * price->staged_line + lines * folds * loaded;
+    const double units = searched * price->peak_line +
+                         written * (price->input_line + w->points * price->input_point) +
+                         staged * price->staged_line +
+                         lines * (d->points + h->points) * price->staged_point +
+                         lines * folds * loaded;
+    const double panels =
+        (double)(cvy_ceil_div(t->out_lines, t->panel) * d->phases * h->phases * w->phases);
+    const double spilled = m->block_beyond_l2 * price->spilled_input_line +
+                           m->inputs_beyond_l2 * panels * price->reread_input_line +
+                           m->block_far_beyond_l2 * price->far_input_line;
     const double cycles =
         m->strips * (price->strip + rows * runs * folds * price->input_row[planar]) +
-        m->strip_beyond_l1 * staged * price->spilled_strip_line +
-        m->block_beyond_l2 * written * price->spilled_input_line +
+        m->strip_beyond_l1 * staged * price->spilled_strip_line + written * spilled +
         m->x_beyond_l2 * lines * price->far_x_line[planar];
     return units * m->unit + cycles * m->cycle;
 }
@@ -104,13 +114,14 @@ static double output_seconds(const model *m, const cvy_cpu *cpu)
     const double sums = m->tiles * columns * (double)(t->positions * w->phases);
     const double rows = m->strips * columns * d->outputs * h->outputs * (t->apart ? w->outputs : 1);
     const double stored =
-        price->output_line + planar * price->transposed_back_line +
+        price->output_line + (d->points + h->points) * price->output_point +
+        planar * price->transposed_back_line +
         converted_share(p, &p->y, p->out_channels) * price->converted_back_line[planar] +
         !cvy_act_is_piecewise(p->epilogue.act) * price->smooth_line +
         p->epilogue.residual * price->residual_line;
     const double moved = lines * (1 + p->epilogue.residual);
     const double far = moved * cvy_share_beyond(2 * moved * CVY_LINE_BYTES, (double)cpu->l2_bytes);
-    return (sums * price->sum_line + lines * stored) * m->unit +
+    return (sums * (price->sum_line + w->points * price->sum_point) + lines * stored) * m->unit +
            (rows * price->output_row[planar] + m->block_beyond_l2 * sums * price->spilled_sum_line +
             far * price->far_y_line[planar]) *
                m->cycle;
@@ -125,8 +136,10 @@ static double product_seconds(const model *m)
                         t->run_pieces * (double)t->out_lines;
     const double multiply_adds =
         lines * fmax(m->tiles, m->blocks * TILES_TO_HIDE_LATENCY / t->panel);
+    const double missing = fmax(m->blocks * 2 * TILES_OF_REGISTERS - m->tiles, 0);
     const double units = multiply_adds * price->multiply_add[t->panel - 1] +
-                         lines * m->blocks * price->weight_line + m->tiles * runs * price->tile_run;
+                         lines * (m->blocks * price->weight_line + missing * price->few_tiles) +
+                         m->tiles * runs * price->tile_run;
     return units * m->unit + m->blocks * runs / t->panel * price->product * m->cycle;
 }
 

@@ -56,8 +56,8 @@ static tile_cost tile_cost_of(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy
     const cvy_prologue *pre = &task->problem->prologue;
     const double prologue =
         cvy_has_prologue(pre) ? gpu->prices->gemm.prologue[!cvy_act_is_piecewise(pre->act)] : 0;
-    const double load = step_of(&c->load, x) + prologue + tensor + c->operand * tile.n * task->parts +
-                        (task->parts - 1) * c->split;
+    const double load = step_of(&c->load, x) + prologue + tensor +
+                        c->operand * tile.n * task->parts + (task->parts - 1) * c->split;
     const double store = step_of(&c->store, task->accesses.y) +
                          (epilogue->residual ? step_of(&c->residual, task->accesses.residual) : 0);
     const double block_clocks =
@@ -66,7 +66,8 @@ static tile_cost tile_cost_of(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy
                          n_count / chunk * (1 + epilogue->residual) / splits;
     return (tile_cost){
         .chain =
-            c->tile + chunks * load + stages * store + ceil(n_count / CVY_N_BLOCK) * block_clocks,
+            c->width[(tile.n > 32) + (tile.n > 64)] *
+            (c->tile + chunks * load + stages * store + ceil(n_count / CVY_N_BLOCK) * block_clocks),
         .tensor = chunks * tensor,
         .bytes = moved * CVY_TILE_PIXELS * CVY_CHUNK_BYTES,
         .chunks = chunks,
@@ -98,7 +99,8 @@ static double busy_clocks(const cvy_gemm_task *task, const cvy_gpu *gpu, const c
     const double link = blocks * (tiles * cost.bytes + weights) / c->l2_bytes;
     const double cluster =
         tile.cluster > 1 ? gpu->prices->gemm.cluster + gpu->prices->gemm.rank * tile.cluster : 0;
-    return waves * (c->block + cluster) + soft_max(soft_max(chain, work), link);
+    const double start = c->block + c->warpgroup * tile.warpgroups + c->weight_byte * weights;
+    return waves * (start + cluster) + c->unhidden * work + soft_max(soft_max(chain, work), link);
 }
 
 /* The warpgroups of a block write neighbouring tiles at about the same time, which joins some

@@ -17,21 +17,18 @@ enum {
 };
 
 static const cvy_tile tiles[] = {
-    {CVY_MATRIX, 128, 4, 3, 1}, {CVY_MATRIX, 128, 4, 2, 1}, {CVY_MATRIX, 128, 3, 3, 1},
-    {CVY_MATRIX, 128, 2, 3, 1}, {CVY_MATRIX, 128, 1, 3, 1}, {CVY_MATRIX, 64, 4, 3, 1},
+    {CVY_MATRIX, 128, 4, 2, 1}, {CVY_MATRIX, 128, 3, 3, 1}, {CVY_MATRIX, 128, 2, 3, 1},
     {CVY_MATRIX, 64, 4, 2, 1},  {CVY_MATRIX, 64, 3, 3, 1},  {CVY_MATRIX, 64, 2, 3, 1},
     {CVY_MATRIX, 64, 1, 3, 1},  {CVY_MATRIX, 32, 4, 3, 1},  {CVY_MATRIX, 32, 1, 3, 1},
-    {CVY_WGMMA, 128, 4, 2, 1},  {CVY_WGMMA, 128, 3, 3, 1},  {CVY_WGMMA, 128, 2, 3, 1},
-    {CVY_WGMMA, 64, 4, 2, 1},   {CVY_WGMMA, 64, 3, 3, 1},   {CVY_WGMMA, 64, 1, 3, 1},
-    {CVY_STEM, 64, 5, 1, 1},    {CVY_STEM, 64, 4, 1, 1},    {CVY_STEM, 64, 1, 1, 1},
-    {CVY_STEM, 32, 5, 1, 1},    {CVY_STEM, 32, 4, 1, 1},    {CVY_STEM, 32, 1, 1, 1},
-    {CVY_MMA, 128, 2, 2, 1},    {CVY_MMA, 128, 2, 3, 1},    {CVY_MMA, 64, 2, 2, 1},
-    {CVY_MMA, 64, 2, 3, 1},     {CVY_SMALL, 32, 1, 3, 1},   {CVY_SMALL, 32, 2, 3, 1},
-    {CVY_SMALL, 32, 3, 3, 1},   {CVY_SMALL, 32, 4, 3, 1},   {CVY_SMALL, 32, 4, 3, 2},
-    {CVY_SMALL, 32, 4, 3, 4},   {CVY_SMALL, 32, 4, 2, 1},   {CVY_LEAN, 32, 1, 2, 1},
-    {CVY_LEAN, 32, 1, 4, 1},    {CVY_LEAN, 64, 1, 2, 1},    {CVY_LEAN, 32, 2, 2, 1},
-    {CVY_LEAN, 32, 2, 4, 1},    {CVY_LEAN, 64, 2, 2, 1},    {CVY_LEAN, 64, 2, 4, 1},
-    {CVY_LEAN, 32, 4, 2, 1},    {CVY_LEAN, 32, 4, 4, 1},    {CVY_LEAN, 64, 4, 2, 1},
+    {CVY_WGMMA, 128, 3, 3, 1},  {CVY_WGMMA, 128, 2, 3, 1},  {CVY_WGMMA, 64, 4, 2, 1},
+    {CVY_WGMMA, 64, 1, 3, 1},   {CVY_STEM, 64, 5, 1, 1},    {CVY_STEM, 64, 4, 1, 1},
+    {CVY_STEM, 64, 1, 1, 1},    {CVY_STEM, 32, 5, 1, 1},    {CVY_STEM, 32, 4, 1, 1},
+    {CVY_STEM, 32, 1, 1, 1},    {CVY_MMA, 128, 2, 2, 1},    {CVY_MMA, 128, 2, 3, 1},
+    {CVY_MMA, 64, 2, 2, 1},     {CVY_MMA, 64, 2, 3, 1},     {CVY_SMALL, 32, 1, 3, 1},
+    {CVY_SMALL, 32, 2, 3, 1},   {CVY_SMALL, 32, 3, 3, 1},   {CVY_SMALL, 32, 4, 3, 1},
+    {CVY_SMALL, 32, 4, 3, 2},   {CVY_SMALL, 32, 4, 3, 4},   {CVY_SMALL, 32, 4, 2, 1},
+    {CVY_LEAN, 32, 1, 2, 1},    {CVY_LEAN, 64, 1, 2, 1},    {CVY_LEAN, 32, 2, 2, 1},
+    {CVY_LEAN, 64, 2, 2, 1},    {CVY_LEAN, 32, 4, 2, 1},    {CVY_LEAN, 64, 4, 2, 1},
 };
 
 const cvy_tile *cvy_tile_at(int index)

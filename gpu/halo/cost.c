@@ -106,8 +106,10 @@ static double bringing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, co
                   w->price->strided * (layer->line[CVY_W].stride > t->cut[CVY_W].phases);
     const bool smooth = !cvy_act_is_piecewise(layer->problem.prologue.act);
     const double prologue =
-        layer->prologue ? ceil(words / 16) * 4 / layer->element_bytes * w->price->prologue[smooth] : 0;
-    const int in_flight = CVY_HALO_LOAD_WORDS - 16 * layer->prologue * (1 + (t->loader == CVY_HALO_ELEMENTS));
+        layer->prologue ? ceil(words / 16) * 4 / layer->element_bytes * w->price->prologue[smooth]
+                        : 0;
+    const int in_flight =
+        CVY_HALO_LOAD_WORDS - 16 * layer->prologue * (1 + (t->loader == CVY_HALO_ELEMENTS));
     return w->price->staging[layer->scaled] + prologue +
            ceil(words / in_flight) * w->price->load_latency[w->uncached] +
            ceil(words / 16) *
@@ -126,11 +128,14 @@ static double tabling(const cvy_halo_prices *price, const cvy_halo_tiling *t)
     return price->table + price->table_entry * ceil(entries / (t->choice.producers * WARP));
 }
 
-static double staging(const cvy_halo_tiling *t, const work *w, double one_stage)
+static double staging(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w,
+                      double one_stage)
 {
+    const double slot =
+        w->price->tma_slot + (layer->line[CVY_W].stride > 1) * w->price->tma_strided;
     if (t->choice.tma)
         return w->stages * larger(one_stage / larger(t->pixel_ring - w->price->held_stages, 1),
-                                  w->price->tma_slot * t->slots + w->price->tma_stage);
+                                  slot * t->slots + w->price->tma_stage);
     return w->stages * one_stage + ceil(w->stages / t->stages_per_tap) * tabling(w->price, t);
 }
 
@@ -188,6 +193,16 @@ static double joining(const cvy_halo_prices *price, int splits, double outputs)
                : 0;
 }
 
+static double item_factor(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w)
+{
+    const cvy_halo_prices *price = w->price;
+    const cvy_halo_choice *c = &t->choice;
+    return price->by_math[layer->math] * price->by_halo[c->inner] *
+           price->by_slot[c->tma][c->slot_bytes / 64] *
+           (layer->paired_axis == CVY_HALO_UNPAIRED ? 1 : price->paired) *
+           (c->side_by_side ? price->side_by_side : 1) * (w->stages > 1 ? 1 : price->one_stage);
+}
+
 double cvy_halo_rough_clocks(const cvy_halo_layer *layer, const cvy_gpu *gpu,
                              const cvy_halo_choice *c, double waves)
 {
@@ -226,13 +241,20 @@ double cvy_halo_seconds(const cvy_halo_layer *layer, const cvy_gpu *gpu, const c
     const double traffic =
         l2_byte * (w.input_bytes * price->l2_input[t->choice.tma] + w.weight_bytes) +
         hidden * stored;
-    const double powers =
-        fourth(multiplying(layer, t, &w) + buffer) + fourth(sharing(layer, t, &w)) +
-        fourth(later * staging(t, &w, one_stage)) + fourth(weighting(layer, t, &w)) +
-        fourth(epilogue_warps) + fourth(traffic) + fourth(from_memory);
+    const double multiplied = multiplying(layer, t, &w) + buffer;
+    const double staged = later * staging(layer, t, &w, one_stage);
+    const double powers = fourth(multiplied) + fourth(sharing(layer, t, &w)) + fourth(staged) +
+                          fourth(weighting(layer, t, &w)) + fourth(epilogue_warps) +
+                          fourth(traffic) + fourth(from_memory);
+    const double item =
+        item_factor(layer, t, &w) *
+        (sqrt(sqrt(powers)) + price->unhidden[0] * multiplied + price->unhidden[1] * staged +
+         price->unhidden[2] * epilogue_warps + price->unhidden[3] * traffic);
     const double start =
         price->start[t->choice.tma] + price->first_stage * (one_stage + tabling(price, t));
     const double end = price->last_epilogue * epilogue_clocks(layer, t, &w, WARPS) + stored +
                        joining(price, splits, w.outputs);
-    return launches * (start + items * sqrt(sqrt(powers)) + end) / gpu->hertz;
+    const double weights = t->weights_stay ? price->first_weights * w.pieces * t->piece_bytes : 0;
+    return launches * price->by_splits[splits > 4 ? splits / 2 + 1 : splits - 1] *
+           (start + weights + items * item + end) / gpu->hertz;
 }

@@ -54,7 +54,8 @@ double cvy_window_seconds(double traffic, const cvy_gpu *gpu, const cvy_window_w
     const double powers = fourth_power(issue) + fourth_power(shared) + fourth_power(l2) +
                           fourth_power(turns * price->tensor * work->tensor) + fourth_power(chain) +
                           fourth_power(memory);
-    const double unhidden = price->unhidden * (issue + l2) / fmin(work->resident, turns);
+    const double unhidden = price->unhidden * (issue + l2) / fmin(work->resident, turns) +
+                            price->shown_chain * chain + price->block_start * turns;
     const double clocks = (sqrt(sqrt(powers)) + unhidden) * (1 + price->tail / rounds);
-    return (price->launch + clocks) / gpu->hertz;
+    return (price->launch + work->start + clocks) / gpu->hertz;
 }

@@ -114,9 +114,14 @@ static cvy_window_work work_of(const point_shape *s, const cvy_gpu *gpu)
                         cvy_ceil_div(met_taps(p, CVY_H), splits / row_splits);
     const double row_loads = cvy_ceil_div(met_taps(p, CVY_W), row_splits);
     const double rounds = rows * ceil(row_loads / LOADS), loads = rows * row_loads;
-    const double per_load = s->vector * (bytes == 2 ? 2 : 1) + (weighted ? 3 : 1);
-    const double instructions = (p->op == CONVOY_OP_TRANSPOSED ? 380 : 300) + 45 * rounds +
-                                per_load * loads + s->split_bits * (10 + 3.0 * s->vector) +
+    const double per_load = price->point_lane[weighted] * s->vector * (bytes == 2 ? 2 : 1) +
+                            price->point_load[weighted];
+    const double joining =
+        (splits > 1) * price->point_join +
+        s->split_bits * (price->point_split + price->point_split_lane * s->vector);
+    const double instructions = price->point_thread[weighted] +
+                                (p->op == CONVOY_OP_TRANSPOSED) * price->point_transposed +
+                                price->point_round[weighted] * rounds + per_load * loads + joining +
                                 s->vector * (4 + cvy_activation_cost(p->epilogue.act));
 
     /* Bytes between the addresses of neighbouring lanes. */
@@ -125,22 +130,30 @@ static cvy_window_work work_of(const point_shape *s, const cvy_gpu *gpu)
                  : p->op == CONVOY_OP_TRANSPOSED
                      ? 1
                      : fmax(1, (double)p->stride[CVY_W] / row_splits) * (double)p->x.axis[CVY_W]);
-    const double lines = fmin(CVY_WARP, 1 + spacing / 4) + (!weighted           ? 0
-                                                            : s->channels_inner ? s->vector
-                                                                                : 1);
+    /* Where a block has few items, a warp's lanes lie at several taps, and use parts of sectors. */
+    const double items = (double)CVY_POINT_THREADS / splits;
+    const double taps_at_once = s->channels_inner ? fmax(CVY_WARP / items, 1) : 1;
+    const double waste = s->channels_inner ? fmax(CVY_SECTOR_BYTES / (items * spacing), 1) : 1;
+    const double weight_lines = !weighted ? 0 : s->channels_inner ? s->vector : 1;
+    const double lines = fmin(CVY_WARP, 1 + spacing / 4) + price->point_weight_line * weight_lines +
+                         price->point_tap_line * (taps_at_once - 1);
     const bool transposes = cvy_channels_inner(cvy_output_tensor(p, &p->y)) != s->channels_inner;
     const double outputs = (double)CVY_POINT_THREADS / splits * (s->channels_inner ? s->vector : 1);
     const cvy_block block = {CVY_POINT_THREADS, s->vector > 1 ? WIDE_REGISTERS : NARROW_REGISTERS,
                              CVY_POINT_THREADS * s->vector * (int)sizeof(float)};
-    return (cvy_window_work){.issue = price->point_issue * instructions * warps / 4,
-                             .shared = price->point_shared * loads * lines * warps,
-                             .latency = price->point_latency * instructions,
-                             .waits = price->point_wait * rounds,
-                             .l2_bytes = outputs * (transposes ? 32 : bytes) +
-                                         CVY_POINT_THREADS * loads * s->vector * bytes /
-                                             fmax(1, row_loads / p->stride[CVY_W]),
-                             .blocks = cvy_ceil_div(items_of(s), CVY_POINT_THREADS / splits),
-                             .resident = cvy_occupancy_of(gpu, block).blocks};
+    return (cvy_window_work){
+        .issue = price->point_issue * instructions * warps / 4,
+        .shared = price->point_shared[s->channels_inner] * loads * lines * warps,
+        .latency = price->point_latency * instructions,
+        .waits = price->point_wait[weighted][s->channels_inner] * rounds +
+                 price->point_load_wait[weighted] * loads,
+        .start = price->start[3],
+        .l2_bytes = price->point_output[0] * outputs * (transposes ? 32 : bytes) +
+                    (price->point_output[1] + price->point_waste * (waste - 1)) *
+                        CVY_POINT_THREADS * loads * s->vector * bytes /
+                        fmax(1, row_loads / p->stride[CVY_W]),
+        .blocks = cvy_ceil_div(items_of(s), CVY_POINT_THREADS / splits),
+        .resident = cvy_occupancy_of(gpu, block).blocks};
 }
 
 static void offer(const cvy_window_search *search, const point_shape *s, double seconds)

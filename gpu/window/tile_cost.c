@@ -173,6 +173,9 @@ cvy_window_work cvy_tile_work(const cvy_tile_problem *t, const cvy_fit *fit, con
     const int task_warps = cvy_task_warps(fit, s->lanes, g->places);
     effort task = task_effort(t, fit, s->step_planes, core_conflicts(t, fit, g));
     task.instructions *= price->task[fit->kind][fit->across];
+    if (fit->kind == CVY_TILE_POOL)
+        task.instructions += price->pool_tap[p->op == CONVOY_OP_MAXPOOL] *
+                             (double)p->kernel[CVY_W] * fit->channels * fit->columns;
     task.passes *= price->passes[fit->kind][fit->across];
     const effort staged_row = {
         price->staged + (scattered ? 2 + 4.0 * g->in.vector : 0),
@@ -199,9 +202,12 @@ cvy_window_work cvy_tile_work(const cvy_tile_problem *t, const cvy_fit *fit, con
         .lines = steps * in.lines * loaded + out.lines,
         .tensor = tensor_clocks(gpu, total.products),
         .waits = steps * waits + (p->epilogue.residual ? out.thread_rows : 0),
-        .latency = steps * (price->step_latency + price->row_latency * in.thread_rows +
-                            cvy_parts(task_warps, warps) * task_clocks) +
-                   out.thread_rows * (price->store_latency + 3 * stored_row.instructions),
+        .latency = price->chain[fit->kind][fit->across] *
+                   (price->warp_start * warps +
+                    steps * (price->step_latency + price->row_latency * in.thread_rows +
+                             cvy_parts(task_warps, warps) * task_clocks) +
+                    out.thread_rows * (price->store_latency + 3 * stored_row.instructions)),
+        .start = price->start[fit->kind],
         .l2_bytes = steps * (in.bytes * loaded + weight_bytes) + out.bytes,
         .resident = cvy_occupancy_of(gpu, block).blocks};
 }
@@ -219,7 +225,8 @@ double cvy_tile_seconds(const cvy_tile_problem *t, const cvy_tiling *g, const cv
                                   .tensor = tiles * tile->tensor,
                                   .lines = tiles * tile->lines,
                                   .l2_bytes = tiles * tile->l2_bytes + weight_bytes,
-                                  .latency = most * tile->latency,
+                                  .latency = (1 + price->later_tile * (most - 1)) * tile->latency,
+                                  .start = tile->start,
                                   .waits = most * tile->waits,
                                   .drift = 1 - 1 / most,
                                   .blocks = g->blocks,
@@ -228,5 +235,7 @@ double cvy_tile_seconds(const cvy_tile_problem *t, const cvy_tiling *g, const cv
     const double gathering =
         (price->gathering + price->gathered_split * splits) / gpu->hertz +
         price->gathered_byte * cvy_partial_sum_bytes(&t->p, splits) / gpu->memory_bytes_per_second;
-    return cvy_window_seconds(t->traffic, gpu, &work) + (splits > 1 ? gathering : 0);
+    return cvy_window_seconds(t->traffic, gpu, &work) *
+               (1 + price->long_block * work.drift * work.drift) +
+           (splits > 1 ? gathering : 0);
 }

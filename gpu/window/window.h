@@ -89,6 +89,7 @@ typedef struct cvy_window_work {
     double lines, l2_bytes;       /* of L1 that it asks for, and of L2 in whole sectors */
     double latency, waits;        /* of its slowest thread: clocks, and trips to memory */
     double drift; /* 0 where neighbouring tiles run together, and towards 1 as they do not */
+    double start; /* clocks more than any launch takes */
     int64_t blocks;
     int resident; /* blocks on a multiprocessor */
 } cvy_window_work;
