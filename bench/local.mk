@@ -4,7 +4,8 @@ tool_sources += bench/ceilings.c bench/ceilings.h bench/clock.c bench/clock.h \
 	bench/runner.h bench/steadiness.c bench/steadiness.h
 
 suitesdir = $(pkgdatadir)/suites
-dist_suites_DATA = bench/suites/cliffs.txt bench/suites/cpu.txt bench/suites/edges.txt \
+dist_suites_DATA = bench/suites/cliffs.txt bench/suites/cpu.txt bench/suites/cpu-training.txt \
+	bench/suites/edges.txt \
 	bench/suites/gpu.txt bench/suites/headline.txt bench/suites/unfitted.txt
 
 # `make bench/scaling` builds the simulation of many cores.

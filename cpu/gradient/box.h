@@ -47,11 +47,11 @@ typedef struct cvy_fetch_list {
 
 /* These three are for microkernel files. The first writes [image][d][h][w][pitch] floats. Where the
  * pitch is whole lines, missing channels become zeros. */
-void cvy_stage_pixels(const cvy_images *from, const cvy_pixel_box *box, float *to, int64_t pitch);
+void cvy_stage_pixels(const cvy_images *from, const cvy_pixel_box *given, float *to, int64_t pitch);
 /* Adds what fits of the lines that the box reads. */
-void cvy_list_pixels(const cvy_images *from, const cvy_pixel_box *box, cvy_fetch_list *list);
+void cvy_list_pixels(const cvy_images *from, const cvy_pixel_box *given, cvy_fetch_list *list);
 /* Adds each channel's sum to sums[0], sums[1], ... The box has steps of 1 and no padding. */
-void cvy_sum_pixels(const cvy_images *from, const cvy_pixel_box *box, double *sums);
+void cvy_sum_pixels(const cvy_images *from, const cvy_pixel_box *given, double *sums);
 
 /* The same, for code that chooses the instruction set at run time. */
 typedef struct cvy_box_ops {

@@ -19,7 +19,7 @@ typedef struct cvy_correlation {
     bool reversed;
 } cvy_correlation;
 
-cvy_correlation cvy_correlation_of(const cvy_problem *p);
+cvy_correlation cvy_correlation_of(const cvy_problem *given);
 
 /* Walks the other tensor, which takes a stride of 1 and zero padding. False if it cannot. */
 bool cvy_exchange_roles(cvy_correlation *c);

@@ -25,8 +25,8 @@ cvy_dnnl_image cvy_dnnl_image_of(const cvy_dnnl_builder *b, convoy_dtype dtype, 
                                  const int64_t size[CVY_AXES])
 {
     cvy_dnnl_image t = {.dims = b->rank + 2,
-               .type = cvy_dnnl_type(dtype),
-               .size = {b->p->batch, channels * b->p->groups}};
+                        .type = cvy_dnnl_type(dtype),
+                        .size = {b->p->batch, channels * b->p->groups}};
     memcpy(t.size + 2, size + b->first_axis, (size_t)b->rank * sizeof *size);
     cvy_dnnl_dense_strides(t.dims, t.size, t.first);
     t.last[0] = t.first[0];
