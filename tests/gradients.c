@@ -99,6 +99,32 @@ static void a_transform_gives_way_only_where_it_must(void **state)
     convoy_context_destroy(context);
 }
 
+static void finer_parts_change_no_bit(void **state)
+{
+    static const char *const layers[] = {
+        "pass=dw x=6x80x28x28 w=72x80x3x3 pad=1 bias=1",
+        "pass=dw op=transposed x=4x64x30x30 w=64x56x2x2 stride=2 bias=1 layout=nhwc",
+        "pass=dw x=1x208x700 w=208x1x4 groups=208 bias=1 layout=nhwc"};
+    (void)state;
+    for (int i = 0; i < CVY_COUNT(layers); i++) {
+        const convoy_problem p = problem_of(layers[i]);
+        cvy_description tiles[2] = {0};
+        uint64_t digests[2];
+        for (int many = 0; many < 2; many++) {
+            convoy_context *context = context_with(
+                (convoy_context_options){.threads = many ? 24 : 1, .parallel_for = run_backwards});
+            context->machine.cpu.node_cores = 24;
+            layer l = open_layer(context, &p, (convoy_plan_options){0});
+            digests[many] = judge_layer(&l);
+            l.plan->core.candidate.solver->describe(&l.plan->core, &tiles[many]);
+            close_layer(&l);
+            convoy_context_destroy(context);
+        }
+        assert_string_not_equal(tiles[0].tiles, tiles[1].tiles);
+        assert_true(digests[0] == digests[1]);
+    }
+}
+
 /* ------------------------------------------------------------------------------------ workspace */
 
 static void assert_fits(convoy_context *context, const convoy_problem *p, size_t cap, size_t most)
@@ -138,6 +164,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {AT_EACH_ISA(each_scheme_is_right_at_its_edges),
                                        AT_EACH_ISA(a_transform_gives_way_only_where_it_must),
+                                       cmocka_unit_test(finer_parts_change_no_bit),
                                        cmocka_unit_test(workspace_is_bounded_for_any_image)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -23,6 +23,7 @@ static cvy_dw_task task_for(const job *j, int64_t part)
     const cvy_correlation *c = &s->c;
     cvy_dw_task t = {s, ((const cvy_dw_plan *)j->plan->state)->transform, j->args,
                      .field = c->field, .walked = c->walked};
+    t.tap_part = part % s->tap_parts;
     t.field.data = c->walks_dy ? j->args->x : j->args->dy;
     t.walked.data = c->walks_dy ? j->args->dy : j->args->x;
     for (int a = CVY_W; a >= CVY_D; a--) {
@@ -135,21 +136,24 @@ static void store_unit(const job *j, const cvy_dw_task *t, const cvy_dw_unit *u)
     }
 }
 
-/* The shared workspace holds [slice][part][line][row][tap][16], and then dbias likewise. */
-static float *partial_line(const job *j, const cvy_dw_task *t, int64_t index, int64_t line)
-{
-    return (float *)j->args->workspace + index * j->scheme->partial_floats +
-           line * t->rows * cvy_volume(t->taps) * LINE;
-}
-
-static double *partial_bias(const job *j, int64_t index)
+static float *partial_line(const job *j, const cvy_dw_task *t, int64_t slice, int64_t line)
 {
     const cvy_dw_scheme *s = j->scheme;
-    return (double *)((float *)j->args->workspace + s->slices * s->parts * s->partial_floats) +
-           index * s->bias_channels;
+    const int64_t among_all = t->group * cvy_lines_of(s->columns) + t->column / LINE + line;
+    const int64_t first =
+        (among_all * s->tap_parts + t->tap_part) * s->c.field_channels * cvy_volume(s->part_taps) +
+        t->row * cvy_volume(t->taps);
+    return (float *)j->args->workspace + slice * cvy_dw_slice_floats(s) + first * LINE;
 }
 
-static void finish_task(job *j, cvy_dw_task *t, int64_t index)
+static double *partial_bias(const job *j, const cvy_dw_task *t, int64_t slice)
+{
+    const cvy_dw_scheme *s = j->scheme;
+    double *all = (double *)((float *)j->args->workspace + s->slices * cvy_dw_slice_floats(s));
+    return s->c.bias ? all + slice * cvy_dw_dy_channels(s) + bias_channels(t).channel : all;
+}
+
+static void finish_task(job *j, cvy_dw_task *t, int64_t slice)
 {
     const cvy_dw_scheme *s = j->scheme;
     cvy_enter(j->args, CVY_FINISHING);
@@ -158,7 +162,7 @@ static void finish_task(job *j, cvy_dw_task *t, int64_t index)
             u.rows = cvy_min(s->unit_rows, t->rows - u.row);
             u.to = s->slices == 1
                        ? t->scratch + s->scratch.unit
-                       : partial_line(j, t, index, u.line) + u.row * cvy_volume(t->taps) * LINE;
+                       : partial_line(j, t, slice, u.line) + u.row * cvy_volume(t->taps) * LINE;
             j->method->read(t, &u);
             if (s->slices == 1)
                 store_unit(j, t, &u);
@@ -188,10 +192,10 @@ static void run_task(void *argument, int64_t index, int worker)
         return;
     cvy_dw_task t = task_for(j, index % s->parts);
     t.scratch = cvy_worker_scratch(j->plan, j->args, worker);
-    double *bias =
-        s->slices == 1 ? (double *)(t.scratch + s->scratch.bias) : partial_bias(j, index);
-    memset(bias, 0, (size_t)s->bias_channels * sizeof *bias);
     const int64_t slice = index / s->parts;
+    double *bias =
+        s->slices == 1 ? (double *)(t.scratch + s->scratch.bias) : partial_bias(j, &t, slice);
+    memset(bias, 0, (size_t)bias_channels(&t).channels * sizeof *bias);
     const int64_t first = s->blocks * slice / s->slices, end = s->blocks * (slice + 1) / s->slices;
     for (int64_t i = first; i < end; i++) {
         const cvy_pixel_box block = block_at(&t, i);
@@ -199,7 +203,7 @@ static void run_task(void *argument, int64_t index, int worker)
         add_bias(j, &t, &block, bias);
         j->method->add(&t, &block, i == first);
     }
-    finish_task(j, &t, index);
+    finish_task(j, &t, slice);
     if (s->slices == 1)
         store_bias(j, &t, bias);
 }
@@ -211,7 +215,7 @@ static void add_slices(void *argument, int64_t index, int worker)
     const cvy_dw_scheme *s = j->scheme;
     const int64_t lines = cvy_lines_of(s->part_columns), part = index / lines;
     const cvy_dw_task t = task_for(j, part);
-    const cvy_dw_unit u = {index % lines, 0, t.rows, partial_line(j, &t, part, index % lines)};
+    const cvy_dw_unit u = {index % lines, 0, t.rows, partial_line(j, &t, 0, index % lines)};
     if (u.line >= cvy_lines_of(t.columns))
         return;
     const cvy_io_matrix total = {u.to, CONVOY_F32, {0, 1}};
@@ -221,12 +225,14 @@ static void add_slices(void *argument, int64_t index, int worker)
                             .channels = 1,
                             .pixels = t.rows * cvy_volume(t.taps) * LINE,
                             .activation = cvy_no_activation()};
-    double *bias = partial_bias(j, part);
+    double *bias = partial_bias(j, &t, 0);
+    const int64_t channels = u.line == 0 ? bias_channels(&t).channels : 0;
     for (int64_t slice = 1; slice < s->slices; slice++) {
-        sum.sums.data = partial_line(j, &t, slice * s->parts + part, u.line);
+        sum.sums.data = partial_line(j, &t, slice, u.line);
         j->io->epilogue(&sum);
-        for (int64_t k = 0; u.line == 0 && k < s->bias_channels; k++)
-            bias[k] += partial_bias(j, slice * s->parts + part)[k];
+        const double *more = partial_bias(j, &t, slice);
+        for (int64_t k = 0; k < channels; k++)
+            bias[k] += more[k];
     }
     store_unit(j, &t, &u);
     if (u.line == 0)

@@ -1,5 +1,7 @@
-/* Chooses parts, blocks and slices from the shape and the caches, and lays out the scratch. */
+/* Chooses parts, blocks and slices from the shape and the caches. */
 #include "cpu/gradient/scheme.h"
+
+#include "cpu/gradient/scratch.h"
 
 enum {
     LINE = CVY_GRADIENT_LINE,
@@ -14,14 +16,7 @@ enum {
     MOST_LINES_IN_PLACE = 128,
     MOST_TRANSFORMED_BYTES = 2200 << 10,
     MOST_SUM_BYTES = 4800 << 10,
-    UNIT_LINES = 256,
-    MOST_FETCH_LINES = 8192,
 };
-
-/* Bytes that the sums of a part, and the staged data of a block, should stay within. */
-typedef struct {
-    int64_t sums, block;
-} budget;
 
 cvy_dw_axis cvy_dw_axis_of(const cvy_correlation *c, int a, int points, int taps)
 {
@@ -35,22 +30,7 @@ cvy_dw_axis cvy_dw_axis_of(const cvy_correlation *c, int a, int points, int taps
     return axis;
 }
 
-static int64_t grain_of(const cvy_dw_scheme *s, int a)
-{
-    return s->axis[a].outputs * s->axis[a].lattice;
-}
-
 /* ---------------------------------------------------------------------------------------- parts */
-
-static int64_t sums_per_pair(const cvy_dw_scheme *s)
-{
-    return s->method == CVY_DW_WINOGRAD ? s->positions * s->pieces : cvy_volume(s->part_taps);
-}
-
-static int64_t sums_bytes(const cvy_dw_scheme *s, int64_t rows, int64_t columns)
-{
-    return sums_per_pair(s) * rows * cvy_lines_of(columns) * LINE_BYTES;
-}
 
 static double window_bytes(const cvy_dw_scheme *s)
 {
@@ -62,19 +42,20 @@ static double window_bytes(const cvy_dw_scheme *s)
 }
 
 /* Halves the outermost axis that has several, so that a part's taps stay consecutive. */
-static void choose_taps(cvy_dw_scheme *s, budget b)
+static void choose_taps(cvy_dw_scheme *s, cvy_dw_budget b)
 {
     for (int a = 0; a < CVY_AXES; a++)
         s->part_taps[a] = s->c.kernel[a];
     for (int a = 0; a < CVY_AXES && s->method != CVY_DW_WINOGRAD; a++)
-        while (s->part_taps[a] > 1 && (sums_bytes(s, s->part_rows, s->part_columns) > b.sums ||
-                                       window_bytes(s) > 2 * (double)b.block))
+        while (s->part_taps[a] > 1 &&
+               (cvy_dw_sums_bytes(s, s->part_rows, s->part_columns) > b.sums ||
+                window_bytes(s) > 2 * (double)b.block))
             s->part_taps[a] = cvy_ceil_div(s->part_taps[a], 2);
 }
 
 /* Each tensor is staged once for each part of the other's channels, so parts grow on the side that
  * saves more. */
-static void choose_channels(cvy_dw_scheme *s, budget b)
+static void choose_channels(cvy_dw_scheme *s, cvy_dw_budget b)
 {
     const int64_t rows = s->c.field_channels, most = cvy_max(b.block / 256, LINE);
     for (;;) {
@@ -82,11 +63,11 @@ static void choose_channels(cvy_dw_scheme *s, budget b)
         const int64_t more_columns = cvy_min(2 * s->part_columns, s->columns);
         const bool taller =
             more_rows > s->part_rows && more_rows <= most &&
-            sums_bytes(s, more_rows, s->part_columns) <= b.sums &&
+            cvy_dw_sums_bytes(s, more_rows, s->part_columns) <= b.sums &&
             (s->method == CVY_DW_WINOGRAD ||
              window_bytes(s) * (double)cvy_lines_of(more_rows) < (double)b.block / 8);
         const bool wider = more_columns > s->part_columns && more_columns <= most &&
-                           sums_bytes(s, s->part_rows, more_columns) <= b.sums;
+                           cvy_dw_sums_bytes(s, s->part_rows, more_columns) <= b.sums;
         const int64_t weight = s->method == CVY_DW_WINOGRAD
                                    ? s->pieces
                                    : cvy_min(s->c.stride[CVY_H] * s->c.stride[CVY_W], LINE);
@@ -114,8 +95,14 @@ static bool is_read_in_place(const cvy_images *t)
     return t->dtype == CONVOY_F32 && t->strides.channel == 1 && t->pad_mode == CONVOY_PAD_ZEROS;
 }
 
+/* Which those that are read in place must, the last one too. */
+static bool parts_fill_a_line(const cvy_dw_scheme *s)
+{
+    return (s->columns - 1) % s->part_columns + 1 >= LINE;
+}
+
 /* Parts of a channels-last tensor take whole pixels, or long runs of them. */
-static void choose_depthwise_columns(cvy_dw_scheme *s, budget b)
+static void choose_depthwise_columns(cvy_dw_scheme *s, cvy_dw_budget b)
 {
     const cvy_correlation *c = &s->c;
     if (c->field.strides.channel != 1)
@@ -123,14 +110,24 @@ static void choose_depthwise_columns(cvy_dw_scheme *s, budget b)
     s->in_place = is_read_in_place(&c->field) && is_read_in_place(&c->walked) &&
                   c->field_channels * c->walked_channels == 1 &&
                   c->kernel[CVY_W] < LEAST_SLIDING_TAPS;
-    const int64_t fitting = b.sums / 8 / sums_bytes(s, s->part_rows, LINE);
+    const int64_t fitting = b.sums / 8 / cvy_dw_sums_bytes(s, s->part_rows, LINE);
     const int64_t lines =
         cvy_clamp(fitting, 1, s->in_place ? MOST_LINES_IN_PLACE : MOST_STAGED_LINES);
     s->part_columns = cvy_even_piece(s->columns, lines * LINE, LINE);
-    s->in_place &= (s->columns - 1) % s->part_columns + 1 >= LINE; /* the last part too */
+    s->in_place &= parts_fill_a_line(s);
 }
 
-static void choose_parts(cvy_dw_scheme *s, budget b)
+static void count_parts(cvy_dw_scheme *s)
+{
+    s->row_parts = cvy_ceil_div(s->c.field_channels, s->part_rows);
+    s->column_parts = cvy_ceil_div(s->columns, s->part_columns);
+    s->tap_parts = 1;
+    for (int a = 0; a < CVY_AXES; a++)
+        s->tap_parts *= cvy_ceil_div(s->c.kernel[a], s->part_taps[a]);
+    s->parts = s->groups * s->row_parts * s->column_parts * s->tap_parts;
+}
+
+static void choose_parts(cvy_dw_scheme *s, cvy_dw_budget b)
 {
     const cvy_correlation *c = &s->c;
     const bool depthwise = s->method == CVY_DW_DEPTHWISE;
@@ -146,37 +143,18 @@ static void choose_parts(cvy_dw_scheme *s, budget b)
         choose_depthwise_columns(s, b);
     else
         choose_channels(s, b);
-    s->row_parts = cvy_ceil_div(c->field_channels, s->part_rows);
-    s->column_parts = cvy_ceil_div(s->columns, s->part_columns);
-    s->tap_parts = 1;
-    for (int a = 0; a < CVY_AXES; a++)
-        s->tap_parts *= cvy_ceil_div(c->kernel[a], s->part_taps[a]);
-    s->parts = s->groups * s->row_parts * s->column_parts * s->tap_parts;
+    count_parts(s);
 }
 
 /* --------------------------------------------------------------------------------------- blocks */
-
-static int64_t field_pixels(const cvy_dw_scheme *s, const int64_t size[CVY_AXES])
-{
-    int64_t pixels = 1;
-    for (int a = 0; a < CVY_AXES; a++)
-        pixels *= cvy_field_size(&s->c, a, size[a], s->part_taps[a]);
-    return pixels;
-}
-
-static int64_t tiles_in(const cvy_dw_scheme *s, const int64_t size[CVY_AXES])
-{
-    return cvy_volume(size) /
-           (s->axis[CVY_D].outputs * s->axis[CVY_H].outputs * s->axis[CVY_W].outputs);
-}
 
 /* What one image of a block stages. A depthwise layer stages one line at a time. */
 static int64_t block_bytes(const cvy_dw_scheme *s, const int64_t size[CVY_AXES])
 {
     const int64_t rows = cvy_lines_of(s->part_rows), columns = cvy_lines_of(s->part_columns);
     if (s->method == CVY_DW_WINOGRAD)
-        return tiles_in(s, size) * s->positions * (s->pieces * rows + columns) * LINE_BYTES;
-    const int64_t field = field_pixels(s, size) * s->field_pitch * (int64_t)sizeof(float);
+        return cvy_dw_tiles(s, size) * s->positions * (s->pieces * rows + columns) * LINE_BYTES;
+    const int64_t field = cvy_dw_field_pixels(s, size) * s->field_pitch * (int64_t)sizeof(float);
     return s->method == CVY_DW_DEPTHWISE ? field + cvy_volume(size) * LINE_BYTES
                                          : field * rows + cvy_volume(size) * columns * LINE_BYTES;
 }
@@ -188,7 +166,7 @@ static bool grow_block(cvy_dw_scheme *s, int64_t most_bytes)
     int64_t best = 0;
     int chosen = -1;
     for (int a = CVY_W; a >= CVY_D; a--) {
-        const int64_t grain = grain_of(s, a), all = cvy_round_up(s->c.walked.size[a], grain);
+        const int64_t grain = cvy_dw_grain(s, a), all = cvy_round_up(s->c.walked.size[a], grain);
         if (s->size[a] == all)
             continue;
         int64_t size[CVY_AXES] = {s->size[CVY_D], s->size[CVY_H], s->size[CVY_W]};
@@ -206,10 +184,10 @@ static bool grow_block(cvy_dw_scheme *s, int64_t most_bytes)
 
 /* For a block that still has its least size. A wide window needs one that is large beside it, and
  * a transform enough tiles to repay the loading of its sums. */
-static int64_t bytes_for_block(const cvy_dw_scheme *s, const cvy_cpu *cpu, budget b)
+static int64_t bytes_for_block(const cvy_dw_scheme *s, const cvy_cpu *cpu, cvy_dw_budget b)
 {
     if (s->method == CVY_DW_WINOGRAD) {
-        const int64_t tile = block_bytes(s, s->size) / tiles_in(s, s->size);
+        const int64_t tile = block_bytes(s, s->size) / cvy_dw_tiles(s, s->size);
         return cvy_min(b.block, cvy_max(cpu->l2_bytes / 2, LEAST_TILES * tile));
     }
     const int64_t window = (int64_t)window_bytes(s);
@@ -222,109 +200,61 @@ static int64_t bytes_for_block(const cvy_dw_scheme *s, const cvy_cpu *cpu, budge
     return cvy_max(b.block, cvy_min(2 * window, 3 * b.block));
 }
 
-static void choose_blocks(cvy_dw_scheme *s, const cvy_cpu *cpu, budget b)
+static void choose_blocks(cvy_dw_scheme *s, const cvy_cpu *cpu, cvy_dw_budget b)
 {
     for (int a = 0; a < CVY_AXES; a++)
-        s->size[a] = grain_of(s, a);
+        s->size[a] = cvy_dw_grain(s, a);
     const int64_t most = bytes_for_block(s, cpu, b);
     while (grow_block(s, most)) {
     }
     s->blocks = 1;
     for (int a = 0; a < CVY_AXES; a++) {
-        const int64_t all = cvy_round_up(s->c.walked.size[a], grain_of(s, a));
-        const bool by_lines = a == CVY_W && grain_of(s, a) == 1 && s->size[a] >= LONG_ROW;
-        s->size[a] = cvy_even_piece(all, s->size[a], by_lines ? LINE : grain_of(s, a));
+        const int64_t all = cvy_round_up(s->c.walked.size[a], cvy_dw_grain(s, a));
+        const bool by_lines = a == CVY_W && cvy_dw_grain(s, a) == 1 && s->size[a] >= LONG_ROW;
+        s->size[a] = cvy_even_piece(all, s->size[a], by_lines ? LINE : cvy_dw_grain(s, a));
         s->blocks *= cvy_ceil_div(all, s->size[a]);
     }
     s->images = s->blocks > 1 ? 1 : cvy_even_piece(s->c.batch, most / block_bytes(s, s->size), 1);
     s->blocks *= cvy_ceil_div(s->c.batch, s->images);
 }
 
+int64_t cvy_dw_slice_floats(const cvy_dw_scheme *s)
+{
+    return s->groups * cvy_lines_of(s->columns) * s->tap_parts * s->c.field_channels *
+           cvy_volume(s->part_taps) * LINE;
+}
+
+int64_t cvy_dw_dy_channels(const cvy_dw_scheme *s)
+{
+    return s->c.groups * (s->c.walks_dy ? s->c.walked_channels : s->c.field_channels);
+}
+
+static int64_t slice_bytes(const cvy_dw_scheme *s)
+{
+    return cvy_dw_slice_floats(s) * (int64_t)sizeof(float) +
+           s->c.bias * cvy_dw_dy_channels(s) * (int64_t)sizeof(double);
+}
+
 static void choose_slices(cvy_dw_scheme *s, int64_t most_bytes)
 {
     const cvy_correlation *c = &s->c;
-    s->partial_floats =
-        cvy_volume(s->part_taps) * s->part_rows * cvy_lines_of(s->part_columns) * LINE;
     s->bias_channels = !c->bias      ? 0
                        : c->walks_dy ? s->part_columns
                        : s->method == CVY_DW_DEPTHWISE
                            ? cvy_ceil_div(s->part_columns, c->walked_channels) * c->field_channels
                            : s->part_rows;
-    const double slice_bytes =
-        (double)s->parts * (double)(s->partial_floats * 4 + s->bias_channels * 8);
-    const int64_t terms = s->blocks * s->images * tiles_in(s, s->size);
+    const int64_t terms = s->blocks * s->images * cvy_dw_tiles(s, s->size);
     s->slices = cvy_min(cvy_ceil_div(WANTED_TASKS, s->parts),
                         terms / LEAST_TERMS_IN_SLICE / (s->method == CVY_DW_DIRECT ? 2 : 1));
-    s->slices =
-        cvy_clamp(cvy_min(s->slices, (int64_t)((double)most_bytes / slice_bytes)), 1, s->blocks);
+    s->slices = cvy_clamp(cvy_min(s->slices, most_bytes / slice_bytes(s)), 1, s->blocks);
 }
 
 size_t cvy_dw_shared_bytes(const cvy_dw_scheme *s)
 {
-    return s->slices == 1
-               ? 0
-               : (size_t)(s->slices * s->parts * (s->partial_floats * 4 + s->bias_channels * 8));
+    return s->slices == 1 ? 0 : (size_t)(s->slices * slice_bytes(s));
 }
 
-/* -------------------------------------------------------------------------------------- scratch */
-
-static int64_t take(cvy_dw_scratch *scratch, int64_t floats)
-{
-    const int64_t first = scratch->end;
-    scratch->end += cvy_round_up(floats, LINE);
-    return first;
-}
-
-/* Lines of a strip of the field, which is larger than one of the walked tensor. */
-static int64_t strip_lines(const cvy_dw_scheme *s, int64_t tiles)
-{
-    const int64_t taps = cvy_spanned_taps(&s->axis[CVY_W]);
-    return s->axis[CVY_D].points * s->axis[CVY_H].points *
-           ((tiles * grain_of(s, CVY_W) - 1) * s->c.stride[CVY_W] +
-            (taps - 1) * s->c.dilation[CVY_W] + 1);
-}
-
-static void choose_strips(cvy_dw_scheme *s, const cvy_cpu *cpu)
-{
-    const int64_t all = s->size[CVY_W] / grain_of(s, CVY_W);
-    const int64_t each = strip_lines(s, 2) - strip_lines(s, 1);
-    const int64_t least = cvy_ceil_div(2 * LINE, grain_of(s, CVY_W) * s->c.stride[CVY_W]);
-    s->strip_tiles = cvy_even_piece(all, cvy_max(cpu->l1_bytes / 2 / LINE_BYTES / each, least), 1);
-}
-
-static void lay_out(cvy_dw_scheme *s, const cvy_cpu *cpu, budget b)
-{
-    const int64_t rows = cvy_lines_of(s->part_rows), columns = cvy_lines_of(s->part_columns);
-    const int64_t terms = s->images * tiles_in(s, s->size), pitch = cvy_odd_lines(terms);
-    const int64_t field =
-        cvy_odd_lines(cvy_lines_of(s->images * field_pixels(s, s->size) * s->field_pitch) + 1);
-    int64_t field_lines = field * rows, walked_lines = pitch * columns, spare_lines = 0;
-    s->unit_rows =
-        cvy_clamp(cvy_min(UNIT_LINES, b.sums / LINE_BYTES / 4) / cvy_volume(s->part_taps), 1, LINE);
-    if (s->method == CVY_DW_WINOGRAD) {
-        choose_strips(s, cpu);
-        field_lines = s->positions * cvy_odd_lines(s->pieces * rows * pitch);
-        walked_lines = s->positions * cvy_odd_lines(walked_lines);
-        spare_lines = cvy_max(strip_lines(s, s->strip_tiles), s->positions * s->unit_rows);
-    } else if (s->method == CVY_DW_DEPTHWISE) {
-        field_lines = s->in_place ? 0 : field;
-        walked_lines = s->in_place ? 0 : pitch;
-        if (s->c.field_channels * s->c.walked_channels > 1)
-            spare_lines = s->images * field_pixels(s, s->size);
-    }
-    s->fetch_lines = cvy_min(MOST_FETCH_LINES, b.block / 32);
-    cvy_dw_scratch *at = &s->scratch;
-    *at = (cvy_dw_scratch){0};
-    at->sums = take(at, sums_bytes(s, s->part_rows, s->part_columns) / 4 + s->positions * LINE);
-    at->field = take(at, field_lines * LINE);
-    at->walked = take(at, walked_lines * LINE);
-    at->spare[0] = take(at, spare_lines * LINE);
-    at->spare[1] = take(at, s->method == CVY_DW_WINOGRAD ? spare_lines * LINE : 0);
-    at->unit = take(at, s->unit_rows * cvy_volume(s->part_taps) * LINE);
-    at->offsets = take(at, terms);
-    at->bias = take(at, 2 * s->bias_channels);
-    at->fetch = take(at, 2 * s->fetch_lines);
-}
+/* ---------------------------------------------------------------------------------------- whole */
 
 static void choose_tile(cvy_dw_scheme *s, const cvy_cpu *cpu)
 {
@@ -339,13 +269,14 @@ static void choose_tile(cvy_dw_scheme *s, const cvy_cpu *cpu)
 
 /* A transform's sums may outgrow L2, since larger parts repeat fewer transforms. That pays only
  * where there are many pixels to transform. */
-static budget usual_budget(const cvy_dw_scheme *s, const cvy_cpu *cpu)
+static cvy_dw_budget usual_budget(const cvy_dw_scheme *s, const cvy_cpu *cpu)
 {
     const int64_t l2 = cvy_min(cpu->l2_bytes, 2 << 20);
     const bool long_sums = s->c.batch * cvy_volume(s->c.walked.size) >= 4 * LEAST_TERMS_IN_SLICE;
     if (s->method == CVY_DW_WINOGRAD)
-        return (budget){long_sums ? MOST_SUM_BYTES : MOST_SUM_BYTES / 2, MOST_TRANSFORMED_BYTES};
-    return (budget){l2 / 2, l2 / 4};
+        return (cvy_dw_budget){long_sums ? MOST_SUM_BYTES : MOST_SUM_BYTES / 2,
+                               MOST_TRANSFORMED_BYTES};
+    return (cvy_dw_budget){l2 / 2, l2 / 4};
 }
 
 bool cvy_dw_divide(cvy_dw_scheme *s, const cvy_cpu *cpu, size_t cap)
@@ -357,14 +288,36 @@ bool cvy_dw_divide(cvy_dw_scheme *s, const cvy_cpu *cpu, size_t cap)
         s->positions *= s->axis[a].points;
         s->pieces *= s->axis[a].pieces;
     }
-    for (budget b = usual_budget(s, cpu); b.block >= 1 << 10; b.sums /= 2, b.block /= 2) {
+    for (cvy_dw_budget b = usual_budget(s, cpu); b.block >= 1 << 10; b.sums /= 2, b.block /= 2) {
         choose_parts(s, b);
         choose_tile(s, cpu);
         choose_blocks(s, cpu, b);
         choose_slices(s, cvy_min(MOST_PARTIAL_BYTES, (int64_t)cap / 4));
-        lay_out(s, cpu, b);
+        cvy_dw_lay_out(s, cpu, b);
         if (cvy_dw_shared_bytes(s) + (size_t)s->scratch.end * sizeof(float) <= cap)
             return true;
     }
     return false;
+}
+
+static double seconds_on(const cvy_dw_scheme *s, const cvy_cpu *cpu, int workers)
+{
+    const int64_t tasks = s->parts * s->slices;
+    return cvy_dw_seconds(s, cpu) / (double)tasks * (double)cvy_ceil_div(tasks, workers);
+}
+
+void cvy_dw_share_out(cvy_dw_scheme *s, const cvy_cpu *cpu, int workers)
+{
+    cvy_dw_scheme finer = *s;
+    while (workers > 1 && finer.parts * finer.slices < 4 * (int64_t)workers &&
+           cvy_max(finer.part_rows, finer.part_columns) > LINE) {
+        int64_t *side =
+            finer.part_rows >= finer.part_columns ? &finer.part_rows : &finer.part_columns;
+        *side = cvy_ceil_div(cvy_lines_of(*side), 2) * LINE;
+        finer.panel_lines = (int)cvy_min(finer.panel_lines, cvy_lines_of(finer.part_columns));
+        count_parts(&finer);
+        if ((!finer.in_place || parts_fill_a_line(&finer)) &&
+            seconds_on(&finer, cpu, workers) < seconds_on(s, cpu, workers))
+            *s = finer;
+    }
 }

@@ -1,6 +1,6 @@
 /* How a weight gradient is divided. A part of dw has some channels of each tensor and some taps. A
- * task sums one part over one slice of the walked pixels, a block at a time. All of this follows
- * from the shape, so threads change no bit. docs/gradients.md has the design. */
+ * task sums one part over one slice of the walked pixels, a block at a time. Blocks and slices
+ * set the order of each sum, and no thread count changes them. docs/gradients.md has the design. */
 #ifndef CVY_CPU_GRADIENT_SCHEME_H
 #define CVY_CPU_GRADIENT_SCHEME_H
 
@@ -56,8 +56,7 @@ typedef struct cvy_dw_scheme {
     int64_t unit_rows;   /* that go from the sums to dw together */
     int64_t fetch_lines;
     cvy_dw_scratch scratch;
-    /* For each slice of each part, where there is more than one slice. */
-    int64_t partial_floats, bias_channels;
+    int64_t bias_channels; /* the most that a part sums */
 } cvy_dw_scheme;
 
 enum { CVY_DW_MOST_WORKSPACE = (8 << 20) - 4096 };
@@ -66,6 +65,14 @@ enum { CVY_DW_MOST_WORKSPACE = (8 << 20) - 4096 };
  * cannot stay within that workspace on one thread. */
 bool cvy_dw_divide(cvy_dw_scheme *s, const cvy_cpu *cpu, size_t cap);
 
+/* Cuts the parts finer where that suits so many workers. It changes no bit, and needs no more
+ * workspace. */
+void cvy_dw_share_out(cvy_dw_scheme *s, const cvy_cpu *cpu, int workers);
+
+/* Where there are several slices, each keeps its dw as [group][line][tap part][row][tap][16]. Their
+ * dbias follow, as doubles. */
+int64_t cvy_dw_slice_floats(const cvy_dw_scheme *s);
+int64_t cvy_dw_dy_channels(const cvy_dw_scheme *s);
 size_t cvy_dw_shared_bytes(const cvy_dw_scheme *s);
 
 /* The field pixels along an axis that so many walked pixels and taps need, and their spacing. */

@@ -16,10 +16,11 @@ typedef struct cvy_dw_task {
     const cvy_args *args;
     cvy_images field, walked;
     int64_t group, row, rows, column, columns;
-    int64_t tap[CVY_AXES], taps[CVY_AXES];
+    int64_t tap_part, tap[CVY_AXES], taps[CVY_AXES];
     float *scratch;
     cvy_fetch_list fetch;
-    /* Winograd: for each column of the line in hand, the sizes of dw and of what it came from. */
+    /* Winograd: for each column of the 16 by 16 channels in hand, the sizes of dw and of what it
+     * came from. */
     float results[CVY_GRADIENT_LINE], sources[CVY_GRADIENT_LINE];
     bool doubtful; /* a transform overflowed, or most of its sums cancelled */
 } cvy_dw_task;

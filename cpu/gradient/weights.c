@@ -230,6 +230,9 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
     recipe r;
     memcpy(&r, plan->candidate.choice, sizeof r);
     make_plan(&plan->problem, &r, &plan->machine->cpu, state);
+    cvy_dw_share_out(&state->scheme, &plan->machine->cpu, plan->workers);
+    if (r.method == CVY_DW_WINOGRAD)
+        cvy_dw_share_out(&state->direct, &plan->machine->cpu, plan->workers);
     for (int a = 0; a < CVY_AXES; a++)
         prepare_transform(&state->transform[a], &state->scheme.axis[a]);
     plan->state = state;

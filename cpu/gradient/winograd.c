@@ -288,7 +288,7 @@ static bool is_sound(float results, float sources)
  * leaves its rounding errors behind. That shows throughout its channel: a row or a column. */
 static void judge_sizes(cvy_dw_task *t, const cvy_dw_unit *u, const sizes *seen)
 {
-    if (u->row == 0) {
+    if (u->row % LINE == 0) {
         memset(t->results, 0, sizeof t->results);
         memset(t->sources, 0, sizeof t->sources);
     }
@@ -303,7 +303,11 @@ static void judge_sizes(cvy_dw_task *t, const cvy_dw_unit *u, const sizes *seen)
         }
         t->doubtful |= !is_sound(vec_sum(results), vec_sum(sources));
     }
-    for (int k = 0; u->row + u->rows == t->rows && k < LINE; k++)
+    /* Columns are judged a line of rows at a time, which no sharing of parts cuts. Fewer rows could
+     * be small by chance. */
+    const int64_t end = u->row + u->rows;
+    const bool judges = end % LINE == 0 || (end == t->rows && end % LINE >= LINE / 2);
+    for (int k = 0; judges && k < LINE; k++)
         t->doubtful |= !is_sound(t->results[k], t->sources[k]);
 }
 
