@@ -112,7 +112,7 @@ static void (*const kernels[][2])(const run *) = {ALL(NAMES)};
 
 /* A line of channels of a block, staged. */
 typedef struct {
-    cvy_dw_task *task;
+    cvy_dw_work *task;
     const cvy_pixel_box *block;
     cvy_pixel_box box; /* of the field */
     cvy_field_steps steps;
@@ -140,7 +140,7 @@ static void run_line(const staged *b, run r, int64_t taps, bool slides)
 
 static void multiply_by_offsets(const staged *b)
 {
-    const cvy_dw_task *t = b->task;
+    const cvy_dw_work *t = b->task;
     const int64_t taps = cvy_volume(t->taps), pixels = cvy_box_pixels(b->block);
     const int64_t together = cvy_even_piece(taps, MOST_TAPS, 1);
     const int64_t depth = cvy_even_piece(pixels, t->scheme->depth, 1);
@@ -221,7 +221,7 @@ static void deal_channels(const staged *b, const cvy_pixel_box *walked, int64_t 
 }
 
 /* The sums are [line][row][tap][16]. */
-static void add(cvy_dw_task *t, const cvy_pixel_box *block, bool first)
+static void add(cvy_dw_work *t, const cvy_pixel_box *block, bool first)
 {
     const cvy_dw_scheme *s = t->scheme;
     const int64_t lines = cvy_lines_of(t->columns), taps = cvy_volume(t->taps);
@@ -259,7 +259,7 @@ static void add(cvy_dw_task *t, const cvy_pixel_box *block, bool first)
     }
 }
 
-static void read_unit(cvy_dw_task *t, const cvy_dw_unit *u)
+static void read_unit(cvy_dw_work *t, const cvy_dw_unit *u)
 {
     const int64_t taps = cvy_volume(t->taps);
     const float *from =

@@ -7,7 +7,7 @@
 enum { LINE = CVY_GRADIENT_LINE };
 
 typedef struct {
-    const cvy_dw_task *task;
+    const cvy_dw_work *task;
     cvy_field_steps steps;
     int64_t field_line; /* floats from one line of rows to the next */
     int64_t run_taps;   /* of a stem, whose few channels run on from one tap of a row to the next */
@@ -16,7 +16,7 @@ typedef struct {
 /* The sums have a row for each tap and field channel, in that order. */
 static void multiply_panel(const staged *b, cvy_dw_product panel, int lines)
 {
-    const cvy_dw_task *t = b->task;
+    const cvy_dw_work *t = b->task;
     cvy_dw_product p = panel;
     for (int64_t row = 0; row < t->rows; row += LINE) {
         const int64_t rows = cvy_min(t->rows - row, LINE) * b->run_taps;
@@ -32,7 +32,7 @@ static void multiply_panel(const staged *b, cvy_dw_product panel, int lines)
     }
 }
 
-static void add(cvy_dw_task *t, const cvy_pixel_box *block, bool first)
+static void add(cvy_dw_work *t, const cvy_pixel_box *block, bool first)
 {
     const cvy_dw_scheme *s = t->scheme;
     const cvy_pixel_box box = cvy_field_box(t, block);
@@ -74,7 +74,7 @@ static void add(cvy_dw_task *t, const cvy_pixel_box *block, bool first)
         }
 }
 
-static void read_unit(cvy_dw_task *t, const cvy_dw_unit *u)
+static void read_unit(cvy_dw_work *t, const cvy_dw_unit *u)
 {
     const int64_t taps = cvy_volume(t->taps);
     int64_t step;

@@ -62,7 +62,7 @@ typedef struct {
     int64_t first, end; /* taps */
 } window;
 
-static window window_at(const cvy_dw_task *t, int a, int64_t pixel)
+static window window_at(const cvy_dw_work *t, int a, int64_t pixel)
 {
     const cvy_correlation *c = &t->scheme->c;
     const int64_t step = c->dilation[a],
@@ -74,12 +74,12 @@ static window window_at(const cvy_dw_task *t, int a, int64_t pixel)
 }
 
 /* The sums are [tap][channel], in whole lines. */
-static int64_t tap_floats(const cvy_dw_task *t)
+static int64_t tap_floats(const cvy_dw_work *t)
 {
     return cvy_lines_of(t->columns) * LINE;
 }
 
-static void add_run(const cvy_dw_task *t, run r, const float *image, const window w[CVY_AXES])
+static void add_run(const cvy_dw_work *t, run r, const float *image, const window w[CVY_AXES])
 {
     const int64_t *dilation = t->scheme->c.dilation, *stride = t->field.strides.axis;
     float *sums = t->scratch + t->scheme->scratch.sums;
@@ -101,7 +101,7 @@ static void add_run(const cvy_dw_task *t, run r, const float *image, const windo
         kernels[taps - 1](&r);
 }
 
-static void add_row(const cvy_dw_task *t, const cvy_pixel_box *row, run r)
+static void add_row(const cvy_dw_work *t, const cvy_pixel_box *row, run r)
 {
     const cvy_correlation *c = &t->scheme->c;
     const cvy_strides *s = &t->walked.strides;
@@ -125,7 +125,7 @@ static void add_row(const cvy_dw_task *t, const cvy_pixel_box *row, run r)
     }
 }
 
-static void add(cvy_dw_task *t, const cvy_pixel_box *block, bool first)
+static void add(cvy_dw_work *t, const cvy_pixel_box *block, bool first)
 {
     const int64_t taps = cvy_volume(t->taps);
     if (first)
@@ -149,7 +149,7 @@ static void add(cvy_dw_task *t, const cvy_pixel_box *block, bool first)
             }
 }
 
-static void read_unit(cvy_dw_task *t, const cvy_dw_unit *u)
+static void read_unit(cvy_dw_work *t, const cvy_dw_unit *u)
 {
     const float *from = t->scratch + t->scheme->scratch.sums + u->line * LINE;
     for (int64_t tap = 0; tap < cvy_volume(t->taps); tap++, from += tap_floats(t))

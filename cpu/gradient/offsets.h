@@ -10,7 +10,7 @@ typedef struct cvy_field_steps {
 } cvy_field_steps;
 
 /* Writes an offset for each pixel of the block, in the order in which it is staged. */
-static inline cvy_field_steps cvy_list_offsets(const cvy_dw_task *t, const cvy_pixel_box *block,
+static inline cvy_field_steps cvy_list_offsets(const cvy_dw_work *t, const cvy_pixel_box *block,
                                                const cvy_pixel_box *field, int64_t pitch,
                                                int32_t *offsets)
 {

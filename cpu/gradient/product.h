@@ -26,7 +26,7 @@ int64_t cvy_dw_register_tiles(int64_t rows, int lines);
 
 /* A task's sums are [panel][row][line][16]. Gives row 0 of a line, and the floats to the next row.
  */
-static inline int64_t cvy_line_of_sums(const cvy_dw_task *t, int64_t all_rows, int64_t line,
+static inline int64_t cvy_line_of_sums(const cvy_dw_work *t, int64_t all_rows, int64_t line,
                                        int64_t *row_step)
 {
     const int64_t first = line - line % t->scheme->panel_lines;

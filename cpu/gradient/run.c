@@ -17,11 +17,11 @@ typedef struct {
     atomic_bool doubtful;
 } job;
 
-static cvy_dw_task task_for(const job *j, int64_t part)
+static cvy_dw_work task_for(const job *j, int64_t part)
 {
     const cvy_dw_scheme *s = j->scheme;
     const cvy_correlation *c = &s->c;
-    cvy_dw_task t = {s, ((const cvy_dw_plan *)j->plan->state)->transform, j->args,
+    cvy_dw_work t = {s, ((const cvy_dw_plan *)j->plan->state)->transform, j->args,
                      .field = c->field, .walked = c->walked};
     t.tap_part = part % s->tap_parts;
     t.field.data = c->walks_dy ? j->args->x : j->args->dy;
@@ -40,7 +40,7 @@ static cvy_dw_task task_for(const job *j, int64_t part)
     return t;
 }
 
-static cvy_pixel_box block_at(const cvy_dw_task *t, int64_t index)
+static cvy_pixel_box block_at(const cvy_dw_work *t, int64_t index)
 {
     const cvy_dw_scheme *s = t->scheme;
     cvy_pixel_box box = {.channel = t->group * s->columns + t->column, .channels = t->columns};
@@ -57,7 +57,7 @@ static cvy_pixel_box block_at(const cvy_dw_task *t, int64_t index)
 }
 
 /* The channels of dy whose dbias is this task's to sum. Each has one such part. */
-static cvy_pixel_box bias_channels(const cvy_dw_task *t)
+static cvy_pixel_box bias_channels(const cvy_dw_work *t)
 {
     const cvy_dw_scheme *s = t->scheme;
     const cvy_correlation *c = &s->c;
@@ -86,7 +86,7 @@ static int64_t share_from(const cvy_correlation *c, int a, int64_t walked)
 }
 
 /* Reads dy just before the block stages it, so that both find it in cache. */
-static void add_bias(const job *j, const cvy_dw_task *t, const cvy_pixel_box *block, double *sums)
+static void add_bias(const job *j, const cvy_dw_work *t, const cvy_pixel_box *block, double *sums)
 {
     const cvy_correlation *c = &j->scheme->c;
     const cvy_pixel_box channels = bias_channels(t);
@@ -101,7 +101,7 @@ static void add_bias(const job *j, const cvy_dw_task *t, const cvy_pixel_box *bl
         j->boxes->sum(c->walks_dy ? &t->walked : &t->field, &box, sums);
 }
 
-static void store_bias(const job *j, const cvy_dw_task *t, const double *sums)
+static void store_bias(const job *j, const cvy_dw_work *t, const double *sums)
 {
     const cvy_pixel_box box = bias_channels(t);
     for (int64_t k = 0; k < box.channels; k++)
@@ -109,7 +109,7 @@ static void store_bias(const job *j, const cvy_dw_task *t, const double *sums)
 }
 
 /* As a matrix of columns by whichever of rows and taps lie together in dw. */
-static void store_unit(const job *j, const cvy_dw_task *t, const cvy_dw_unit *u)
+static void store_unit(const job *j, const cvy_dw_work *t, const cvy_dw_unit *u)
 {
     const cvy_correlation *c = &j->scheme->c;
     const int64_t taps = cvy_volume(t->taps), column = t->column + u->line * LINE;
@@ -136,7 +136,7 @@ static void store_unit(const job *j, const cvy_dw_task *t, const cvy_dw_unit *u)
     }
 }
 
-static float *partial_line(const job *j, const cvy_dw_task *t, int64_t slice, int64_t line)
+static float *partial_line(const job *j, const cvy_dw_work *t, int64_t slice, int64_t line)
 {
     const cvy_dw_scheme *s = j->scheme;
     const int64_t among_all = t->group * cvy_lines_of(s->columns) + t->column / LINE + line;
@@ -146,14 +146,14 @@ static float *partial_line(const job *j, const cvy_dw_task *t, int64_t slice, in
     return (float *)j->args->workspace + slice * cvy_dw_slice_floats(s) + first * LINE;
 }
 
-static double *partial_bias(const job *j, const cvy_dw_task *t, int64_t slice)
+static double *partial_bias(const job *j, const cvy_dw_work *t, int64_t slice)
 {
     const cvy_dw_scheme *s = j->scheme;
     double *all = (double *)((float *)j->args->workspace + s->slices * cvy_dw_slice_floats(s));
     return s->c.bias ? all + slice * cvy_dw_dy_channels(s) + bias_channels(t).channel : all;
 }
 
-static void finish_task(job *j, cvy_dw_task *t, int64_t slice)
+static void finish_task(job *j, cvy_dw_work *t, int64_t slice)
 {
     const cvy_dw_scheme *s = j->scheme;
     cvy_enter(j->args, CVY_FINISHING);
@@ -171,7 +171,7 @@ static void finish_task(job *j, cvy_dw_task *t, int64_t slice)
         atomic_store_explicit(&j->doubtful, true, memory_order_relaxed);
 }
 
-static void look_ahead(const job *j, cvy_dw_task *t, int64_t index)
+static void look_ahead(const job *j, cvy_dw_work *t, int64_t index)
 {
     const cvy_dw_scheme *s = j->scheme;
     t->fetch = (cvy_fetch_list){(const char **)(t->scratch + s->scratch.fetch),
@@ -190,7 +190,7 @@ static void run_task(void *argument, int64_t index, int worker)
     const cvy_dw_scheme *s = j->scheme;
     if (atomic_load_explicit(&j->doubtful, memory_order_relaxed))
         return;
-    cvy_dw_task t = task_for(j, index % s->parts);
+    cvy_dw_work t = task_for(j, index % s->parts);
     t.scratch = cvy_worker_scratch(j->plan, j->args, worker);
     const int64_t slice = index / s->parts;
     double *bias =
@@ -214,7 +214,7 @@ static void add_slices(void *argument, int64_t index, int worker)
     const job *j = argument;
     const cvy_dw_scheme *s = j->scheme;
     const int64_t lines = cvy_lines_of(s->part_columns), part = index / lines;
-    const cvy_dw_task t = task_for(j, part);
+    const cvy_dw_work t = task_for(j, part);
     const cvy_dw_unit u = {index % lines, 0, t.rows, partial_line(j, &t, 0, index % lines)};
     if (u.line >= cvy_lines_of(t.columns))
         return;

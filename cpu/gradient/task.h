@@ -10,7 +10,8 @@ typedef struct cvy_dw_transform {
     float from_zero, from_pair[CVY_MAX_PAIRS][CVY_MAX_POINTS];
 } cvy_dw_transform;
 
-typedef struct cvy_dw_task {
+/* A task: one part over one slice. */
+typedef struct cvy_dw_work {
     const cvy_dw_scheme *scheme;
     const cvy_dw_transform *transform; /* for each axis */
     const cvy_args *args;
@@ -23,7 +24,7 @@ typedef struct cvy_dw_task {
      * came from. */
     float results[CVY_GRADIENT_LINE], sources[CVY_GRADIENT_LINE];
     bool doubtful; /* a transform overflowed, or most of its sums cancelled */
-} cvy_dw_task;
+} cvy_dw_work;
 
 /* Some rows of one line of a task's columns, as [row][tap][column] with taps in dw's order. */
 typedef struct cvy_dw_unit {
@@ -31,7 +32,7 @@ typedef struct cvy_dw_unit {
     float *to;
 } cvy_dw_unit;
 
-static inline float *cvy_unit_at(const cvy_dw_task *t, const cvy_dw_unit *u, int64_t row,
+static inline float *cvy_unit_at(const cvy_dw_work *t, const cvy_dw_unit *u, int64_t row,
                                  int64_t tap)
 {
     const int64_t taps = cvy_volume(t->taps);
@@ -40,7 +41,7 @@ static inline float *cvy_unit_at(const cvy_dw_task *t, const cvy_dw_unit *u, int
 }
 
 /* The part of the field that a box of walked pixels needs, in the task's channels and taps. */
-static inline cvy_pixel_box cvy_field_box(const cvy_dw_task *t, const cvy_pixel_box *walked)
+static inline cvy_pixel_box cvy_field_box(const cvy_dw_work *t, const cvy_pixel_box *walked)
 {
     const cvy_correlation *c = &t->scheme->c;
     cvy_pixel_box box = *walked;
@@ -69,8 +70,8 @@ static inline cvy_pixel_box cvy_line_of_box(cvy_pixel_box box, int64_t line)
 
 typedef struct cvy_dw_method_ops {
     /* Adds a block of walked pixels to the task's sums, or starts them with it. */
-    void (*add)(cvy_dw_task *t, const cvy_pixel_box *block, bool first);
-    void (*read)(cvy_dw_task *t, const cvy_dw_unit *unit);
+    void (*add)(cvy_dw_work *t, const cvy_pixel_box *block, bool first);
+    void (*read)(cvy_dw_work *t, const cvy_dw_unit *unit);
 } cvy_dw_method_ops;
 
 CVY_ISA_DECLARE(cvy_dw_method_ops, cvy_dw_direct);

@@ -26,7 +26,7 @@ typedef struct {
 } strip;
 
 /* Stages a box and transforms it along D and H, into [point][point][pixel]. */
-static const float *transform_across(const cvy_dw_task *t, cvy_dw_side side,
+static const float *transform_across(const cvy_dw_work *t, cvy_dw_side side,
                                      const cvy_pixel_box *box)
 {
     const cvy_dw_scheme *s = t->scheme;
@@ -51,7 +51,7 @@ static const float *transform_across(const cvy_dw_task *t, cvy_dw_side side,
 }
 
 /* Along W, for each lattice. `stride` is that of the tensor's pixels against the walked ones. */
-static void transform_along(const cvy_dw_task *t, cvy_dw_side side, const strip *at,
+static void transform_along(const cvy_dw_work *t, cvy_dw_side side, const strip *at,
                             cvy_dw_sweep sweep, int64_t stride)
 {
     const cvy_dw_axis *axis = t->scheme->axis, *w = &axis[CVY_W];
@@ -67,7 +67,7 @@ static void transform_along(const cvy_dw_task *t, cvy_dw_side side, const strip 
         cvy_dw_transform_lines(&t->transform[CVY_W], side, &sweep);
 }
 
-static void transform_walked(const cvy_dw_task *t, const strip *at, const transformed *to)
+static void transform_walked(const cvy_dw_work *t, const strip *at, const transformed *to)
 {
     for (int64_t line = 0; line < cvy_lines_of(t->columns); line++) {
         const cvy_pixel_box box = cvy_line_of_box(at->box, line);
@@ -78,7 +78,7 @@ static void transform_walked(const cvy_dw_task *t, const strip *at, const transf
     }
 }
 
-static void transform_field(const cvy_dw_task *t, const strip *at, const transformed *to)
+static void transform_field(const cvy_dw_work *t, const strip *at, const transformed *to)
 {
     const cvy_correlation *c = &t->scheme->c;
     const cvy_dw_axis *axis = t->scheme->axis;
@@ -119,7 +119,7 @@ static int64_t tiles_along(const cvy_dw_axis *axis, int64_t pixels)
     return sets_along(axis, pixels) * axis->lattice;
 }
 
-static void transform_block(const cvy_dw_task *t, const cvy_pixel_box *block,
+static void transform_block(const cvy_dw_work *t, const cvy_pixel_box *block,
                             const transformed *field, const transformed *walked)
 {
     const cvy_dw_axis *axis = t->scheme->axis;
@@ -150,12 +150,12 @@ static void transform_block(const cvy_dw_task *t, const cvy_pixel_box *block,
 }
 
 /* The sums of a position have a row for each piece and field channel, in that order. */
-static int64_t position_floats(const cvy_dw_task *t)
+static int64_t position_floats(const cvy_dw_work *t)
 {
     return cvy_odd_lines(t->scheme->pieces * t->rows * cvy_lines_of(t->columns)) * LINE;
 }
 
-static void multiply_panel(const cvy_dw_task *t, cvy_dw_product p, int64_t field_line, int lines)
+static void multiply_panel(const cvy_dw_work *t, cvy_dw_product p, int64_t field_line, int lines)
 {
     for (int64_t piece = 0; piece < t->scheme->pieces; piece++)
         for (int64_t row = 0; row < t->rows; row += LINE, p.field += field_line) {
@@ -165,7 +165,7 @@ static void multiply_panel(const cvy_dw_task *t, cvy_dw_product p, int64_t field
         }
 }
 
-static void add(cvy_dw_task *t, const cvy_pixel_box *block, bool first)
+static void add(cvy_dw_work *t, const cvy_pixel_box *block, bool first)
 {
     const cvy_dw_scheme *s = t->scheme;
     int64_t tiles = block->images;
@@ -209,7 +209,7 @@ static void add(cvy_dw_task *t, const cvy_pixel_box *block, bool first)
 /* --------------------------------------------------------------------------------- back to taps */
 
 /* From [point][point][point] of the sums to [tap][tap][tap][row], an axis at a time. */
-static const float *transform_back(const cvy_dw_task *t, const float *sums, int64_t row_step,
+static const float *transform_back(const cvy_dw_work *t, const float *sums, int64_t row_step,
                                    int64_t rows)
 {
     const cvy_dw_scheme *s = t->scheme;
@@ -237,7 +237,7 @@ typedef struct {
 } sizes;
 
 /* Puts a piece's taps in their places, but for those beyond the kernel. */
-static void place_taps(const cvy_dw_task *t, const cvy_dw_unit *u, int64_t piece, const float *from,
+static void place_taps(const cvy_dw_work *t, const cvy_dw_unit *u, int64_t piece, const float *from,
                        sizes *seen)
 {
     const cvy_dw_axis *axis = t->scheme->axis;
@@ -262,7 +262,7 @@ static void place_taps(const cvy_dw_task *t, const cvy_dw_unit *u, int64_t piece
 }
 
 /* Notes the sums at the first pair's position. Every input that can cancel later reaches it. */
-static void note_sources(const cvy_dw_task *t, const float *sums, int64_t row_step, int64_t rows,
+static void note_sources(const cvy_dw_work *t, const float *sums, int64_t row_step, int64_t rows,
                          sizes *seen)
 {
     int64_t position = 0;
@@ -286,7 +286,7 @@ static bool is_sound(float results, float sources)
 
 /* A huge value that no tap multiplies, as under a mask, cancels only in the last transform and
  * leaves its rounding errors behind. That shows throughout its channel: a row or a column. */
-static void judge_sizes(cvy_dw_task *t, const cvy_dw_unit *u, const sizes *seen)
+static void judge_sizes(cvy_dw_work *t, const cvy_dw_unit *u, const sizes *seen)
 {
     if (u->row % LINE == 0) {
         memset(t->results, 0, sizeof t->results);
@@ -311,7 +311,7 @@ static void judge_sizes(cvy_dw_task *t, const cvy_dw_unit *u, const sizes *seen)
         t->doubtful |= !is_sound(t->results[k], t->sources[k]);
 }
 
-static void read_unit(cvy_dw_task *t, const cvy_dw_unit *u)
+static void read_unit(cvy_dw_work *t, const cvy_dw_unit *u)
 {
     const cvy_dw_scheme *s = t->scheme;
     int64_t step;
