@@ -6,7 +6,7 @@
 #include "core/capabilities.h"
 
 typedef struct cvy_gpu_activation {
-    convoy_act act;
+    unsigned act; /* as a set: 1 << act. The empty set is none too */
     float alpha;
     float low, high;    /* of an activation that clamps; otherwise infinite */
     const float *slope; /* of PReLU, for each channel */
@@ -44,7 +44,7 @@ bool cvy_gpu_fuses_prologue(const cvy_problem *p, cvy_reason *why);
 
 static inline cvy_gpu_activation cvy_gpu_activation_of(const cvy_epilogue *e, const float *slope)
 {
-    return (cvy_gpu_activation){e->act, e->alpha, cvy_clamp_low(e), cvy_clamp_high(e), slope};
+    return (cvy_gpu_activation){1u << e->act, e->alpha, cvy_clamp_low(e), cvy_clamp_high(e), slope};
 }
 #endif
 

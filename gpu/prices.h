@@ -35,6 +35,23 @@ typedef struct cvy_gemm_prices {
     double cached;          /* the share of the L2 cache that tensors can count on */
 } cvy_gemm_prices;
 
+typedef struct cvy_linear_prices {
+    double launch, block, weights; /* the last: for a chunk of one n */
+    double chunk, tensor;          /* for each chunk, and for each n of it */
+    double epilogue, residual;     /* for CVY_N_BLOCK outputs of a tile's pixels */
+    double curve[2];               /* likewise: for SiLU and its kind, for GELU */
+    double tile, wait, alone;      /* in a warpgroup's chain: fixed, for a residual, and a factor */
+    double latency;                /* of a stage of x */
+    double l2_bytes, memory;       /* in a clock; a factor */
+} cvy_linear_prices;
+
+/* Instructions of a warp, but for the last two lines. */
+typedef struct cvy_strip_prices {
+    double start, weight, product, input, row, activation, residual;
+    double launch, wait[2]; /* the latter for a row: from L2, from memory */
+    double alone, memory;   /* factors */
+} cvy_strip_prices;
+
 /* What one warp issues, and what it waits for when it runs alone. */
 typedef struct cvy_plain_prices {
     double launch, k[2]; /* by tile */
@@ -217,6 +234,8 @@ typedef struct cvy_gpu_gradient_prices {
 typedef struct cvy_gpu_prices {
     cvy_gemm_kind_prices mma, small, gather, lean, matrix, stem;
     cvy_gemm_prices gemm;
+    cvy_linear_prices linear;
+    cvy_strip_prices strip;
     cvy_plain_prices plain;
     cvy_halo_prices halo;
     cvy_gpu_window_prices window;

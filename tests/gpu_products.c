@@ -30,6 +30,36 @@ static void every_variant_computes_thin_layers(void **state)
     sweep_gpu_layers(layers, CVY_COUNT(layers), 3, 0);
 }
 
+/* Each takes several tiles for each warpgroup, with its last tiles of pixels, K and N in part. */
+static void linear_layers_and_strips_are_right(void **state)
+{
+    (void)state;
+    static const char *const suited[] = {
+        "x=9x40x70x75 w=200x40x1x1 scale=1 bias=1 residual=1 act=gelu",
+        "x=9x328x30x31 w=1000x328x1x1 bias=1 act=prelu",
+        "x=7x1000x20x21 w=264x1000x1x1 residual=1 act=hardswish",
+        "x=5x72x45x46 w=24x72x1x1 stride=2 bias=1 act=relu",
+        "x=2x24x9x21x30 w=136x24x1x1x1 stride=2x1x3 residual=1",
+        "x=3x16x1x1 w=8x16x1x1 bias=1",
+        "x=3x70x30x23 w=70x1x3x3 pad=1 groups=70 scale=1 bias=1 residual=1 act=silu",
+        "x=3x70x31x30 w=70x1x3x3 stride=2 pad=0 pad_end=1 groups=70 act=prelu",
+        "x=2x34x17x9 w=34x1x5x5 pad=4 groups=34 bias=1 act=hardswish",
+        "x=2x34x29x33 w=34x1x5x5 stride=2 pad=3 groups=34 residual=1",
+        "x=5x6x16x15 w=6x1x7x7 pad=3 groups=6 bias=1",
+        "x=5x6x2x3 w=6x1x7x7 pad=3 groups=6 flip=1"};
+    convoy_context *context = sweep_open_gpu();
+    sweep s = {context, .data.budget = 1000000, .most_variants = 12};
+    for (int i = 0; i < 3 * CVY_COUNT(suited); i++) {
+        const convoy_problem p =
+            problem_with(suited[i / 3], i % 2 ? "dtype=f16 layout=nhwc" : "dtype=bf16 layout=nhwc");
+        s.data.kind = i % 3 == 1 ? CVY_DATA_NON_FINITE : CVY_DATA_NORMAL;
+        s.place = i % 3 == 2 ? FENCE_ASKEW : FENCE_AT_END;
+        sweep_problem(&s, &p);
+    }
+    convoy_context_destroy(context);
+    sweep_conclude(&s);
+}
+
 /* Random problems are too small for a persistent block to take several tiles. */
 static void dense_layers_of_many_tiles_are_right(void **state)
 {
@@ -165,6 +195,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_variant_computes_thin_layers),
+        cmocka_unit_test(linear_layers_and_strips_are_right),
         cmocka_unit_test(dense_layers_of_many_tiles_are_right),
         cmocka_unit_test(prologues_and_slopes_reach_their_channels),
         cmocka_unit_test(split_products_are_as_accurate_as_fp32),

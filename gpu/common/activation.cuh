@@ -6,6 +6,13 @@
 #include "gpu/common/element.cuh"
 #include "gpu/fusion.h"
 
+/* Tests of bits stay in the order written. Comparisons would become a jump table, which takes a
+ * lone warp several times as long. */
+template <typename... Acts> CVY_DEVICE bool cvy_act_is(const cvy_gpu_activation &a, Acts... acts)
+{
+    return a.act & ((1u << acts) | ...);
+}
+
 /* Unlike fmaxf and fminf, these give NaN if either argument is. */
 CVY_DEVICE float cvy_max_nan(float a, float b)
 {
@@ -63,12 +70,12 @@ CVY_DEVICE float cvy_gelu(float x)
 }
 
 /* With e = e^x, Mish's tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2). */
-CVY_DEVICE float cvy_elu_or_mish(float x, convoy_act act, float alpha)
+CVY_DEVICE float cvy_elu_or_mish(float x, const cvy_gpu_activation &a)
 {
     const float e = cvy_exp2(CVY_LOG2_E * fminf(x, 20.0f)), n = e * (e + 2.0f);
-    if (act == CONVOY_ACT_ELU)
-        return x < 0.0f ? alpha * (e - 1.0f) : x;
-    return x > 20.0f ? x : x * __fdividef(n, n + 2.0f);
+    const float elu = x < 0.0f ? a.alpha * (e - 1.0f) : x;
+    const float mish = x > 20.0f ? x : x * __fdividef(n, n + 2.0f);
+    return cvy_act_is(a, CONVOY_ACT_ELU) ? elu : mish;
 }
 
 template <int N, typename F> CVY_DEVICE void cvy_map(float (&v)[N], F f)
@@ -80,22 +87,21 @@ template <int N, typename F> CVY_DEVICE void cvy_map(float (&v)[N], F f)
 
 template <int N> CVY_DEVICE void cvy_activate_rare(float (&v)[N], const cvy_gpu_activation &a)
 {
-    const convoy_act act = a.act;
-    if (act == CONVOY_ACT_HARDSWISH || act == CONVOY_ACT_HARDSIGMOID)
-        cvy_map(v, [=](float x) {
+    if (cvy_act_is(a, CONVOY_ACT_HARDSWISH, CONVOY_ACT_HARDSIGMOID))
+        cvy_map(v, [&](float x) {
             const float gate = cvy_min_nan(cvy_max_nan(fmaf(x, 1.0f / 6, 0.5f), 0.0f), 1.0f);
-            return (act == CONVOY_ACT_HARDSWISH ? x : 1.0f) * gate;
+            return (cvy_act_is(a, CONVOY_ACT_HARDSWISH) ? x : 1.0f) * gate;
         });
-    else if (act == CONVOY_ACT_GELU_TANH) /* (1 + tanh(z)) / 2 is the sigmoid of 2 z */
+    else if (cvy_act_is(a, CONVOY_ACT_GELU_TANH)) /* (1 + tanh(z)) / 2 is the sigmoid of 2 z */
         cvy_map(v, [](float x) {
             return x * cvy_sigmoid(x * fmaf(x * x, 0.0713548163f, 1.59576912f));
         });
-    else if (act == CONVOY_ACT_SIGMOID)
+    else if (cvy_act_is(a, CONVOY_ACT_SIGMOID))
         cvy_map(v, [](float x) { return cvy_sigmoid(x); });
-    else if (act == CONVOY_ACT_TANH)
+    else if (cvy_act_is(a, CONVOY_ACT_TANH))
         cvy_map(v, [](float x) { return tanhf(x); });
     else
-        cvy_map(v, [&](float x) { return cvy_elu_or_mish(x, act, a.alpha); });
+        cvy_map(v, [&](float x) { return cvy_elu_or_mish(x, a); });
 }
 
 /* Calls f on one quarter of v after another, in a loop that is not unrolled. Registers cannot be
@@ -117,38 +123,40 @@ template <int N, typename F> CVY_DEVICE void cvy_by_quarters(float (&v)[N], F f)
     }
 }
 
-/* Holds only the code for the set ACTS, and branches once for all N values. Not for PReLU. */
-template <unsigned ACTS, int N>
-CVY_DEVICE void cvy_activate_among(float (&v)[N], const cvy_gpu_activation &a)
-{
-    const auto is = [&](convoy_act act) { return (ACTS >> act & 1) && a.act == act; };
-    if (is(CONVOY_ACT_NONE))
-        return;
-    if (is(CONVOY_ACT_RELU))
-        cvy_map(v, [](float x) { return cvy_max_nan(x, 0.0f); });
-    else if (is(CONVOY_ACT_LEAKY_RELU))
-        cvy_map(v, [&](float x) { return x < 0.0f ? a.alpha * x : x; });
-    else if (is(CONVOY_ACT_SILU))
-        cvy_map(v, [](float x) { return x * cvy_sigmoid(x); });
-    else if (is(CONVOY_ACT_GELU))
-        cvy_map(v, [](float x) { return cvy_gelu(x); });
-    else if (is(CONVOY_ACT_RELU6) || is(CONVOY_ACT_CLIP))
-        cvy_map(v, [&](float x) { return cvy_min_nan(cvy_max_nan(x, a.low), a.high); });
-    else if constexpr (ACTS == CVY_ALL_ACTS)
-        cvy_by_quarters(v, [&](auto &part) { cvy_activate_rare(part, a); });
-}
-
-/* PReLU, or any of ACTS. Only PReLU calls channel_of(i), which must be a channel that exists. */
+/* Holds only the code for the set ACTS, and branches once for all N values. Only PReLU calls
+ * channel_of(i), which must be a channel that exists. */
 template <unsigned ACTS = CVY_ALL_ACTS, int N, typename C>
 CVY_DEVICE void cvy_activate(float (&v)[N], const cvy_gpu_activation &a, C channel_of)
 {
-    if (__builtin_expect(a.act != CONVOY_ACT_PRELU, 1))
-        return cvy_activate_among<ACTS>(v, a);
-    CVY_UNROLL
-    for (int i = 0; i < N; i++) {
-        const float slope = a.slope[channel_of(i)];
-        v[i] = v[i] < 0.0f ? slope * v[i] : v[i];
+    const auto is = [&](auto... acts) { return a.act & ACTS & ((1u << acts) | ...); };
+    if ((ACTS & 1u << CONVOY_ACT_NONE) && a.act <= 1u << CONVOY_ACT_NONE)
+        return;
+    if (is(CONVOY_ACT_RELU)) {
+        cvy_map(v, [](float x) { return cvy_max_nan(x, 0.0f); });
+    } else if (is(CONVOY_ACT_SILU)) {
+        cvy_map(v, [](float x) { return x * cvy_sigmoid(x); });
+    } else if (is(CONVOY_ACT_LEAKY_RELU)) {
+        cvy_map(v, [&](float x) { return x < 0.0f ? a.alpha * x : x; });
+    } else if (is(CONVOY_ACT_GELU)) {
+        cvy_map(v, [](float x) { return cvy_gelu(x); });
+    } else if (is(CONVOY_ACT_RELU6, CONVOY_ACT_CLIP)) {
+        cvy_map(v, [&](float x) { return cvy_min_nan(cvy_max_nan(x, a.low), a.high); });
+    } else if (__builtin_expect(is(CONVOY_ACT_PRELU), 0)) {
+        CVY_UNROLL
+        for (int i = 0; i < N; i++) {
+            const float slope = a.slope[channel_of(i)];
+            v[i] = v[i] < 0.0f ? slope * v[i] : v[i];
+        }
+    } else if constexpr ((ACTS & CVY_KERNEL_ACTS) == CVY_KERNEL_ACTS) {
+        cvy_by_quarters(v, [&](auto &part) { cvy_activate_rare(part, a); });
     }
+}
+
+template <unsigned ACTS, int N>
+CVY_DEVICE void cvy_activate(float (&v)[N], const cvy_gpu_activation &a)
+{
+    static_assert(!(ACTS & 1u << CONVOY_ACT_PRELU), "PReLU needs the channels");
+    cvy_activate<ACTS>(v, a, [](int) { return 0; });
 }
 
 #endif

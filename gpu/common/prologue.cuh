@@ -23,7 +23,7 @@ CVY_DEVICE void cvy_apply_prologue(float (&v)[N], const cvy_gpu_prologue &pre, F
             v[i] = fmaf(v[i], factors.x, factors.y);
         }
     }
-    cvy_activate_among<CVY_GPU_PROLOGUE_ACTS>(v, pre.activation);
+    cvy_activate<CVY_GPU_PROLOGUE_ACTS>(v, pre.activation);
 }
 
 /* The same for N elements of type T that lie in words as they do in memory. */

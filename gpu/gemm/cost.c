@@ -117,8 +117,37 @@ static double memory_seconds(const cvy_gemm_task *task, const cvy_gpu *gpu, int 
     return bytes / (gpu->prices->gemm.memory * gpu->memory_bytes_per_second);
 }
 
+/* A block's tiles pass through the link to L2, the tensor cores and the epilogue at once. Only the
+ * weights' arrival, the first product and the last epilogue hide behind nothing. */
+static double linear_seconds(const cvy_gemm_task *task, const cvy_gpu *gpu,
+                             const cvy_gemm_tiling *t)
+{
+    const cvy_linear_prices *price = &gpu->prices->linear;
+    const cvy_product *p = &task->product;
+    const cvy_epilogue *e = &task->problem->epilogue;
+    const double tiles = (double)cvy_ceil_div(t->pixel_tiles, t->peers);
+    const double blocks = (double)cvy_ceil_div(t->blocks, gpu->multiprocessors);
+    const double n = fmin(t->tile.n, p->n.count), n_blocks = ceil(n / CVY_N_BLOCK);
+    const double multiply = p->chunks * (price->chunk + price->tensor * t->tile.n);
+    const double curve = cvy_act_is_piecewise(e->act) ? 0 : price->curve[e->act == CONVOY_ACT_GELU];
+    const double epilogue = n_blocks * (price->epilogue + curve + price->residual * e->residual);
+    const double link =
+        CVY_TILE_PIXELS * (p->k.count + n * (1 + e->residual)) * p->element_bytes / price->l2_bytes;
+    const double ring = p->chunks * price->latency / (t->slots - 1.5); /* some stages are in use */
+    const double chain =
+        (price->tile + price->wait * e->residual + multiply + price->alone * epilogue) /
+        t->tile.warpgroups;
+    const double tile = soft_max(soft_max(multiply, epilogue), soft_max(fmax(link, ring), chain));
+    const double start = price->block + price->weights * p->chunks * t->tile.n + epilogue;
+    return price->launch / gpu->hertz +
+           soft_max(blocks * (start + tiles * tile) / gpu->hertz,
+                    price->memory * memory_seconds(task, gpu, t->tile.warpgroups));
+}
+
 double cvy_tiling_seconds(const cvy_gemm_task *task, const cvy_gpu *gpu, const cvy_gemm_tiling *t)
 {
+    if (t->tile.kind == CVY_LINEAR)
+        return linear_seconds(task, gpu, t);
     return prices_of(gpu, t->tile.kind)->launch / gpu->hertz +
            soft_max(busy_clocks(task, gpu, t) / gpu->hertz,
                     memory_seconds(task, gpu, t->tile.warpgroups));

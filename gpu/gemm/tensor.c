@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "core/arith.h"
+#include "gpu/gemm/linear.h"
 #include "gpu/gemm/lower.h"
 #include "gpu/gemm/solvers.h"
 #include "gpu/gemm/tiling.h"
@@ -15,16 +16,16 @@
 enum { PACK_THREADS = 256, MOST_STEM_CHANNELS = 32 };
 enum { CHOICE_TILE, CHOICE_ORDER };
 
-static const char *const kind_names[CVY_GEMM_KINDS] = {"mma",  "small",  "gather",
-                                                       "lean", "matrix", "stem"};
+static const char *const kind_names[CVY_GEMM_KINDS] = {"mma",    "small", "gather", "lean",
+                                                       "matrix", "stem",  "linear"};
 
 typedef struct form {
     cvy_product_run run;
     cvy_call call;
 } form;
 
-/* cuda.matrix and cuda.stem need aligned tensors. Others get cuda.gather, which gives the same
- * bits. */
+/* cuda.matrix, cuda.stem and cuda.linear need aligned tensors. Others get cuda.gather, which gives
+ * the same bits. */
 typedef struct state {
     cvy_tile tile;
     cvy_accesses accesses;
@@ -82,7 +83,7 @@ static bool accepts(const cvy_problem *p, const cvy_gpu *gpu, cvy_gemm_kind kind
                            MOST_STEM_CHANNELS);
     if ((kind == CVY_STEM || kind == CVY_LEAN) && p->pad_mode != CONVOY_PAD_ZEROS)
         return cvy_decline(why, "pad_mode is not zeros");
-    return cvy_gpu_fuses_prologue(p, why);
+    return kind == CVY_LINEAR ? cvy_suits_linear(p, why) : cvy_gpu_fuses_prologue(p, why);
 }
 
 /* Whether each 16 bytes of K lie together in x, and n is a channel. */
@@ -132,6 +133,8 @@ static bool list_kind(cvy_gemm_kind kind, const cvy_request *request, cvy_offers
     const cvy_gpu *gpu = &request->machine->gpu;
     if (!accepts(p, gpu, kind, why))
         return false;
+    if (kind == CVY_LINEAR && request->batch_invariant)
+        return cvy_decline(why, "a batch may not suit TMA where one image does");
     const int order = order_of(request);
     cvy_gemm_task task;
     if (!cvy_task_of(p, order, &task, why) || (kind == CVY_LEAN && !suits_lean(&task.product, why)))
@@ -143,7 +146,7 @@ static bool list_kind(cvy_gemm_kind kind, const cvy_request *request, cvy_offers
         return cvy_decline(why, "a prologue needs each output to read one pixel of x");
     /* A batch may lack the alignment of the one image that chose the variant. */
     cvy_product_run aligned = {.product = task.product};
-    if (kind >= CVY_MATRIX && !(request->batch_invariant && p->batch > 1) &&
+    if ((kind == CVY_MATRIX || kind == CVY_STEM) && !(request->batch_invariant && p->batch > 1) &&
         !lay_out(kind, task.accesses, p->epilogue.residual, &aligned))
         return cvy_decline(
             why, "%s padding, or rows that are neither evenly spaced nor of whole 16 bytes",
@@ -196,13 +199,15 @@ static convoy_status prepare_form(const cvy_plan *plan, const cvy_gemm_task *tas
                         .cluster = tile.cluster > 1 ? (uint32_t)tile.cluster : 0,
                         .start_early = true},
     };
+    const char *name = tile.kind == CVY_MATRIX && cvy_has_prologue(&p->prologue)
+                           ? "matrix.prologue"
+                           : kind_names[tile.kind];
     const char *math = p->dtype != CONVOY_F32 ? cvy_kernel_type(p->dtype)
                        : task->parts == 2     ? "split"
                                               : "tf32";
-    const convoy_status status =
-        cvy_call_find(&f->call, plan->device, t.block.registers, why,
-                      tile.kind == CVY_LEAN ? "%s.%s.%d.%d" : "%s.%s.%d", kind_names[tile.kind],
-                      math, tile.n, tile.warpgroups);
+    const convoy_status status = cvy_call_find(&f->call, plan->device, t.block.registers, why,
+                                               tile.kind == CVY_LEAN ? "%s.%s.%d.%d" : "%s.%s.%d",
+                                               name, math, tile.n, tile.warpgroups);
     if (!plan->device)
         f->call.kernel.static_shared_bytes = t.block.shared_bytes - t.dynamic_bytes;
     else if (status == CONVOY_OK && tile.cluster > 1 && !f->call.kernel.can_start_early)
@@ -283,7 +288,9 @@ static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason 
 {
     const state *s = plan->state;
     cvy_product_run job = job_of(plan, &s->usual, args);
-    if (lay_out(s->tile.kind, s->accesses, args->residual, &job))
+    if (s->tile.kind == CVY_LINEAR && cvy_linear_is_aligned(args))
+        return cvy_launch_linear(plan, &s->usual.call, &job, args->stream, why);
+    if (s->tile.kind != CVY_LINEAR && lay_out(s->tile.kind, s->accesses, args->residual, &job))
         return cvy_call_launch(&s->usual.call, plan->device, &job, args->stream, why);
     job = job_of(plan, &s->spare, args);
     cvy_lay_stages(&job, s->accesses);
@@ -332,6 +339,11 @@ static bool list_stem(const cvy_request *request, cvy_offers *offers, cvy_reason
     return list_kind(CVY_STEM, request, offers, why);
 }
 
+static bool list_linear(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
+{
+    return list_kind(CVY_LINEAR, request, offers, why);
+}
+
 #define SOLVER(solver_name, lister, features)                                                      \
     {                                                                                              \
         .name = (solver_name), .device = CONVOY_DEVICE_CUDA,                                       \
@@ -345,4 +357,5 @@ const cvy_solver cvy_cuda_small = SOLVER("cuda.small", list_small, 0);
 const cvy_solver cvy_cuda_gather = SOLVER("cuda.gather", list_gather, 0);
 const cvy_solver cvy_cuda_lean = SOLVER("cuda.lean", list_lean, 0);
 const cvy_solver cvy_cuda_stem = SOLVER("cuda.stem", list_stem, 0);
+const cvy_solver cvy_cuda_linear = SOLVER("cuda.linear", list_linear, 0);
 const cvy_solver cvy_cuda_matrix = SOLVER("cuda.matrix", list_matrix, CVY_PROLOGUE);

@@ -1,9 +1,11 @@
 /* Blocks, shared memory and grids of the tensor-core products. */
 #include "gpu/gemm/tiling.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "core/arith.h"
+#include "gpu/gemm/kernels/linear.h"
 #include "gpu/gemm/lower.h"
 
 enum {
@@ -12,23 +14,26 @@ enum {
     GATE_BYTES = 16 * CVY_MOST_SLOTS,
     RING_BYTES = 96 << 10, /* of weights that do not all fit */
     K_ENTRY_BYTES = 8,     /* in the table of cuda.stem */
+    WIDEST_PROLOGUE = 64,  /* N of a tile */
     LEAST_SLOTS = 3,
     MOST_WAVES = 4
 };
 
 static const cvy_tile tiles[] = {
-    {CVY_MATRIX, 128, 4, 2, 1}, {CVY_MATRIX, 128, 3, 3, 1}, {CVY_MATRIX, 128, 2, 3, 1},
-    {CVY_MATRIX, 64, 4, 2, 1},  {CVY_MATRIX, 64, 3, 3, 1},  {CVY_MATRIX, 64, 2, 3, 1},
-    {CVY_MATRIX, 64, 1, 3, 1},  {CVY_MATRIX, 32, 4, 3, 1},  {CVY_MATRIX, 32, 1, 3, 1},
-    {CVY_WGMMA, 128, 3, 3, 1},  {CVY_WGMMA, 128, 2, 3, 1},  {CVY_WGMMA, 64, 4, 2, 1},
-    {CVY_WGMMA, 64, 1, 3, 1},   {CVY_STEM, 64, 5, 1, 1},    {CVY_STEM, 64, 4, 1, 1},
-    {CVY_STEM, 64, 1, 1, 1},    {CVY_STEM, 32, 5, 1, 1},    {CVY_STEM, 32, 4, 1, 1},
-    {CVY_STEM, 32, 1, 1, 1},    {CVY_MMA, 128, 2, 2, 1},    {CVY_MMA, 128, 2, 3, 1},
-    {CVY_MMA, 64, 2, 2, 1},     {CVY_MMA, 64, 2, 3, 1},     {CVY_SMALL, 32, 1, 3, 1},
-    {CVY_SMALL, 32, 2, 3, 1},   {CVY_SMALL, 32, 3, 3, 1},   {CVY_SMALL, 32, 4, 3, 1},
-    {CVY_SMALL, 32, 4, 3, 2},   {CVY_SMALL, 32, 4, 3, 4},   {CVY_SMALL, 32, 4, 2, 1},
-    {CVY_LEAN, 32, 1, 2, 1},    {CVY_LEAN, 64, 1, 2, 1},    {CVY_LEAN, 32, 2, 2, 1},
-    {CVY_LEAN, 64, 2, 2, 1},    {CVY_LEAN, 32, 4, 2, 1},    {CVY_LEAN, 64, 4, 2, 1},
+    {CVY_MATRIX, 128, 4, 2, 1},  {CVY_MATRIX, 128, 3, 3, 1},  {CVY_MATRIX, 128, 2, 3, 1},
+    {CVY_MATRIX, 64, 4, 2, 1},   {CVY_MATRIX, 64, 3, 3, 1},   {CVY_MATRIX, 64, 2, 3, 1},
+    {CVY_MATRIX, 64, 1, 3, 1},   {CVY_MATRIX, 32, 4, 3, 1},   {CVY_MATRIX, 32, 1, 3, 1},
+    {CVY_WGMMA, 128, 3, 3, 1},   {CVY_WGMMA, 128, 2, 3, 1},   {CVY_WGMMA, 64, 4, 2, 1},
+    {CVY_WGMMA, 64, 1, 3, 1},    {CVY_STEM, 64, 5, 1, 1},     {CVY_STEM, 64, 4, 1, 1},
+    {CVY_STEM, 64, 1, 1, 1},     {CVY_STEM, 32, 5, 1, 1},     {CVY_STEM, 32, 4, 1, 1},
+    {CVY_STEM, 32, 1, 1, 1},     {CVY_MMA, 128, 2, 2, 1},     {CVY_MMA, 128, 2, 3, 1},
+    {CVY_MMA, 64, 2, 2, 1},      {CVY_MMA, 64, 2, 3, 1},      {CVY_SMALL, 32, 1, 3, 1},
+    {CVY_SMALL, 32, 2, 3, 1},    {CVY_SMALL, 32, 3, 3, 1},    {CVY_SMALL, 32, 4, 3, 1},
+    {CVY_SMALL, 32, 4, 3, 2},    {CVY_SMALL, 32, 4, 3, 4},    {CVY_SMALL, 32, 4, 2, 1},
+    {CVY_LEAN, 32, 1, 2, 1},     {CVY_LEAN, 64, 1, 2, 1},     {CVY_LEAN, 32, 2, 2, 1},
+    {CVY_LEAN, 64, 2, 2, 1},     {CVY_LEAN, 32, 4, 2, 1},     {CVY_LEAN, 64, 4, 2, 1},
+    {CVY_LINEAR, 128, 3, 12, 1}, {CVY_LINEAR, 128, 2, 12, 1}, {CVY_LINEAR, 128, 4, 12, 1},
+    {CVY_LINEAR, 64, 4, 12, 1},
 };
 
 const cvy_tile *cvy_tile_at(int index)
@@ -100,6 +105,21 @@ static bool size_block(const cvy_gemm_task *task, const cvy_gpu *gpu, int slot_b
            t->slots >= (tile.kind == CVY_STEM ? chunks : cvy_min(chunks, LEAST_SLOTS));
 }
 
+/* All weights stay in shared memory, and the ring of x takes the rest. */
+static bool size_linear_block(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy_gemm_tiling *t)
+{
+    const cvy_tile tile = t->tile;
+    const int chunks = task->product.chunks;
+    if (chunks > CVY_MOST_SLOTS)
+        return false;
+    const int room = gpu->shared_per_block - CVY_LINEAR_BYTES(0, tile.warpgroups, tile.n, chunks);
+    assert(tile.depth <= CVY_LINEAR_STAGES);
+    t->slots = (int)cvy_min(room / CVY_LINEAR_STAGE_BYTES, tile.depth);
+    t->dynamic_bytes = CVY_LINEAR_BYTES(t->slots, tile.warpgroups, tile.n, chunks);
+    t->block = (cvy_block){(tile.warpgroups + 1) * CVY_WARPGROUP_THREADS, CVY_LINEAR_REGISTERS, 0};
+    return t->slots >= LEAST_SLOTS;
+}
+
 /* The blocks that share a tile of N: as few as keep the GPU evenly busy, since each loads the
  * weights and fills its ring anew. */
 static int peers_of(const cvy_gemm_tiling *t, int64_t n_tiles, int64_t places)
@@ -128,9 +148,14 @@ bool cvy_tile_task(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy_tile tile,
     const int slot_bytes = tile.n * task->parts * CVY_CHUNK_BYTES;
     cvy_gemm_tiling t = {
         .tile = tile, .dynamic_bytes = tile.warpgroups * CVY_WARPGROUP_BYTES(tile.depth, tile.n)};
-    if (tile.n > p->width || tile.n * task->parts > 128 || !size_block(task, gpu, slot_bytes, &t))
+    if (tile.n > p->width ||
+        (tile.n > WIDEST_PROLOGUE && cvy_has_prologue(&task->problem->prologue)) ||
+        tile.n * task->parts > 128 ||
+        !(tile.kind == CVY_LINEAR ? size_linear_block(task, gpu, &t)
+                                  : size_block(task, gpu, slot_bytes, &t)))
         return false;
-    t.dynamic_bytes += t.slots * slot_bytes;
+    if (tile.kind != CVY_LINEAR)
+        t.dynamic_bytes += t.slots * slot_bytes;
     t.block.shared_bytes += t.dynamic_bytes;
     t.blocks_per_sm = (int)cvy_min(cvy_occupancy_of(gpu, t.block).blocks,
                                    cvy_blocks_by_barriers(gpu, CVY_MAX_BARRIERS));

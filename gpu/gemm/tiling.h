@@ -12,6 +12,7 @@ typedef enum cvy_gemm_kind {
     CVY_LEAN,
     CVY_MATRIX,
     CVY_STEM,
+    CVY_LINEAR,
     CVY_GEMM_KINDS
 } cvy_gemm_kind;
 

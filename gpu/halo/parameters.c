@@ -197,6 +197,7 @@ void cvy_halo_parameter_of(const cvy_halo_layer *layer, const cvy_halo_tiling *t
     parameter->y_strides = strides_of(&p->y);
     parameter->residual_strides = strides_of(&p->residual);
     parameter->pad_mode = p->pad_mode;
+    parameter->has_prologue = layer->prologue;
     parameter->repairs = layer->lacks_taps || layer->math == CVY_HALO_TF32;
     fill_taps(layer, parameter->taps);
     set_items(layer, tiling, parameter);

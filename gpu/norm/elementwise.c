@@ -5,6 +5,7 @@
 enum {
     WIDEST = 8,
     TILE_WIDTH = 4,
+    SQUARE = 64, /* the side of a square tile */
     /* Below this, the cache gathers better than a mostly empty tile. */
     NARROWEST_TRANSPOSED = 12,
     /* A pass with fewer is as slow as one of its threads, so those take narrower vectors. */
@@ -94,22 +95,40 @@ static convoy_status launch_vectors(const cvy_nest *nest, const cvy_pass_target 
     return cvy_launch_pass(target, names[width], cvy_ceil_div(p->space.count, CVY_PASS_THREADS), p);
 }
 
+/* A tile's size along axis 0: the shape that needs the fewest tiles, and the square if in doubt. */
+static int side_of(const cvy_nest *nest)
+{
+    int best = SQUARE;
+    double fewest = INFINITY;
+    for (int side = SQUARE / 2; side <= 2 * SQUARE; side *= 2) {
+        const double tiles = (side == SQUARE ? 1 : 1.1) *
+                             (double)cvy_ceil_div(nest->axis[0].size, side) *
+                             (double)cvy_ceil_div(nest->axis[1].size, CVY_PASS_TILE / side);
+        best = tiles < fewest ? side : best;
+        fewest = fmin(fewest, tiles);
+    }
+    return best;
+}
+
 static convoy_status launch_tiles(const cvy_nest *nest, const cvy_pass_target *target,
                                   cvy_elementwise_parameter *p)
 {
     const bool wide = cvy_nest_width(nest, CVY_PASS_X, 1, TILE_WIDTH) == TILE_WIDTH &&
                       width_of(nest, CVY_PASS_Y, TILE_WIDTH) == TILE_WIDTH &&
                       keeps_factors(nest, 1);
-    const int rows = CVY_PASS_THREADS / (CVY_PASS_TILE / (wide ? TILE_WIDTH : 1));
-    cvy_nest_index(nest, CVY_PASS_TILE, CVY_PASS_TILE, &p->space);
+    const int side = wide ? side_of(nest) : SQUARE, sides[] = {side, CVY_PASS_TILE / side};
+    const int items = CVY_PASS_TILE / (wide ? TILE_WIDTH : 1) / CVY_PASS_THREADS;
+    cvy_nest_index(nest, sides[0], sides[1], &p->space);
     for (int a = 0; a < 2; a++) {
         p->size[a] = (int32_t)nest->axis[a].size;
         for (int o = 0; o < CVY_PASS_OPERANDS; o++)
             p->stride[a][o] = (int32_t)nest->axis[a].stride[o];
     }
     for (int o = 0; o < CVY_PASS_OPERANDS; o++)
-        p->step[o] = (int32_t)(rows * nest->axis[o == CVY_PASS_X ? 0 : 1].stride[o]);
-    return cvy_launch_pass(target, wide ? "pass.tiles4" : "pass.tiles1", p->space.count, p);
+        p->step[o] =
+            (int32_t)(sides[o != CVY_PASS_X] / items * nest->axis[o != CVY_PASS_X].stride[o]);
+    static const char *const names[] = {"pass.tiles4.32", "pass.tiles4.64", "pass.tiles4.128"};
+    return cvy_launch_pass(target, wide ? names[side / SQUARE] : "pass.tiles1", p->space.count, p);
 }
 
 static convoy_status launch_part(cvy_nest *nest, const void *argument)

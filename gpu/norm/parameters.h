@@ -11,7 +11,7 @@ enum {
     CVY_PASS_THREAD_BITS = 8,
     CVY_PASS_THREADS = 1 << CVY_PASS_THREAD_BITS,
     CVY_PASS_AXES = 2 + CVY_AXES,
-    CVY_PASS_TILE = 64,         /* elements on a side, when transposing */
+    CVY_PASS_TILE = 4096,       /* elements, when transposing */
     CVY_PASS_FORMULAS = 19,     /* that fit the 4 KiB of a kernel's parameter */
     CVY_PASS_FORMULA_BLOCKS = 8 /* that share one of them */
 };
@@ -88,7 +88,7 @@ typedef struct cvy_moments_parameter {
 typedef struct cvy_merge_parameter {
     const cvy_partial_moments *partial;
     float *statistics;
-    int32_t outputs, splits;
+    int32_t outputs, splits, member_bits;
 } cvy_merge_parameter;
 
 /* The outputs of the reduction are the pixels. */
@@ -96,7 +96,7 @@ typedef struct cvy_channel_norm_parameter {
     cvy_pass_operand x, y, scale, bias;
     cvy_gpu_activation activation;
     cvy_reduction reduction;
-    int64_t x_step, y_step; /* between items */
+    int64_t x_step, y_step; /* between channels */
     bool centred;
     float epsilon;
 } cvy_channel_norm_parameter;

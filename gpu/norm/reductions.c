@@ -1,5 +1,5 @@
 /* Chooses and launches the kernels that reduce along some axes: moments, and the channel norm. How
- * a sum is divided depends on one image alone, so the batch changes no bit. */
+ * moments are divided depends on one image alone, so the batch changes no bit. */
 #include <inttypes.h>
 
 #include "core/arith.h"
@@ -10,22 +10,16 @@ enum {
     WIDEST = 8,
     /* A thread's share of moments. It sums in f32, so the most keeps its error to a few ulp. */
     USUAL_ITEMS = 8,
-    FEWEST_SPLIT_ITEMS = 16,
+    FEWEST_SPLIT_ITEMS = 8,
+    MOST_UNSPLIT_ITEMS = 32,
     MOST_ITEMS = 64,
     FILLING_BLOCKS = 512, /* about what a large GPU runs at once */
+    ROW_VECTORS = 8,      /* that a block takes of a pixel's channels: a line of the cache */
     FEWEST_MEMBERS = CVY_PASS_THREADS / WARP,
     /* Of a channel norm whose neighbouring threads take neighbouring pixels. */
-    CHANNEL_ITEMS = 16
+    CHANNEL_ITEMS = 16,
+    FEWEST_WIDE_VECTORS = 1 << 14
 };
-
-/* The kernels, by the width of their vectors and by whether those are of outputs. */
-#define KERNELS(name)                                                                              \
-    {                                                                                              \
-        [1] = {name ".1", name ".1"}, [4] = {name ".along4", name ".across4"}, [8] = {             \
-            name ".along8",                                                                        \
-            name ".across8"                                                                        \
-        }                                                                                          \
-    }
 
 static int bits_for(int64_t count)
 {
@@ -75,7 +69,9 @@ size_t cvy_cuda_moments_workspace(const cvy_extent *extent)
 convoy_status cvy_cuda_moments(const cvy_device *d, const cvy_moments *op, void *stream,
                                cvy_reason *why)
 {
-    static const char *const names[][2] = KERNELS("moments");
+    static const char *const names[][2] = {[1] = {"moments.1", "moments.1"},
+                                           [4] = {"moments.along4", "moments.across4"},
+                                           [8] = {"moments.along8", "moments.across8"}};
     const cvy_extent *e = &op->extent;
     const int64_t count = e->batch * e->channels, volume = cvy_volume(e->size);
     if (cvy_max(count, volume) > INT32_MAX - (1 << 24))
@@ -102,13 +98,16 @@ convoy_status cvy_cuda_moments(const cvy_device *d, const cvy_moments *op, void 
     cvy_nest_index(&outputs, across ? width : 1, 1, &r->outputs);
     cvy_nest_index(&pixels, across ? 1 : width, 1, &p.pixels);
     const int64_t of_image = cvy_ceil_div(e->channels, across ? width : 1);
-    const int output_bits = across ? bits_for(cvy_min(of_image, WARP)) : 0;
+    const int output_bits =
+        across ? bits_for(cvy_min(of_image, width == 1 ? WARP : ROW_VECTORS)) : 0;
     r->items = p.pixels.count;
     r->outputs_inner = across;
     r->member_bits = (int32_t)cvy_min(bits_for(cvy_ceil_div(r->items, USUAL_ITEMS)),
                                       CVY_PASS_THREAD_BITS - output_bits);
     const int64_t image_blocks = cvy_ceil_div(of_image, CVY_PASS_THREADS >> r->member_bits);
-    const int64_t splits = splits_of(r->items, 1 << r->member_bits, FILLING_BLOCKS / image_blocks);
+    const bool one_launch = r->items <= MOST_UNSPLIT_ITEMS << r->member_bits;
+    const int64_t splits =
+        one_launch ? 1 : splits_of(r->items, 1 << r->member_bits, FILLING_BLOCKS / image_blocks);
     p.splits = cvy_divider_of(splits);
 
     const cvy_pass_target target = {d, stream, why};
@@ -116,9 +115,10 @@ convoy_status cvy_cuda_moments(const cvy_device *d, const cvy_moments *op, void 
         cvy_launch_pass(&target, names[width][across], blocks_of(r) * splits, &p);
     if (status != CONVOY_OK || splits == 1)
         return status;
-    const cvy_merge_parameter merge = {p.partial, p.statistics, (int32_t)count, (int32_t)splits};
-    return cvy_launch_pass(&target, "moments.merge", cvy_ceil_div(count, CVY_PASS_THREADS / WARP),
-                           &merge);
+    const cvy_merge_parameter merge = {p.partial, p.statistics, (int32_t)count, (int32_t)splits,
+                                       bits_for(cvy_min(cvy_ceil_div(splits, 4), WARP))};
+    return cvy_launch_pass(&target, "moments.merge",
+                           cvy_ceil_div(count, CVY_PASS_THREADS >> merge.member_bits), &merge);
 }
 
 /* ----------------------------------------------------------------------------- channel norm */
@@ -129,9 +129,17 @@ typedef struct norm_request {
     cvy_tensor tensors[CVY_PASS_OPERANDS];
 } norm_request;
 
+/* Many networks have three times a power of two channels, which fill three vectors of a thread. */
+static const char *norm_kernel(int width, bool across, bool three)
+{
+    static const char *const names[][3] = {
+        {"channel_norm.across4", "channel_norm.along4x3", "channel_norm.along4x4"},
+        {"channel_norm.across8", "channel_norm.along8x3", "channel_norm.along8x4"}};
+    return width == 1 ? "channel_norm.1" : names[width == WIDEST][across ? 0 : three ? 1 : 2];
+}
+
 static convoy_status normalise_part(cvy_nest *pixels, const void *argument)
 {
-    static const char *const names[][2] = KERNELS("channel_norm");
     const norm_request *request = argument;
     const cvy_channel_norm *op = request->op;
     cvy_nest channels;
@@ -147,29 +155,34 @@ static convoy_status normalise_part(cvy_nest *pixels, const void *argument)
     for (int o = CVY_PASS_SCALE; o <= CVY_PASS_BIAS && !across; o++)
         width = channels.operand[o].data ? width_of(&channels, pixels, o, width) : width;
 
-    const int along = across ? 1 : width;
+    if (!across && op->extent.channels > width * CVY_PASS_ITEMS(width) * CVY_PASS_THREADS)
+        width = 1;
+    if (across && width == WIDEST && cvy_nest_elements(pixels) < WIDEST * FEWEST_WIDE_VECTORS)
+        width /= 2;
+
     cvy_channel_norm_parameter p = {
         .x = pixels->operand[CVY_PASS_X],
         .y = pixels->operand[CVY_PASS_Y],
         .scale = channels.operand[CVY_PASS_SCALE],
         .bias = channels.operand[CVY_PASS_BIAS],
         .activation = cvy_gpu_activation_of(&op->epilogue, op->slope),
-        .x_step = along * op->x.strides.channel,
-        .y_step = along * op->y.strides.channel,
+        .x_step = op->x.strides.channel,
+        .y_step = op->y.strides.channel,
         .centred = op->centred,
         .epsilon = op->epsilon,
     };
     p.scale.repeats = p.bias.repeats = across;
     cvy_reduction *r = &p.reduction;
     cvy_nest_index(pixels, across ? width : 1, 1, &r->outputs);
-    r->items = (int32_t)(op->extent.channels / along);
+    r->items = (int32_t)(op->extent.channels / (across ? 1 : width));
     r->outputs_inner = across;
     /* Along channels, a pixel that fits its threads' registers is read only once. Across, a block
      * keeps enough pixels to fill its sectors. */
     const int64_t most_across = CVY_PASS_THREADS / (width == 1 ? WARP / 2 : WARP / 4);
     r->member_bits = bits_for(across ? cvy_min(cvy_ceil_div(r->items, CHANNEL_ITEMS), most_across)
                                      : cvy_ceil_div(r->items, CVY_REDUCTION_ITEMS(width)));
-    return cvy_launch_pass(&request->target, names[width][across], blocks_of(r), &p);
+    const bool three = r->items <= 3 << r->member_bits;
+    return cvy_launch_pass(&request->target, norm_kernel(width, across, three), blocks_of(r), &p);
 }
 
 convoy_status cvy_cuda_channel_norm(const cvy_device *d, const cvy_channel_norm *op, void *stream,

@@ -289,6 +289,14 @@ static convoy_status prepare(const cvy_plan *plan, void *memory, cvy_reason *why
     return prepare_call(&s, plan->device, &state->unaligned, why);
 }
 
+convoy_status cvy_prepare_single_points(const cvy_problem *p, const cvy_device *device,
+                                        cvy_point_call *point, cvy_reason *why)
+{
+    const point_shape s = {*p, .channels_inner = cvy_channels_inner(cvy_input_tensor(p)),
+                           .vector = 1};
+    return prepare_call(&s, device, point, why);
+}
+
 convoy_status cvy_prepare_gathering(const cvy_problem *p, int splits, const cvy_device *device,
                                     cvy_point_call *point, cvy_reason *why)
 {

@@ -8,7 +8,9 @@
 enum { MOST_GROUP_CHANNELS = 16, MOST_HEAD_CHANNELS = 8 };
 
 static const cvy_window_method *const methods[CVY_WINDOW_METHODS] = {
-    [CVY_BY_POINT] = &cvy_point_method, [CVY_BY_TILE] = &cvy_tile_method};
+    [CVY_BY_POINT] = &cvy_point_method,
+    [CVY_BY_STRIP] = &cvy_strip_method,
+    [CVY_BY_TILE] = &cvy_tile_method};
 
 static const cvy_window_method *method_of(const cvy_plan *plan)
 {

@@ -11,6 +11,7 @@
 
 typedef enum cvy_window_method_id {
     CVY_BY_POINT,
+    CVY_BY_STRIP,
     CVY_BY_TILE,
     CVY_WINDOW_METHODS
 } cvy_window_method_id;
@@ -34,7 +35,7 @@ typedef struct cvy_window_method {
     size_t state_bytes;
 } cvy_window_method;
 
-extern const cvy_window_method cvy_point_method, cvy_tile_method;
+extern const cvy_window_method cvy_point_method, cvy_strip_method, cvy_tile_method;
 
 /* ---------------------------------------------------------------------------------- weights */
 
@@ -111,6 +112,10 @@ typedef struct cvy_point_call {
     cvy_call call;
     cvy_point_parameter parameter;
 } cvy_point_call;
+
+/* One thread for each output, which takes any alignment. */
+convoy_status cvy_prepare_single_points(const cvy_problem *p, const cvy_device *device,
+                                        cvy_point_call *point, cvy_reason *why);
 
 /* The pass that adds up `splits` f32 partial sums of each output of p, and applies p's epilogue.
  * The sums lie densely, as [image][channel][split][d][h][w]. */

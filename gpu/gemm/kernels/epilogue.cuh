@@ -172,7 +172,8 @@ CVY_DEVICE void write_stage(const cvy_product_run &run, const float (&sum)[N], u
         repair(v, first + in_stage);
         if (e.residual)
             add_block<T>(v, run.y_stage.rows, address, in_stage);
-        if (e.activation.act <= CONVOY_ACT_RELU) /* a branch would cost more */
+        if (cvy_act_is(e.activation, CONVOY_ACT_NONE,
+                       CONVOY_ACT_RELU)) /* a branch would cost more */
             cvy_map(v, [&](float x) { return cvy_max_nan(x, e.activation.low); });
         else
             cvy_activate(v, e.activation, [&](int i) {

@@ -2,12 +2,13 @@
  * whose kernel is their stride. A warpgroup's stages form a ring that carries x and the residual.
  */
 #include "gpu/gemm/kernels/matrix.cuh"
+#include "gpu/gemm/kernels/prologue.cuh"
 #include "gpu/gemm/kernels/wgmma.cuh"
 
 namespace gemm
 {
 
-template <typename Math, int TILE_N> class matrix_sweep
+template <typename Math, int TILE_N, bool PROLOGUE> class matrix_sweep
 {
     using T = typename Math::element;
     using mainloop_type = wgmma_mainloop<Math, TILE_N>;
@@ -73,13 +74,20 @@ template <typename Math, int TILE_N> class matrix_sweep
         CVY_NO_UNROLL
         for (int chunk = 0; chunk < chunks; chunk++) {
             fragments a;
-            await_stage();
-            read_fragments<T>(a, run.x_stage.rows, stage + fragment);
-            mainloop.sync();
-            if (chunk < refills)
-                refill();
-            if (run.prologue.present)
-                apply_prologue<Math>(a, run, own, first_pixel, chunk);
+            const auto take_stage = [&] {
+                await_stage();
+                read_fragments<T>(a, run.x_stage.rows, stage + fragment);
+                mainloop.sync();
+                if (chunk < refills)
+                    refill();
+            };
+            if constexpr (PROLOGUE) {
+                chunk_prologue<Math> prologue(run, own, first_pixel, chunk);
+                take_stage();
+                prologue.apply(a);
+            } else {
+                take_stage();
+            }
             const float2 unscale = balance(a, chunk);
             mainloop.multiply(run, own, sum, a, {chunk, 0, chunk == 0, false, last_tile, unscale});
         }
@@ -123,11 +131,11 @@ template <typename Math, int TILE_N> class matrix_sweep
     }
 };
 
-template <typename Math, int TILE_N>
+template <typename Math, int TILE_N, bool PROLOGUE = false>
 __global__ void __launch_bounds__(CVY_WGMMA_WARPGROUPS *CVY_WARPGROUP_THREADS, 1)
     by_matrices(CVY_PARAMETER cvy_product_run run)
 {
-    matrix_sweep<Math, TILE_N>{run}();
+    matrix_sweep<Math, TILE_N, PROLOGUE>{run}();
 }
 
 CVY_KERNEL("matrix.f16.32", CVY_SM_90A, by_matrices<f16, 32>);
@@ -141,5 +149,15 @@ CVY_KERNEL("matrix.tf32.64", CVY_SM_90A, by_matrices<tf32, 64>);
 CVY_KERNEL("matrix.tf32.128", CVY_SM_90A, by_matrices<tf32, 128>);
 CVY_KERNEL("matrix.split.32", CVY_SM_90A, by_matrices<split, 32>);
 CVY_KERNEL("matrix.split.64", CVY_SM_90A, by_matrices<split, 64>);
+
+/* These are kernels of their own, since a branch to the prologue slows every layer by up to 20%. */
+#define PROLOGUE_KERNELS(math)                                                                     \
+    CVY_KERNEL("matrix.prologue." #math ".32", CVY_SM_90A, by_matrices<math, 32, true>);           \
+    CVY_KERNEL("matrix.prologue." #math ".64", CVY_SM_90A, by_matrices<math, 64, true>)
+
+PROLOGUE_KERNELS(f16);
+PROLOGUE_KERNELS(bf16);
+PROLOGUE_KERNELS(tf32);
+PROLOGUE_KERNELS(split);
 
 } // namespace gemm

@@ -5,6 +5,7 @@
 #define CVY_GPU_GEMM_KERNELS_SWEEP_CUH
 
 #include "gpu/gemm/kernels/copy.cuh"
+#include "gpu/gemm/kernels/prologue.cuh"
 #include "gpu/gemm/kernels/repair.cuh"
 
 namespace gemm
@@ -126,7 +127,7 @@ template <typename Math, int TILE_N, typename Mainloop> class sweep
                           out.stages + slot * CVY_STAGE_BYTES +
                               fragment_address<T>(run.x_stage.rows));
         if (Mainloop::PROLOGUE && run.prologue.present)
-            apply_prologue<Math>(a, run, own, c.pixel, c.step);
+            chunk_prologue<Math>(run, own, c.pixel, c.step).apply(a);
         const float2 unscale = balance(a, c.step);
         const bool half = p.k.count - c.step * Math::CHUNK <= Math::CHUNK / 2;
         mainloop.multiply(run, own, sum, a,

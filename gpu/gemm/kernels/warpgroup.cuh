@@ -4,7 +4,6 @@
 
 #include "gpu/common/access.cuh"
 #include "gpu/common/mma.cuh"
-#include "gpu/common/prologue.cuh"
 #include "gpu/gemm/kernels/index.cuh"
 
 namespace gemm
@@ -90,28 +89,6 @@ template <int N> CVY_DEVICE void add_chunk(float *sum, const float (&chunk)[N], 
     CVY_UNROLL
     for (int i = 0; i < N; i++)
         sum[i] = fmaf(chunk[i], i / 2 % 2 ? unscale.y : unscale.x, sum[i]);
-}
-
-/* Applies the prologue to a chunk of x, where k is an input channel and there is no padding. */
-template <typename Math>
-CVY_DEVICE void apply_prologue(fragments &a, const cvy_product_run &run, const block_tile &own,
-                               int first_pixel, int chunk)
-{
-    constexpr int IN_WORD = Math::WIDE ? 1 : 2, FRAGMENT_K = Math::CHUNK / FRAGMENTS;
-    const cvy_product &p = run.product;
-    const int pixel = first_pixel + warp_pixel() + lane() / 4;
-    const int image[2] = {cvy_divide(min(pixel, p.pixels - 1), run.image_pixels),
-                          cvy_divide(min(pixel + 8, p.pixels - 1), run.image_pixels)};
-    const int first_k = chunk * Math::CHUNK + lane() % 4 * IN_WORD;
-    CVY_UNROLL
-    for (int f = 0; f < FRAGMENTS; f += 2)
-        cvy_apply_prologue_to_words<typename Math::element, 8 * IN_WORD>(
-            &a[0][0] + 4 * f, run.prologue, [&](int i) {
-                const int word = i / IN_WORD;
-                const int k = first_k + f * FRAGMENT_K + word / 2 * (FRAGMENT_K / 2) + i % IN_WORD;
-                return cvy_factors_of(run.prologue, image[word % 2], own.group * p.k.count + k,
-                                      k < p.k.count);
-            });
 }
 
 /* Rounds TF32's operands, or splits them. */

@@ -119,7 +119,6 @@ typedef struct cvy_halo_parameter {
     const float *row_scale, *channel_scale;
     cvy_halo_strides x_strides, y_strides, residual_strides;
     convoy_pad_mode pad_mode;
-    cvy_gpu_prologue prologue;
     cvy_gpu_epilogue epilogue;
 
     /* The flat run. */
@@ -148,6 +147,7 @@ typedef struct cvy_halo_parameter {
     int buffer_overlays_rings;
 
     cvy_halo_loader loader;
+    int has_prologue; /* here, so that other layers never read the prologue's line of constants */
     int map_dims, producers, epilogue_warps;
     int invariant; /* a tile's scale must not depend on earlier tiles */
     /* Staging threads divide a stage by parts of its channels and by entries: slots or pairs. */
@@ -165,6 +165,8 @@ typedef struct cvy_halo_parameter {
 
     uint32_t step_offset[CVY_HALO_MAX_STEPS]; /* of each step's pixels in a stage, in 16 bytes */
     uint8_t piece_end[CVY_HALO_MAX_STEPS];    /* the step after the piece that starts at each */
+
+    cvy_gpu_prologue prologue;
 
     /* Only for repairs. */
     const char *weights;

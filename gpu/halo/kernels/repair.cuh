@@ -88,7 +88,7 @@ template <typename A> class patch
         CVY_UNROLL
         for (int i = 0; i < A::STEP_CHANNELS; i++)
             x[i] = i < channels ? s.x[i * (int64_t)p.x_strides.channel] : T{};
-        if (!A::TF32 && p.prologue.present) {
+        if (!A::TF32 && p.has_prologue) {
             const int first = it.group * p.in_channels + s.channel_step * A::STEP_CHANNELS;
             float v[A::STEP_CHANNELS];
             CVY_UNROLL

@@ -48,11 +48,6 @@ template <typename T> struct unit {
     }
 };
 
-/* A lane's i-th sum of a round belongs to channel first + (i >> shift & mask) of the run. */
-struct channel_order {
-    int first, shift, mask;
-};
-
 /* A round in which a lane keeps its own N pixels, and takes some of the channels. */
 template <typename T, int N, bool RAGGED = false> struct pixel_round {
     static constexpr int VECTOR = N, CHANNELS = ROUND / N;
@@ -61,7 +56,6 @@ template <typename T, int N, bool RAGGED = false> struct pixel_round {
     int index;
 
     CVY_DEVICE int first() const { return index * CHANNELS; }
-    CVY_DEVICE channel_order order() const { return {first(), N / 2, ROUND - 1}; }
     CVY_DEVICE bool has(int i) const { return !RAGGED || first() + i < u.channels; }
 
     /* The second of a pair is the next W phase, or without those the next position. */
@@ -108,7 +102,6 @@ template <typename T, int N> struct channel_round {
 
     CVY_DEVICE int lane_shift() const { return p.run_shift - (N == 4 ? 2 : 0); }
     CVY_DEVICE int channel() const { return (u.lane & ((1 << lane_shift()) - 1)) * N; }
-    CVY_DEVICE channel_order order() const { return {channel(), 0, N - 1}; }
     CVY_DEVICE int pixel(int i) const
     {
         return ((index * (ROUND / N) + i) * WARP + u.lane) >> lane_shift();
@@ -166,6 +159,15 @@ CVY_DEVICE void with_round(const parameter &p, const unit<T> &u, int index, F bo
         body(pixel_round<T, 1, true>{p, u, index});
 }
 
+/* Of a lane's i-th sum, in any kind of round. */
+CVY_DEVICE int channel_in_run(const parameter &p, int own_lane, int index, int i)
+{
+    const int last = p.storer == CVY_HALO_BY_VECTOR ? 3 : 0; /* of a lane's channels */
+    if (p.storer == CVY_HALO_BY_PIXEL || p.storer == CVY_HALO_BY_PAIR)
+        return (index * ROUND + i) >> (p.storer == CVY_HALO_BY_PAIR);
+    return (own_lane * (last + 1) + (i & last)) & ((1 << p.run_shift) - 1);
+}
+
 /* The sums come in parts, since there are no registers for all of both. */
 template <typename T, typename Round>
 CVY_DEVICE void gather_with_residual(const Round &round, float (&v)[ROUND])
@@ -207,12 +209,12 @@ CVY_DEVICE void store_rounds(const parameter &p, unit<T> u, int first, int end)
         return;
     float v[ROUND];
     const cvy_gpu_activation &a = p.epilogue.activation;
-    if (a.act == CONVOY_ACT_NONE || a.act == CONVOY_ACT_RELU) {
+    if (cvy_act_is(a, CONVOY_ACT_NONE, CONVOY_ACT_RELU)) {
         return with_round(p, u, first, [&](auto round) {
             CVY_NO_UNROLL
             do {
                 gather<T>(p, round, v);
-                cvy_activate_among<1 << CONVOY_ACT_RELU>(v, a);
+                cvy_activate<1 << CONVOY_ACT_RELU>(v, a);
                 round.store(v);
             } while (++round.index < end);
         });
@@ -220,12 +222,8 @@ CVY_DEVICE void store_rounds(const parameter &p, unit<T> u, int first, int end)
     CVY_NO_UNROLL
     do {
         with_round(p, u, first, [&](auto round) { gather<T>(p, round, v); });
-        channel_order order = {};
-        if (a.act == CONVOY_ACT_PRELU)
-            with_round(p, u, first, [&](auto round) { order = round.order(); });
         cvy_activate(v, a, [&](int i) {
-            return u.first_channel +
-                   min(order.first + (i >> order.shift & order.mask), u.channels - 1);
+            return u.first_channel + min(channel_in_run(p, u.lane, first, i), u.channels - 1);
         });
         with_round(p, u, first, [&](auto round) { round.store(v); });
     } while (++first < end);

@@ -84,7 +84,7 @@ template <typename A, bool PROLOGUE> CVY_DEVICE void stage_by_loader(const param
 template <typename A> CVY_DEVICE void stage_pixels(const parameter &p)
 {
     if constexpr (!A::TF32) {
-        if (p.prologue.present)
+        if (__builtin_expect(p.has_prologue, 0))
             return stage_by_loader<A, true>(p);
     }
     stage_by_loader<A, false>(p);

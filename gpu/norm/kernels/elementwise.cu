@@ -71,42 +71,43 @@ __global__ void __launch_bounds__(CVY_PASS_THREADS, WIDTH == 8 ? 3 : 4)
     });
 }
 
-/* A block reads a tile in x's order, and writes it in y's. */
-template <int WIDTH>
-__global__ void __launch_bounds__(CVY_PASS_THREADS, 4) by_tiles(CVY_PARAMETER parameter p)
+/* A block reads a tile in x's order, and writes it in y's. SIDE0 is its size along axis 0. */
+template <int WIDTH, int SIDE0>
+__global__ void __launch_bounds__(CVY_PASS_THREADS, WIDTH == 1 ? 4 : 5)
+    by_tiles(CVY_PARAMETER parameter p)
 {
-    constexpr int SIDE = CVY_PASS_TILE, ROW_THREADS = SIDE / WIDTH;
-    constexpr int ROWS = CVY_PASS_THREADS / ROW_THREADS, ITEMS = SIDE / ROWS;
-    __shared__ float tile[SIDE][SIDE + 1];
+    constexpr int SIDE1 = CVY_PASS_TILE / SIDE0, ITEMS = CVY_PASS_TILE / WIDTH / CVY_PASS_THREADS;
+    __shared__ float tile[SIDE0][SIDE1 + 1];
     cvy_admit_next();
-    int index = blockIdx.x, size[2];
-    CVY_UNROLL
-    for (int a = 0; a < 2; a++)
-        size[a] = min(p.size[a] - cvy_take(index, p.space.axis[a].count) * SIDE, SIDE);
-    const int column = threadIdx.x % ROW_THREADS * WIDTH, row = threadIdx.x / ROW_THREADS;
-    places own = {p, {}, (size[0] - row + ROWS - 1) / ROWS};
+    int index = blockIdx.x;
+    const int size0 = min(p.size[0] - cvy_take(index, p.space.axis[0].count) * SIDE0, SIDE0);
+    const int size1 = min(p.size[1] - cvy_take(index, p.space.axis[1].count) * SIDE1, SIDE1);
+    int column = threadIdx.x * WIDTH % SIDE1, row = threadIdx.x * WIDTH / SIDE1;
+    constexpr int ROWS_IN = SIDE0 / ITEMS, ROWS_OUT = SIDE1 / ITEMS;
+    places own = {p, {}, (size0 - row + ROWS_IN - 1) / ROWS_IN};
     locate(own.at, p.space, blockIdx.x);
     cvy_await_previous();
 
-    if (column < size[1] && row < size[0]) {
+    if (column < size1 && row < size0) {
         own.at[CVY_PASS_X] += row * p.stride[0][CVY_PASS_X] + column * p.stride[1][CVY_PASS_X];
         vectors<WIDTH, ITEMS> x;
         x.template load<false>(p.operand[CVY_PASS_X], own.of(CVY_PASS_X));
         x.for_each(p.operand[CVY_PASS_X].dtype, [&](int i, float value) {
-            tile[row + i / WIDTH * ROWS][column + i % WIDTH] = value;
+            tile[row + i / WIDTH * ROWS_IN][column + i % WIDTH] = value;
         });
     }
     __syncthreads();
-    if (column >= size[0] || row >= size[1])
+    column = threadIdx.x * WIDTH % SIDE0, row = threadIdx.x * WIDTH / SIDE0;
+    if (column >= size0 || row >= size1)
         return;
-    own.count = (size[1] - row + ROWS - 1) / ROWS;
+    own.count = (size1 - row + ROWS_OUT - 1) / ROWS_OUT;
     CVY_UNROLL
     for (int o = CVY_PASS_Y; o < CVY_PASS_OPERANDS; o++)
         own.at[o] += column * p.stride[0][o] + row * p.stride[1][o];
     compute<WIDTH, ITEMS>(p, own, [&](float *v) {
         CVY_UNROLL
         for (int i = 0; i < WIDTH * ITEMS; i++)
-            v[i] = tile[column + i % WIDTH][row + i / WIDTH * ROWS];
+            v[i] = tile[column + i % WIDTH][row + i / WIDTH * ROWS_OUT];
     });
 }
 
@@ -114,7 +115,9 @@ CVY_KERNEL("pass.vectors1", CVY_SM_ANY, by_vectors<1>);
 CVY_KERNEL("pass.vectors2", CVY_SM_ANY, by_vectors<2>);
 CVY_KERNEL("pass.vectors4", CVY_SM_ANY, by_vectors<4>);
 CVY_KERNEL("pass.vectors8", CVY_SM_ANY, by_vectors<8>);
-CVY_KERNEL("pass.tiles1", CVY_SM_ANY, by_tiles<1>);
-CVY_KERNEL("pass.tiles4", CVY_SM_ANY, by_tiles<4>);
+CVY_KERNEL("pass.tiles1", CVY_SM_ANY, by_tiles<1, 64>);
+CVY_KERNEL("pass.tiles4.32", CVY_SM_ANY, by_tiles<4, 32>);
+CVY_KERNEL("pass.tiles4.64", CVY_SM_ANY, by_tiles<4, 64>);
+CVY_KERNEL("pass.tiles4.128", CVY_SM_ANY, by_tiles<4, 128>);
 
 } // namespace pass

@@ -24,8 +24,8 @@ __global__ void find_norm_factors(CVY_PARAMETER cvy_norm_factors p)
         sum += apart;
         squares += apart * apart + statistics[2 * c + 1];
     }
-    const double shift = warp_sum(sum) / size, mean = pivot + shift;
-    const double gain = 1 / sqrt(warp_sum(squares) / size - shift * shift + p.epsilon);
+    const double shift = lane_sum(sum) / size, mean = pivot + shift;
+    const double gain = 1 / sqrt(lane_sum(squares) / size - shift * shift + p.epsilon);
     for (int64_t c = lane; c < size; c += WARP) {
         /* The bias undoes the mean under the scale as it is stored. */
         const float scale = (float)(p.gamma ? gain * p.gamma[first_channel + c] : gain);

@@ -64,29 +64,29 @@ __global__ void __launch_bounds__(CVY_PASS_THREADS, 4)
     }
 }
 
-/* A warp for each output. It sums in f64 about the first split's mean. */
+/* 2^member_bits lanes share each output. They sum in f64 about the first split's mean. */
 __global__ void merge_moments(CVY_PARAMETER cvy_merge_parameter p)
 {
     cvy_admit_next();
-    const int64_t output = (int64_t)blockIdx.x * (CVY_PASS_THREADS / WARP) + threadIdx.x / WARP;
-    if (output >= p.outputs)
-        return;
+    const int members = 1 << p.member_bits, rank = threadIdx.x & (members - 1);
+    const int64_t wanted = ((int64_t)blockIdx.x * CVY_PASS_THREADS + threadIdx.x) >> p.member_bits;
+    const int64_t output = min(wanted, (int64_t)p.outputs - 1);
     const cvy_partial_moments *partial = p.partial + output * p.splits;
     cvy_await_previous();
     const double pivot = partial->mean;
     double count = 0, sum = 0, squares = 0;
 #pragma unroll 8
-    for (int split = threadIdx.x % WARP; split < p.splits; split += WARP) {
+    for (int split = rank; split < p.splits; split += members) {
         const cvy_partial_moments part = partial[split];
         const double apart = part.mean - pivot;
         count += part.count;
         sum += part.count * apart;
         squares += part.count * (apart * apart + part.variance);
     }
-    count = warp_sum(count);
-    const double shift = warp_sum(sum) / count,
-                 variance = warp_sum(squares) / count - shift * shift;
-    if (threadIdx.x % WARP == 0) {
+    count = lane_sum(count, members);
+    const double shift = lane_sum(sum, members) / count;
+    const double variance = lane_sum(squares, members) / count - shift * shift;
+    if (rank == 0 && wanted == output) {
         p.statistics[2 * output] = (float)(pivot + shift);
         p.statistics[2 * output + 1] = cvy_max_nan((float)variance, 0);
     }

@@ -44,12 +44,14 @@ CVY_DEVICE void cvy_fill_factors(const cvy_tile_parameter &p, int base, const cv
     }
 }
 
+constexpr unsigned PRELU = 1u << CONVOY_ACT_PRELU;
+
 /* Out of line, since the epilogues of short vectors would otherwise each hold every activation. */
-__device__ __noinline__ inline float4 cvy_activate_four(float4 x, convoy_act act, float alpha,
+__device__ __noinline__ inline float4 cvy_activate_four(float4 x, unsigned act, float alpha,
                                                         float low, float high)
 {
     float v[4] = {x.x, x.y, x.z, x.w};
-    cvy_activate_among<CVY_ALL_ACTS>(v, {act, alpha, low, high, nullptr});
+    cvy_activate<CVY_ALL_ACTS & ~PRELU>(v, {act, alpha, low, high, nullptr});
     return {v[0], v[1], v[2], v[3]};
 }
 
@@ -149,8 +151,8 @@ template <typename T, int V, bool CLAMPED, bool AVERAGE> struct cvy_stored_colum
     CVY_DEVICE void activate()
     {
         const cvy_gpu_activation &a = p.output.epilogue.activation;
-        if (V == 4 || a.act == CONVOY_ACT_PRELU) {
-            cvy_activate<V == 4 ? CVY_ALL_ACTS : 0>(sum, a, [&](int i) {
+        if (V == 4 || cvy_act_is(a, CONVOY_ACT_PRELU)) {
+            cvy_activate<V == 4 ? CVY_ALL_ACTS : PRELU>(sum, a, [&](int i) {
                 return b.first_output + at.channel + (p.out.walk.across ? i % V : 0);
             });
         } else {
