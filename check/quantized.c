@@ -81,7 +81,8 @@ static void fill_channels(cvy_data *data, const convoy_problem *p, double sums, 
                           bool coarse, cvy_random *random)
 {
     const double gain = results / (sums * p->x_scale);
-    const double scale = coarse ? fmin(exp2(floor(log2(gain))), p->y_scale / p->x_scale / 2) : gain;
+    const double unit = (double)p->y_scale / p->x_scale;
+    const double scale = coarse ? unit * fmin(exp2(floor(log2(gain / unit))), 0.5) : gain;
     for (int64_t k = 0; k < cvy_view_of(p, CVY_Y).size[1]; k++) {
         if (p->scale)
             data->scale[k] =

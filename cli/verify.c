@@ -240,8 +240,11 @@ static cvy_draw draw_for(const char *set)
 {
     convoy_problem before, after;
     cvy_reason unused;
-    if (cvy_parse_partial("", set, &before, &unused) != CONVOY_OK ||
-        cvy_parse_partial("pass=dx", set, &after, &unused) != CONVOY_OK ||
+    if (cvy_parse_partial("", set, &before, &unused) != CONVOY_OK)
+        return CVY_DRAW_ANY;
+    if (cvy_is_quantized(&before))
+        return CVY_DRAW_QUANTIZED;
+    if (cvy_parse_partial("pass=dx", set, &after, &unused) != CONVOY_OK ||
         before.pass != after.pass)
         return CVY_DRAW_ANY;
     return after.pass == CONVOY_PASS_DX   ? CVY_DRAW_DX

@@ -1,5 +1,4 @@
 /* Graphs with integers: what is joined, that it stays right, and what is refused. */
-#include "gpu/catalogue.h"
 #include "tests/graph_fixture.h"
 
 /* q is bytes, and d what they stand for. */
@@ -104,11 +103,7 @@ static void misplaced_integers_are_refused(void **state)
 static void a_gpu_declines_with_a_reason(void **state)
 {
     (void)state;
-    cvy_gpu gpu;
-    cvy_reason why;
-    convoy_context *context = context_with((convoy_context_options){0});
-    assert_ok(cvy_gpu_named("h100", &gpu, &why), &why);
-    cvy_context_describe_gpu(context, &gpu);
+    convoy_context *context = context_on("h100");
     convoy_graph *graph = graph_of(START LAYER "output m");
     convoy_graph_plan *plan = NULL;
     assert_int_equal(convoy_graph_plan_create(context, graph, NULL, &plan), CONVOY_ERROR_DECLINED);

@@ -8,7 +8,8 @@ isa_sources += cpu/dot/amx.c cpu/dot/avx512_bf16.c cpu/dot/avx512_vnni.c \
 	cpu/dot/avx512_vnni_s16.c cpu/dot/avx_vnni.c cpu/dot/epilogue.c cpu/dot/move.c cpu/dot/pool.c \
 	cpu/dot/s16.c
 
-unit_tests += tests/dot_model
+unit_tests += tests/dot_model tests/quantized
+tests_quantized_SOURCES = tests/quantized.c $(sweep_sources)
 tests_dot_model_SOURCES = tests/dot_model.c tests/model/amx.c tests/model/avx512_bf16.c \
 	tests/model/avx512_vnni.c tests/model/avx512_vnni_s16.c tests/model/avx_vnni.c \
 	tests/model/instructions.c tests/model/instructions.h $(sweep_sources)

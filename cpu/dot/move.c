@@ -4,6 +4,9 @@
 #include "core/arith.h"
 #include "cpu/simd/bytes.h"
 
+/* There are more planes than the hardware follows, so each is fetched this far ahead. */
+enum { AHEAD_BYTES = 2 * CVY_LINE_BYTES };
+
 /* Within each piece, transposes the square that PIECE_BYTES / size vectors form. */
 CVY_INLINE void transpose_pieces(bvec v[PIECE_BYTES], const int size)
 {
@@ -28,9 +31,13 @@ CVY_INLINE void gather_block(const cvy_move *m, int64_t c, int64_t first, const 
     const char *from = m->tensor + c * m->channel_stride + first * size;
     bvec v[PIECE_BYTES];
     CVY_UNROLL
-    for (int i = 0; i < side; i++)
-        v[i] = i < channels ? bytes_load_part(from + i * m->channel_stride, bytes) ^ m->flip
-                            : (bvec){0};
+    for (int i = 0; i < side; i++) {
+        v[i] = (bvec){0};
+        if (i < channels) {
+            vec_prefetch_l2(from + i * m->channel_stride + AHEAD_BYTES);
+            v[i] = bytes_load_part(from + i * m->channel_stride, bytes) ^ m->flip;
+        }
+    }
     transpose_pieces(v, size);
     char *to = m->buffer + first * m->pitch + c * size;
     CVY_UNROLL
@@ -56,8 +63,10 @@ CVY_INLINE void scatter_block(const cvy_move *m, int64_t c, int64_t first, const
     char *to = m->tensor + c * m->channel_stride + first * size;
     CVY_UNROLL
     for (int i = 0; i < side; i++)
-        if (i < channels)
+        if (i < channels) {
+            vec_prefetch_l2(to + i * m->channel_stride + AHEAD_BYTES);
             bytes_store_part(to + i * m->channel_stride, v[i], bytes);
+        }
 }
 
 /* The last channels go first, since their pieces may run into the next pixel. */

@@ -15,10 +15,19 @@ from convoy._library import CPU, InvalidError, ffi
 Array = Any
 Sizes = tuple[int, ...]
 
-_DTYPES = {0x12002: "f32", 0x11002: "f16", 0x11004: "bf16"}
+_DTYPES = {
+    0x12002: "f32",
+    0x11002: "f16",
+    0x11004: "bf16",
+    0x10801: "u8",
+    0x10800: "s8",
+    0x12000: "s32",
+}
+NUMPY_NAMES = {"f32": "float32", "f16": "float16", "u8": "uint8", "s8": "int8", "s32": "int32"}
+BYTES = ("u8", "s8")
 _DL_CPU, _DL_CUDA, _DL_PINNED, _DL_MANAGED = 1, 2, 3, 13
 _DL_READ_ONLY, _DL_COPIED = 1, 2
-_NUMPY_ELEMENTS = {np.dtype(np.float32): 0x12002, np.dtype(np.float16): 0x11002}
+_NUMPY_ELEMENTS = {np.dtype(NUMPY_NAMES[t]): code for code, t in _DTYPES.items() if t != "bf16"}
 _TENSOR, _VERSIONED = ffi.typeof("dl_tensor *"), ffi.typeof("dl_versioned_tensor *")
 _VOID = ffi.typeof("void *")
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -97,6 +106,10 @@ class Framework:
 
     def empty_floats(self, like: Array, shape: Sizes) -> Array:
         return np.empty(shape, np.float32)
+
+    def of_type(self, dtype: str) -> Array:
+        """An array in host memory, for empty() to be like."""
+        return np.empty(0, NUMPY_NAMES[dtype])
 
     def address(self, array: Array) -> Any:
         return read(array)[0]
@@ -229,6 +242,9 @@ class _Torch(_Streamed):
 
     def empty_floats(self, like: Array, shape: Sizes) -> Array:
         return like.new_empty(shape, dtype=self.torch.float32)
+
+    def of_type(self, dtype: str) -> Array:
+        return self.torch.empty(0, dtype=getattr(self.torch, NUMPY_NAMES[dtype]), device="cpu")
 
     def address(self, array: Array) -> Any:
         return ffi.cast("void *", array.data_ptr())
@@ -392,7 +408,7 @@ def geometry_of(name: str, array: Array) -> Geometry:
     sizes, steps, element, device_type, device_index = read(array)[1]
     if element not in _DTYPES:
         given = getattr(array, "dtype", "of another type")
-        raise InvalidError(f"{name} is {given}, not float32, float16 or bfloat16")
+        raise InvalidError(f"{name} is {given}, not float32, float16, bfloat16, uint8 or int8")
     if device_type not in (_DL_CPU, _DL_PINNED, _DL_CUDA, _DL_MANAGED):
         raise InvalidError(f"{name} is neither in host memory nor on a CUDA device")
     shape = _sizes(sizes)

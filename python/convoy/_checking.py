@@ -8,10 +8,18 @@ from typing import Any
 import numpy as np
 
 from convoy import _problem
-from convoy._arrays import Array, Sizes, dense_strides, framework_of, geometry_of, read
+from convoy._arrays import BYTES, Array, Sizes, dense_strides, framework_of, geometry_of, read
 from convoy._library import InvalidError, check, context, ffi, lib, struct, text
 from convoy._problem import Axes
-from convoy._weights import channel_keys, per_channel, prologue_keys, require_slope, usable_weights
+from convoy._weights import (
+    channel_keys,
+    per_channel,
+    prologue_keys,
+    require_slope,
+    require_sum_bias,
+    sum_bias_of,
+    usable_weights,
+)
 
 _RESULTS = "y", "dx", "dw", "statistics", "dbias"
 
@@ -66,6 +74,7 @@ def diagnose(
     slope: Array | None = None,
     pre_scale: Array | None = None,
     pre_bias: Array | None = None,
+    sum_bias: Array | None = None,
     statistics: Array | None = None,
     padding_mode: str = "zeros",
     **keys: object,
@@ -87,10 +96,16 @@ def diagnose(
         x, y = x[None], y[None]
     given, result = geometry_of("x", x), geometry_of("y", y)
     keys |= _problem.input_keys(given, None if w is None else geometry_of("w", w))
-    shape = _problem.output_shape(_problem.parse(_problem.words(keys)))
-    _problem.require_alike("y", result, given, shape)
+    if given.dtype in BYTES or result.dtype in BYTES:
+        keys = {"y_dtype": result.dtype} | keys
+    shape = _problem.shape_before_epilogue(_problem.words(keys))
+    y_dtype = str(keys.get("y_dtype") or given.dtype).lower()
+    _problem.require_alike("y", result, given._replace(dtype=y_dtype), shape)
+    sum_bias = sum_bias_of(sum_bias, w, bias)
+    require_sum_bias(sum_bias, shape)
+    keys["sum_bias"] = sum_bias is not None
     keys |= _problem.output_keys(
-        result, None if residual is None else geometry_of("residual", residual)
+        given, result, None if residual is None else geometry_of("residual", residual)
     )
     keys |= channel_keys(result, floats["scale"], floats["bias"], floats["slope"])
     keys |= prologue_keys(given, floats["pre_scale"], floats["pre_bias"])
@@ -100,7 +115,9 @@ def diagnose(
             raise InvalidError(f"statistics is {found}, but must be {pairs}")
     problem = _problem.parse(_problem.words(keys))
     require_slope(problem, slope)
-    return _diagnose(problem, floats | {"x": x, "w": w, "y": y, "residual": residual})
+    return _diagnose(
+        problem, floats | {"x": x, "w": w, "y": y, "residual": residual, "sum_bias": sum_bias}
+    )
 
 
 def _diagnose(problem: Any, arrays: dict[str, Array | None]) -> Report:
@@ -168,7 +185,12 @@ def _array(address: Any, shape: Sizes, strides: Sizes, dtype: Any) -> Array:
 def _arrays_of(problem: Any, tensors: Any) -> dict[str, Array]:
     """The audit's tensors, shaped N, C, spatial whatever their layout."""
     dims = problem.rank + 2
-    dtype = np.float32 if problem.dtype == lib.CONVOY_F32 else np.float16
+    types = (np.float32, np.float16, None, np.uint8, np.int8, np.int32)  # as convoy_dtype
+    dtype = types[problem.dtype]
+    usual_w_dtype = np.int8 if problem.dtype >= lib.CONVOY_U8 else dtype
+    w_dtype = types[problem.w_dtype - 1] if problem.w_dtype else usual_w_dtype
+    y_dtype = types[problem.y_dtype - 1] if problem.y_dtype else dtype
+    residual_dtype = types[problem.residual_dtype - 1] if problem.residual_dtype else y_dtype
 
     def strides(view: Any, shape: Sizes, layout: int) -> Sizes:
         return (
@@ -186,11 +208,12 @@ def _arrays_of(problem: Any, tensors: Any) -> dict[str, Array]:
     factors = x[:2] if problem.pre_per_image else x[1:2]
     layouts: dict[str, tuple[Sizes, Sizes, Any]] = {
         **dict.fromkeys(("x", "dx"), (x, strides(problem.x_strides, x, problem.layout), dtype)),
-        **dict.fromkeys(("w", "dw"), (w, w_strides, dtype)),
-        **dict.fromkeys(("y", "dy"), (y, y_strides, dtype)),
+        **dict.fromkeys(("w", "dw"), (w, w_strides, w_dtype)),
+        **dict.fromkeys(("y", "dy"), (y, y_strides, y_dtype)),
         **dict.fromkeys(("scale", "bias", "slope", "dbias"), (y[1:2], (1,), np.float32)),
         **dict.fromkeys(("pre_scale", "pre_bias"), (factors, dense_strides(factors), np.float32)),
-        "residual": (y, residual_strides if any(residual_strides) else y_strides, dtype),
+        "residual": (y, residual_strides if any(residual_strides) else y_strides, residual_dtype),
+        "sum_bias": (y[1:2], (1,), np.int32),
         "statistics": ((*y[:2], 2), dense_strides((*y[:2], 2)), np.float32),
     }
     return {k: _array(getattr(tensors, k), *v) for k, v in layouts.items() if getattr(tensors, k)}
@@ -200,8 +223,8 @@ def audit(function: Callable[..., Array], problem: str, *, seed: int = 0) -> Rep
     """Checks any implementation of a problem on normal, positive, integer and NaN data.
 
     It calls function(x, w), or function(x) for a pooling, with scale=, bias=, residual=, slope=,
-    pre_scale= and pre_bias= where the problem has them. They are NumPy arrays shaped N, C, spatial.
-    The function returns y, or y and its statistics, as any arrays. For pass=dx it is
+    pre_scale=, pre_bias= and sum_bias= where the problem has them, as NumPy arrays shaped N, C,
+    spatial. The function returns y, or y and its statistics, as any arrays. For pass=dx it is
     function(dy, w), function(dy, x) for a max pooling and function(dy) for an average. For pass=dw
     it is function(dy, x), which with bias=1 returns dw and dbias. An exception in it ends the audit
     and passes on.
@@ -209,8 +232,6 @@ def audit(function: Callable[..., Array], problem: str, *, seed: int = 0) -> Rep
     parsed = _problem.parse(problem)
     if parsed.dtype == lib.CONVOY_BF16:
         raise InvalidError("NumPy has no bfloat16: audit dtype=f32 or dtype=f16")
-    if parsed.dtype > lib.CONVOY_BF16 or parsed.y_dtype:
-        raise InvalidError("integer layers cannot be audited here: audit dtype=f32 or dtype=f16")
     raised: list[BaseException] = []
 
     def implementation(_: Any, normal: Any, tensors: Any) -> int:
@@ -227,6 +248,8 @@ def audit(function: Callable[..., Array], problem: str, *, seed: int = 0) -> Rep
             if result.shape != (shape := results[name].shape):
                 raise InvalidError(f"the function gave a {name} of {result.shape}, not {shape}")
             results[name][...] = result
+            if results[name].dtype.kind != "f" and not np.array_equal(results[name], result):
+                raise InvalidError(f"the function gave a {name} that is not {results[name].dtype}")
         return 0
 
     callback = ffi.callback(

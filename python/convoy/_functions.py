@@ -10,6 +10,8 @@ from convoy._problem import Axes, Keys, conv_keys, lacks_batch, pool_keys, trans
 _FUSED = (
     *("scale", "residual", "act", "alpha", "slope", "clip_min", "clip_max", "statistics"),
     *("pre_scale", "pre_bias", "pre_act", "pre_alpha"),
+    *("sum_bias", "y_dtype", "x_scale", "x_zero", "w_zero", "y_scale", "y_zero"),
+    *("residual_scale", "residual_zero"),
 )
 
 
@@ -59,6 +61,7 @@ def conv(
     `fused` may have scale, residual and act, with its alpha, slope, or clip_min and clip_max; the
     prologue's pre_scale, pre_bias, pre_act and pre_alpha; and statistics=True, which gives y and
     its N x K x 2 means and variances. On PyTorch tensors all of it is differentiable.
+    On uint8 or int8 arrays it may have the scales and zero points, y_dtype and sum_bias.
     """
     keys = conv_keys(stride, padding, dilation, groups, padding_mode)
     return _apply(x, w, bias, out, keys | {"math": math}, fused)

@@ -36,6 +36,8 @@ from convoy._weights import (
     per_channel,
     prologue_keys,
     require_slope,
+    require_sum_bias,
+    sum_bias_of,
 )
 
 _MOST_PLANS = 256
@@ -108,9 +110,13 @@ class Layer:
     act="relu", less those that are read from the arrays. The functions' names for them work too,
     such as padding and padding_mode. The layer keeps its own copy of w, scale, bias and slope,
     so nothing done to them later reaches it. Threads and streams may share a layer.
+
+    On uint8 or int8 arrays it is a quantized layer, with keys such as x_scale, x_zero and y_dtype.
     """
 
     _runs_once = _statistics = False
+    _sum_bias: Array | None = None
+    _y_dtype: str | None = None
 
     def __init__(
         self,
@@ -119,6 +125,7 @@ class Layer:
         *,
         scale: Array | None = None,
         slope: Array | None = None,
+        sum_bias: Array | None = None,
         statistics: bool = False,
         y_layout: str | None = None,
         solver: str = "",
@@ -136,6 +143,9 @@ class Layer:
             t for t in (w, scale, bias, slope) if getattr(t, "requires_grad", False)
         )
         self._statistics = bool(statistics)
+        self._sum_bias = sum_bias_of(sum_bias, w, bias)
+        self._y_dtype = str(keys["y_dtype"]).lower() if keys.get("y_dtype") else None
+        keys["sum_bias"] = None if sum_bias is None else 1
         self._keys = _problem.words(_problem.own_names(keys | {"statistics": statistics or None}))
         self._solver = solver.encode()
         self._options = {
@@ -207,9 +217,12 @@ class Layer:
             prepared = self._prepare(framework, key, _Call(x, residual, out, prologue))
             if prepared.lasts:
                 self._prepared[key] = prepared
-        plan, packed, workspace_bytes, (shape, strides, _, device), weights, _, streams = prepared
+        plan, packed, workspace_bytes, (shape, strides, dtype, device), weights, _, streams = (
+            prepared
+        )
         if out is None:
-            out = framework.empty(x, shape, strides)
+            retyped = self._y_dtype and dtype != geometry_of("x", x).dtype
+            out = framework.empty(framework.of_type(dtype) if retyped else x, shape, strides)
             y_data = framework.address(out)
         workspace = framework.workspace(x, workspace_bytes, device) if workspace_bytes else _NONE
         stream = 0 if device == CPU else framework.stream(device)
@@ -230,7 +243,10 @@ class Layer:
             *prologue_data,
             ffi.NULL if statistics is None else framework.address(statistics),
         )
-        check(_run(plan, _new(_ARGS, args)))
+        run_args = _new(_ARGS, args)
+        if self._sum_bias is not None:
+            run_args.sum_bias = read(self._sum_bias)[0]
+        check(_run(plan, run_args))
         if device != CPU:
             if stream and framework.is_capturing(device):
                 _graphs.keep_for_graph(stream, (prepared, framework.graph_memory(workspace[0])))
@@ -294,17 +310,19 @@ class Layer:
         weights = self._weights
         w = None if weights.w is None else geometry_of("w", weights.w)
         line = f"{self._keys} {_problem.words(_problem.input_keys(given, w))}"
-        shape: Sizes = _problem.output_shape(_problem.parse(line))
+        shape: Sizes = _problem.shape_before_epilogue(line)
         layout = self._y_layout or _problem.layout_of(given)
         strides = dense_strides(shape, layout == "nhwc")
-        y = given._replace(shape=shape, strides=strides) if out is None else geometry_of("out", out)
-        _problem.require_alike("out", y, given, shape)
+        usual = Geometry(shape, strides, self._y_dtype or given.dtype, given.device)
+        y = usual if out is None else geometry_of("out", out)
+        _problem.require_alike("out", y, usual, shape)
+        require_sum_bias(self._sum_bias, shape)
         if self._y_layout and is_channels_last(shape, y.strides) != is_channels_last(
             shape, strides
         ):
             raise InvalidError(f"out is {_problem.layout_of(y)}, but y_layout={layout}")
         keys = _problem.output_keys(
-            y, None if residual is None else geometry_of("residual", residual)
+            given, y, None if residual is None else geometry_of("residual", residual)
         )
         keys |= channel_keys(y, *weights.all[1:]) | prologue_keys(given, *prologue)
         problem = _problem.parse(f"{line} {_problem.words(keys)}")

@@ -3,7 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from convoy._arrays import Array, Geometry, Sizes, dense_strides, framework_of, is_channels_last
+from convoy._arrays import (
+    BYTES,
+    Array,
+    Geometry,
+    Sizes,
+    dense_strides,
+    framework_of,
+    is_channels_last,
+)
 from convoy._library import InvalidError, check, ffi, lib, struct, text
 
 Axes = int | Sequence[int]
@@ -12,6 +20,7 @@ Keys = dict[str, Any]
 _AXIS_KEYS = ("kernel", "stride", "dilation", "pad", "pad_end")
 _ARRAY_KEYS = (
     *("x", "w", "dtype", "residual", "pass", "pre_scale", "pre_bias", "pre_per_image"),
+    *("w_dtype", "residual_dtype"),
     *("layout", "w_layout", "y_layout", "x_strides", "y_strides", "residual_strides"),
 )
 _FUNCTION_NAMES = {
@@ -94,6 +103,11 @@ def output_shape(problem: Any) -> Sizes:
     return tuple(shape)[: problem.rank + 2]
 
 
+def shape_before_epilogue(line: str) -> Sizes:
+    """y's, from a line that lacks the residual to go with any keys for it."""
+    return output_shape(parse(" ".join(w for w in line.split() if not w.startswith("residual_"))))
+
+
 def conv_keys(
     stride: Axes, padding: Axes | str, dilation: Axes, groups: int, padding_mode: str = "zeros"
 ) -> Keys:
@@ -138,8 +152,9 @@ def weight_layout(w: Geometry) -> str | None:
 
 
 def input_keys(x: Geometry, w: Geometry | None) -> Keys:
+    quantized = w and w.dtype in BYTES and x.dtype in BYTES
     if w:
-        require_alike("w", w, x, w.shape)
+        require_alike("w", w, x._replace(dtype=w.dtype) if quantized else x, w.shape)
     return {
         "x": x.shape or 0,
         "x_strides": _view("x", x),
@@ -147,10 +162,11 @@ def input_keys(x: Geometry, w: Geometry | None) -> Keys:
         "dtype": x.dtype,
         "w": w and (w.shape or 0),
         "w_layout": w and weight_layout(w),
+        "w_dtype": w.dtype if w and quantized else None,
     }
 
 
-def output_keys(y: Geometry, residual: Geometry | None) -> Keys:
+def output_keys(x: Geometry, y: Geometry, residual: Geometry | None) -> Keys:
     """A residual of fewer elements is broadcast, through strides of 0."""
     keys: Keys = {"y_layout": layout_of(y), "y_strides": _view("out", y)}
     if residual is None:
@@ -159,6 +175,8 @@ def output_keys(y: Geometry, residual: Geometry | None) -> Keys:
     shape, strides = (1,) * missing + residual.shape, (0,) * missing + residual.strides
     if missing < 0 or any(size not in (1, full) for size, full in zip(shape, y.shape, strict=True)):
         raise InvalidError(f"residual is {residual.shape}, which does not broadcast to {y.shape}")
+    if x.dtype in BYTES or y.dtype in BYTES:
+        keys["residual_dtype"], y = residual.dtype, y._replace(dtype=residual.dtype)
     require_alike("residual", residual, y, residual.shape)
     strides = tuple(step * (size > 1) for size, step in zip(shape, strides, strict=True))
     broadcast = y._replace(strides=strides)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from convoy import _problem
 from convoy._arrays import Array, Geometry, Sizes, device_of, framework_of, geometry_of, read
 from convoy._library import CPU, InvalidError, ffi, lib
@@ -20,6 +22,23 @@ def per_channel(name: str, values: Array | None) -> Array | None:
     if "complex" in str(values.dtype):
         raise InvalidError(f"{name} is {values.dtype}, but must be real")
     return framework_of(values).floats(values)
+
+
+def sum_bias_of(given: Array | None, w: Array | None, bias: Array | None) -> Array | None:
+    """A copy in host memory, where integers are computed."""
+    if all("int" in str(getattr(t, "dtype", "")) for t in (w, bias)):
+        raise InvalidError("bias is added after the scales: pass ONNX's int32 bias as sum_bias")
+    if given is None:
+        return None
+    values = np.asarray(framework_of(given).on_host(given))
+    if values.dtype.kind not in "iu" or not np.array_equal(values, values.astype(np.int32)):
+        raise InvalidError(f"sum_bias is {values.dtype}, but must hold integers that fit int32")
+    return values.astype(np.int32).ravel()
+
+
+def require_sum_bias(sum_bias: Array | None, shape: Sizes) -> None:
+    if sum_bias is not None and sum_bias.shape != shape[1:2]:
+        raise InvalidError(f"sum_bias is {sum_bias.shape}, but must be {shape[1:2]}")
 
 
 def _long_axes(shape: Sizes) -> Sizes:
