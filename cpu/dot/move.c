@@ -42,11 +42,11 @@ CVY_INLINE void gather_block(const cvy_move *m, int64_t c, int64_t first, const 
     char *to = m->buffer + first * m->pitch + c * size;
     CVY_UNROLL
     for (int piece = 0; piece < VEC_PIECES; piece++) {
-        if (piece * PIECE_BYTES >= bytes)
-            return;
-        CVY_UNROLL
-        for (int i = 0; i < side; i++, to += m->pitch)
-            bytes_store_piece(to, v[i], piece);
+        if (piece * PIECE_BYTES < bytes) {
+            CVY_UNROLL
+            for (int i = 0; i < side; i++, to += m->pitch)
+                bytes_store_piece(to, v[i], piece);
+        }
     }
 }
 

@@ -80,16 +80,15 @@ CVY_INLINE void bytes_store_piece(void *p, bvec v, int i)
 
 #else
 
-/* Without masks: in halves, of which the last two may overlap. */
-CVY_INLINE void bytes_copy_few(char *to, const char *from, int count)
+/* Without masks: as two blocks that may overlap. Inlined, it would swell every transposition. */
+static __attribute__((noinline, unused)) void bytes_copy_few(char *to, const char *from, int count)
 {
     CVY_UNROLL
     for (int half = 0; half < 6; half++) {
         const int size = 32 >> half;
-        if (size < VEC_BYTES && count >= size) {
+        if (size < VEC_BYTES && count >= size && count < 2 * size) {
             memcpy(to, from, size);
             memcpy(to + count - size, from + count - size, size);
-            return;
         }
     }
 }

@@ -34,7 +34,7 @@ def test_qlinearconv_has_onnxruntimes_bits(dtype, groups, stride):
     b = Builder()
     x = b.input(2, 32, 33, 31, dtype=TYPES[dtype])
     w = whole_range(b, np.int8, 32, 32 // groups, 3, 3) // 2
-    # Half of the scales are powers of two, which make many ties. An odd zero point tells them apart.
+    # Half of the scales are powers of two, which make many ties, and the zero point is odd.
     scales = np.where(np.arange(32) % 2, 2.0**-8, b.random.uniform(0.001, 0.004, 32))
     bias = b.random.integers(-9000, 9000, 32, np.int32)
     operands = [x, 0.125, dtype(101), w, scales, np.zeros(32, np.int8), 0.25, dtype(57), bias]
