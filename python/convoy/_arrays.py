@@ -250,6 +250,8 @@ class _Torch(_Streamed):
         return ffi.cast("void *", array.data_ptr())
 
     def memory(self, like: Array, size: int) -> tuple[object, Any]:
+        if like.is_cpu:  # NumPy asks for huge pages, which are far quicker to touch first
+            return super().memory(like, size)
         owner = like.new_empty(size, dtype=self.torch.uint8)
         return owner, ffi.cast("void *", owner.data_ptr())
 
