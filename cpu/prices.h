@@ -11,12 +11,12 @@ enum { CVY_ALONG_CHANNELS, CVY_ALONG_PIXELS, CVY_ALONG_K, CVY_TILE_DIRECTIONS };
 
 typedef struct cvy_direct_prices {
     double call, chunk;
-    double listed_site, clipped_site; /* once, and again in each clipped chunk */
+    double listed_m_row, clipped_m_row; /* once, and again in each clipped chunk */
     /* One step of a register tile: the longest of its multiply-adds, their latency and its loads,
      * and a little more for each operand. */
     double fma[CVY_TILE_DIRECTIONS]; /* factors on the peak rate */
     double fma_latency, load;
-    double site[CVY_TILE_DIRECTIONS], unit[CVY_TILE_DIRECTIONS];
+    double mr[CVY_TILE_DIRECTIONS], nr[CVY_TILE_DIRECTIONS];
     double dot_step, dot_load; /* factors, for dot products */
     /* Starting and storing a tile in each chunk, and each of its vectors of sums. */
     double tile[CVY_TILE_DIRECTIONS], sum[CVY_TILE_DIRECTIONS], resumed_sum[CVY_TILE_DIRECTIONS];
@@ -44,7 +44,7 @@ typedef struct cvy_direct_prices {
     double refetched_weight_line, refetched_x_line;
     /* Streaming the tensors: factors on the nominal time, and the share that is not hidden. */
     double from_l3, from_memory, cold_weights, unhidden[CVY_TILE_DIRECTIONS];
-    /* What the above leave out. */
+    /* Corrections for particular shapes. */
     double by_nr[2][4]; /* factors on a step: 1 to 4 vectors; up to 2, 4, 6 or 8 channels */
     double transposed_square[2]; /* staged, whole or not; by whether it is thinned first */
     double near_crowded_planes;  /* a factor, where planes lie a multiple of 4 KiB apart */
@@ -136,6 +136,7 @@ typedef struct cvy_pool_prices {
 /* A prologue or statistics within a solver. The second is in multiply-adds of a line. */
 typedef struct cvy_fusion_prices {
     double scaled_line, smooth_line, measured_line;
+    double measured_channel; /* of an image, whose parts are merged */
 } cvy_fusion_prices;
 
 enum { CVY_PRICED_ONEDNN_KINDS = 11 };
@@ -164,6 +165,13 @@ typedef struct cvy_gradient_prices {
     double pooled_tap[2], pooled_window, pooled_line; /* by staged */
 } cvy_gradient_prices;
 
+/* The dot-product instructions. These are not fitted with the rest. */
+typedef struct cvy_dot_prices {
+    double epilogue, copy, transpose; /* for a vector of outputs, and of staged bytes */
+    double expansion, sliding;        /* of a depthwise layer's words: in memory, in registers */
+    double unit;
+} cvy_dot_prices;
+
 typedef struct cvy_pack_prices {
     double call;
     double line[2], far_line[2]; /* packed, by transformed; more for those beyond L2 */
@@ -183,6 +191,7 @@ typedef struct cvy_cpu_prices {
     cvy_fusion_prices fusion;
     cvy_onednn_prices onednn;
     cvy_gradient_prices gradient;
+    cvy_dot_prices dot;
     cvy_pack_prices pack;
     cvy_pass_prices pass;
 } cvy_cpu_prices;

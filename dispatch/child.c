@@ -72,8 +72,8 @@ static bool may_be_named(const char *variant, const cvy_solver *child)
 {
     const char *colon = variant ? strchr(variant, ':') : NULL;
     const size_t length = strlen(child->name);
-    return !colon ||
-           ((size_t)(colon - variant) >= length && strncmp(colon - length, child->name, length) == 0);
+    return !colon || ((size_t)(colon - variant) >= length &&
+                      strncmp(colon - length, child->name, length) == 0);
 }
 
 bool cvy_list_children(const cvy_solver *parent, const cvy_request *request,
@@ -92,7 +92,8 @@ bool cvy_list_children(const cvy_solver *parent, const cvy_request *request,
         child.workspace_cap = child.workspace_cap > own ? child.workspace_cap - own : 0;
     relay r = {{pass_on}, offers, parent, .problem = request->problem, .rewrite = rewrite};
     for (int i = 0; (r.child = cvy_solver_at(i)) && r.child != parent; i++)
-        if (r.child->device == parent->device && !r.child->named_only && may_be_named(request->variant, r.child) &&
+        if (r.child->device == parent->device && !r.child->named_only &&
+            may_be_named(request->variant, r.child) &&
             cvy_is_capable(&r.child->capabilities, child.problem, why))
             r.child->list(&child, &r.offers, why);
     return r.count > 0 || cvy_decline(why, "no solver takes the rewritten problem");

@@ -132,7 +132,7 @@ typedef struct cvy_halo_prices {
     double rough_position; /* for each position of a channel step */
     double rough_output;   /* for each output of the last tile */
 
-    /* What the above leave out */
+    /* Corrections for particular shapes */
     double unhidden[4]; /* shares that show beside the slowest part: multiplying, staging, the
                            epilogue, traffic */
     double by_math[5], by_halo[3], by_slot[2][3]; /* factors on an item; slots of x by TMA or not */
@@ -174,7 +174,7 @@ typedef struct cvy_gpu_window_prices {
     double point_load_wait[2]; /* trips to memory for each load, where rounds do not overlap them */
     double point_output[2];    /* factors on L2's bytes: for y, and for x */
 
-    /* What the above leave out */
+    /* Corrections for particular shapes */
     double start[4];    /* more for a launch: by cvy_tile_kind, and for a point kernel */
     double block_start; /* for each block that a multiprocessor takes */
     double warp_start;  /* in a tile's latency, for each warp */

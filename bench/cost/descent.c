@@ -77,7 +77,9 @@ typedef struct fitter {
 static void estimate_all(const fitter *f, const cvy_price_list *prices, cvy_estimate *estimates)
 {
     const cvy_machine machine = cvy_priced_machine(f->timings, prices);
+#ifdef _OPENMP
 #pragma omp parallel for schedule(dynamic)
+#endif
     for (int i = 0; i < f->timings->layer_count; i++) {
         const cvy_timed_layer *layer = &f->timings->layers[i];
         cvy_estimate_records(f->timings, &machine, layer, 0, layer->count,
@@ -153,9 +155,11 @@ static void add_term(tally *t, double weight, double error, const float *a, cons
     int index[CVY_MOST_PRICES], count = 0;
     double slope[CVY_MOST_PRICES];
     for (int j = 0; j < t->f->prices.count; j++) {
-        index[count] = j;
-        slope[count] = a[j] - (b ? b[j] : 0);
-        count += slope[count] != 0;
+        const double value = a[j] - (b ? b[j] : 0);
+        if (value != 0) {
+            index[count] = j;
+            slope[count++] = value;
+        }
     }
     for (int j = 0; j < count; j++) {
         t->f->gradient[index[j]] += weight * slope[j] * error;
@@ -277,7 +281,9 @@ static void descend(fitter *f)
     double damping = 0.05;
     estimate_all(f, &f->prices, f->estimates);
     for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+#ifdef _OPENMP
 #pragma omp parallel for schedule(dynamic)
+#endif
         for (int i = 0; i < f->timings->layer_count; i++)
             find_slopes(f, &f->timings->layers[i]);
         const double before = loss_of(f, &f->prices, f->estimates, true);

@@ -33,11 +33,11 @@ static convoy_status compare(const convoy_plan *plan, cvy_stage *stage, cvy_reas
     return status;
 }
 
-static convoy_status time_line(const cvy_query *template, const char *line, cvy_stage *stage,
+static convoy_status time_line(const cvy_query *blank, const char *line, cvy_stage *stage,
                                cvy_reason *why)
 {
     convoy_problem given, normal;
-    cvy_query query = *template;
+    cvy_query query = *blank;
     convoy_plan *plan;
     convoy_status status;
     query.problem = &normal;

@@ -112,7 +112,7 @@ static void admit(contest *c, const cvy_query *query, const cvy_survey *survey)
         if (cvy_plan_from_entry(query, entry, &next->plan, &(cvy_reason){""}) != CONVOY_OK)
             continue;
         next->record.solver = entry->candidate.solver;
-        strcpy(next->record.variant, entry->candidate.variant);
+        memcpy(next->record.variant, entry->candidate.variant, CVY_VARIANT_SIZE);
         c->count++;
     }
     c->repeats = (int)fmin(ceil(h->least_sample / best), h->most_repeats);

@@ -88,8 +88,10 @@ convoy_status cvy_stage_layer(cvy_stage *stage, const convoy_problem *normal, si
         [CVY_ROOM_X] = cvy_tensor_bytes(normal, CVY_X),
         [CVY_ROOM_W] = cvy_tensor_bytes(normal, CVY_W_TENSOR),
         [CVY_ROOM_RESIDUAL] = normal->residual ? cvy_tensor_bytes(normal, CVY_RESIDUAL) : 0,
-        [CVY_ROOM_FACTORS] = (size_t)(normal->x[0] * cvy_max(normal->x[1], outputs)) * sizeof(float),
-[CVY_ROOM_STATISTICS] = normal->statistics ? (size_t)(2 * normal->x[0] * outputs) * sizeof(float) : 0,
+        [CVY_ROOM_FACTORS] =
+            (size_t)(normal->x[0] * cvy_max(normal->x[1], outputs)) * sizeof(float),
+        [CVY_ROOM_STATISTICS] =
+            normal->statistics ? (size_t)(2 * normal->x[0] * outputs) * sizeof(float) : 0,
         [CVY_ROOM_Y] = cvy_tensor_bytes(normal, CVY_Y),
         [CVY_ROOM_PACKED] = packed_bytes,
         [CVY_ROOM_WORKSPACE] = workspace_bytes};
@@ -104,9 +106,9 @@ convoy_status cvy_stage_layer(cvy_stage *stage, const convoy_problem *normal, si
                               .scale = normal->scale ? at[CVY_ROOM_FACTORS] : NULL,
                               .bias = normal->bias ? at[CVY_ROOM_FACTORS] : NULL,
                               .pre_scale = normal->pre_scale ? at[CVY_ROOM_FACTORS] : NULL,
-.pre_bias = normal->pre_bias ? at[CVY_ROOM_FACTORS] : NULL,
-.statistics = at[CVY_ROOM_STATISTICS],
-.residual = at[CVY_ROOM_RESIDUAL],
+                              .pre_bias = normal->pre_bias ? at[CVY_ROOM_FACTORS] : NULL,
+                              .statistics = at[CVY_ROOM_STATISTICS],
+                              .residual = at[CVY_ROOM_RESIDUAL],
                               .y = at[CVY_ROOM_Y],
                               .workspace = at[CVY_ROOM_WORKSPACE],
                               .workspace_bytes = workspace_bytes};

@@ -138,7 +138,7 @@ static double panel_cycles(const model *m, int64_t columns)
     const double a_loads = d == CVY_ALONG_PIXELS ? 1 + m->lanes / CVY_LINE_FLOATS : 1;
     const double loads = (mr * a_loads + nr + 1) * price->load;
     double step = cvy_larger(cvy_larger(sums * fma * price->fma[d], price->fma_latency), loads) +
-                  mr * price->site[d] + nr * price->unit[d];
+                  mr * price->mr[d] + nr * price->nr[d];
     if (d == CVY_ALONG_K)
         step = cvy_larger(price->dot_step * step, price->dot_load * (mr + nr) * fma) / m->lanes;
     else
@@ -198,8 +198,8 @@ static double multiplying_cycles(const model *m)
               (far ? price->far_weight_line : price->weight_line)[m->direction];
     const double blocks = ceil(m->pixels / BLOCK_PIXELS) * ceil((double)m->columns / BLOCK_COLUMNS);
     const double listing = m->method->clipped
-                               ? m->parts * m->chunks * m->pixels * price->clipped_site
-                               : fmin(m_count(m), STAGED_PIXELS) * price->listed_site;
+                               ? m->parts * m->chunks * m->pixels * price->clipped_m_row
+                               : fmin(m_count(m), STAGED_PIXELS) * price->listed_m_row;
     return m->parts * (cycles * input_factor(m) + blocks * m->chunks * price->chunk) + listing;
 }
 
@@ -323,12 +323,12 @@ static double far_line_cycles(const model *m, double traffic)
     const double once =
         x * (price->far_x_line[planar][!m->in_place] + skips * price->far_skipped_line) +
         y * y_line;
-    const double again =
-        w * cvy_share_beyond(2 * w, l2) * (ceil(m->pixels / BLOCK_PIXELS) - 1) *
-            price->refetched_weight_line +
-        (m->s->fused ? 0
-                     : x * cvy_share_beyond(2 * x, l2) * (double)(m->columns / STAGED_COLUMNS)) *
-            price->refetched_x_line;
+    const double again = w * cvy_share_beyond(2 * w, l2) * (ceil(m->pixels / BLOCK_PIXELS) - 1) *
+                             price->refetched_weight_line +
+                         (m->s->fused ? 0
+                                      : x * cvy_share_beyond(2 * x, l2) *
+                                            floor((double)m->columns / STAGED_COLUMNS)) *
+                             price->refetched_x_line;
     const double block = (double)p->in_channels * fmin(m->pixels, STAGED_PIXELS) * sizeof(float);
     const double phases = x * (m->parts / (double)p->groups - 1) * cvy_share_beyond(2 * block, l2) *
                           price->phase_line[m->method->along_pixels];

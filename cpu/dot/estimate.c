@@ -1,16 +1,10 @@
 /* The time of a scheme on one thread. */
 #include "cpu/dot/scheme.h"
-
-/* Clocks for a vector of outputs, of staged bytes, and of a depthwise layer's words. */
-#define EPILOGUE_CYCLES 4.0
-#define COPY_CYCLES 3.0
-#define TRANSPOSE_CYCLES 6.0
-#define EXPANSION_CYCLES 6.0
-#define SLIDING_CYCLES 0.7 /* for each step, of making the words in registers */
-#define UNIT_CYCLES 400.0
+#include "cpu/prices.h"
 
 double cvy_dot_seconds(const cvy_dot_scheme *s, const cvy_cpu *cpu)
 {
+    const cvy_dot_prices *price = &cpu->prices->dot;
     const cvy_problem *p = &s->problem;
     const cvy_dot_filter *f = &s->filter;
     const double lanes = cpu->isa == CONVOY_ISA_AVX512 ? 16 : cpu->isa == CONVOY_ISA_AVX2 ? 8 : 4;
@@ -22,16 +16,16 @@ double cvy_dot_seconds(const cvy_dot_scheme *s, const cvy_cpu *cpu)
     const double inputs = staged * (double)(p->groups * p->in_channels) / lanes;
     const double outputs = positions * (double)(f->sets * f->columns);
     const double step_cycles = f->kernel ? f->kernel->cycles / f->kernel->lanes : 0.5 / lanes;
-    const double moves = TRANSPOSE_CYCLES / CVY_DOT_WORD * (s->y_planar + s->residual_planar);
+    const double moves = price->transpose / CVY_DOT_WORD * (s->y_planar + s->residual_planar);
     const double cycles =
         outputs * (double)f->steps * step_cycles +
-        outputs * (double)f->phases / lanes * (EPILOGUE_CYCLES + moves) +
-        inputs / CVY_DOT_WORD * (p->x.channel == 1 ? COPY_CYCLES : TRANSPOSE_CYCLES) +
-        (f->form == CVY_DOT_DEPTHWISE ? inputs * EXPANSION_CYCLES : 0) +
+        outputs * (double)f->phases / lanes * (price->epilogue + moves) +
+        inputs / CVY_DOT_WORD * (p->x.channel == 1 ? price->copy : price->transpose) +
+        (f->form == CVY_DOT_DEPTHWISE ? inputs * price->expansion : 0) +
         (f->form == CVY_DOT_SLIDING
-             ? outputs / lanes * (double)(f->steps * p->stride[CVY_W]) * SLIDING_CYCLES / 2
+             ? outputs / lanes * (double)(f->steps * p->stride[CVY_W]) * price->sliding / 2
              : 0) +
-        (double)cvy_dot_units(s) * UNIT_CYCLES;
+        (double)cvy_dot_units(s) * price->unit;
     const double arithmetic = cycles / cpu->hertz;
     const double memory =
         (cvy_traffic_bytes(p) + (double)cvy_dot_packed_bytes(f)) / cpu->memory_bytes_per_second / 2;

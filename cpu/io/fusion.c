@@ -27,7 +27,9 @@ double cvy_fusion_seconds(const cvy_problem *p, const cvy_cpu *cpu, double loade
     if (!cvy_act_is_piecewise(p->prologue.act))
         cycles += price->smooth_line * multiply_add * fmax(loaded - inputs, 0);
     if (p->statistics)
-        cycles += price->measured_line * (double)(p->batch * output_channels(p) * cvy_volume(p->out));
+        cycles += (double)(p->batch * output_channels(p)) *
+                  (price->measured_line * (double)cvy_volume(p->out) +
+                   price->measured_channel * CVY_LINE_FLOATS);
     return cycles / CVY_LINE_FLOATS / cpu->hertz;
 }
 
