@@ -7,13 +7,14 @@
 #include <stdlib.h>
 
 #include "core/arith.h"
+#include "gpu/gemm/kernels/pack.h"
 #include "gpu/gemm/linear.h"
 #include "gpu/gemm/lower.h"
 #include "gpu/gemm/solvers.h"
 #include "gpu/gemm/tiling.h"
 #include "gpu/launch.h"
 
-enum { PACK_THREADS = 256, MOST_STEM_CHANNELS = 32 };
+enum { PIECE_BYTES = 16, MOST_STEM_CHANNELS = 32 };
 enum { CHOICE_TILE, CHOICE_ORDER };
 
 static const char *const kind_names[CVY_GEMM_KINDS] = {"mma",    "small", "gather", "lean",
@@ -223,22 +224,27 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
     if (!cvy_task_of(&plan->problem, (int)plan->candidate.choice[CHOICE_ORDER], &task, why))
         return CONVOY_ERROR_DECLINED;
     const int64_t bytes = weight_bytes(&plan->problem, &task.product);
-    const int64_t words = bytes / (int64_t)sizeof(uint32_t);
+    const int64_t pieces = bytes / PIECE_BYTES / task.parts;
     const int64_t k_count = padded_k(&plan->problem, &task.product);
     state s = {
         .tile = *cvy_tile_at((int)plan->candidate.choice[CHOICE_TILE]),
         .accesses = task.accesses,
         .weight_bytes = bytes,
-        .find_scales.launch = {.grid = {(uint32_t)cvy_ceil_div(k_count, PACK_THREADS / CVY_WARP)},
-                               .threads = PACK_THREADS},
-        .pack.launch = {.grid = {(uint32_t)cvy_ceil_div(words, PACK_THREADS)},
-                        .threads = PACK_THREADS},
+        .find_scales.launch = {.grid = {(uint32_t)(k_count / CVY_SCALE_K)},
+                               .threads = CVY_SCALE_THREADS,
+                               .start_early = true},
+        .pack.launch = {.grid = {(uint32_t)(pieces / CVY_PRODUCT_PACK_THREADS)},
+                        .threads = CVY_PRODUCT_PACK_THREADS,
+                        .start_early = true},
     };
     convoy_status status = prepare_form(plan, &task, s.tile, &s.usual, why);
     if (status == CONVOY_OK && s.tile.kind >= CVY_MATRIX)
         status = prepare_form(plan, &task, SPARE_TILE, &s.spare, why);
     if (status == CONVOY_OK)
-        status = cvy_call_find(&s.pack, plan->device, 0, why, "product.pack");
+        status = cvy_call_find(&s.pack, plan->device, 0, why, "product.pack.%s",
+                               plan->problem.dtype != CONVOY_F32 ? "16"
+                               : task.parts == 2                 ? "split"
+                                                                 : "tf32");
     if (status == CONVOY_OK)
         status = cvy_call_find(&s.find_scales, plan->device, 0, why, "product.k_scales");
     if (status != CONVOY_OK)
@@ -263,11 +269,8 @@ static convoy_status pack(const cvy_plan *plan, const void *w, void *packed, voi
         .k_scales = (void *)((char *)packed + s->weight_bytes),
     };
     const cvy_device *d = plan->device;
-    convoy_status status = CONVOY_OK;
-    if (job.parts == 2)
-        status = d->ops->fill(d, job.k_scales, 0, sizeof job.k_scales->any, stream, why);
-    if (job.parts == 2 && status == CONVOY_OK)
-        status = cvy_call_launch(&s->find_scales, d, &job, stream, why);
+    const convoy_status status =
+        job.parts == 2 ? cvy_call_launch(&s->find_scales, d, &job, stream, why) : CONVOY_OK;
     return status == CONVOY_OK ? cvy_call_launch(&s->pack, d, &job, stream, why) : status;
 }
 

@@ -10,11 +10,12 @@ enum {
     ROW_MULTIPLE = 16,
     WIDEST_GRANULE = 64,
     PAIRED_OUTPUTS = 2,
-    FEWEST_CHANNELS = 8,    /* of a group, in or out */
-    MOST_STEPS = 1 << 18,   /* of one sum: keeps a wait far below the limit at which it traps */
-    MOST_ROWS = 1 << 24,    /* of all groups */
-    MOST_TAP_PADDING = 64,  /* packed taps for each real one */
-    LONGEST_AXIS = 1 << 30, /* with its padding: leaves room for a tile's overhang */
+    FEWEST_CHANNELS = 8,  /* of a group, in or out */
+    MOST_STEPS = 1 << 18, /* of one sum: keeps a wait far below the limit at which it traps */
+    MOST_CHANNEL_STEPS = 1 << 29, /* of all phases of an output channel */
+    MOST_ROWS = 1 << 24,          /* of all groups */
+    MOST_TAP_PADDING = 64,        /* packed taps for each real one */
+    LONGEST_AXIS = 1 << 30,       /* with its padding: leaves room for a tile's overhang */
     VECTOR_BYTES = 16,
     PACKED_ALIGNMENT = 256
 };
@@ -129,6 +130,9 @@ static bool count_taps(cvy_halo_layer *layer, cvy_reason *why)
     if (taps * layer->channel_steps > MOST_STEPS)
         return cvy_decline(why, "a sum has %.0f terms, at most %d", taps * (double)p->in_channels,
                            MOST_STEPS * layer->step_channels);
+    if (taps * layer->channel_steps * phases > MOST_CHANNEL_STEPS)
+        return cvy_decline(why, "an output channel's phases have %.0f weights, too many to pack",
+                           taps * phases * (double)p->in_channels);
     layer->taps = (int)taps;
     layer->lacks_taps = padding > 1;
     return true;

@@ -2,7 +2,7 @@ library_sources += gpu/halo/solvers.c gpu/halo/layer.c gpu/halo/layer.h gpu/halo
 	gpu/halo/tiling.h gpu/halo/cost.c gpu/halo/cost.h \
 	gpu/halo/search.c gpu/halo/search.h \
 	gpu/halo/shortlist.c gpu/halo/shortlist.h gpu/halo/parameters.c gpu/halo/parameters.h \
-	gpu/halo/kernels/parameters.h
+	gpu/halo/kernels/parameters.h gpu/halo/kernels/pack.h
 hopper_sources += gpu/halo/kernels/tf32.cu gpu/halo/kernels/f16.cu gpu/halo/kernels/bf16.cu \
 	gpu/halo/kernels/scaled.cu gpu/halo/kernels/split.cu gpu/halo/kernels/pack.cu \
 	gpu/halo/kernels/convolve.cuh gpu/halo/kernels/range.cuh gpu/halo/kernels/repair.cuh \

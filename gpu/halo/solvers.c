@@ -5,12 +5,13 @@
 
 #include "core/arith.h"
 #include "gpu/halo/cost.h"
+#include "gpu/halo/kernels/pack.h"
 #include "gpu/halo/parameters.h"
 #include "gpu/halo/shortlist.h"
 #include "gpu/launch.h"
 #include "gpu/variant.h"
 
-enum { HOPPER = 90, CHUNK_BYTES = 16 };
+enum { HOPPER = 90 };
 
 static const char *const math_names[] = {[CVY_HALO_TF32] = "tf32",
                                          [CVY_HALO_F16] = "f16",
@@ -29,7 +30,7 @@ typedef struct {
     cvy_halo_parameter parameter;
     cvy_halo_layer layer;
     cvy_halo_tiling tiling;
-    cvy_call call;
+    cvy_call call, find_scales, pack;
 } state;
 
 /* Such as 64x200r-hw64-b2-tma-s4-w3: docs/gpu-halo.md has the key. */
@@ -146,6 +147,24 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
     return any;
 }
 
+static convoy_status find_packers(const cvy_device *device, state *s, cvy_reason *why)
+{
+    const cvy_halo_layer *l = &s->layer;
+    const int64_t groups = l->problem.groups;
+    const int64_t inputs = groups * l->channel_steps * l->step_channels;
+    s->find_scales.launch = (cvy_launch){.grid = {(uint32_t)(inputs / CVY_HALO_SCALE_CHANNELS)},
+                                         .threads = CVY_HALO_SCALE_THREADS,
+                                         .start_early = true};
+    s->pack.launch =
+        (cvy_launch){.grid = {(uint32_t)(groups * l->granules * l->granule / CVY_HALO_PACK_ROWS)},
+                     .threads = CVY_HALO_PACK_THREADS,
+                     .start_early = true};
+    const convoy_status status =
+        cvy_call_find(&s->find_scales, device, 0, why, "halo.channel_scales");
+    return status ? status
+                  : cvy_call_find(&s->pack, device, 0, why, "halo.pack.%s", math_names[l->math]);
+}
+
 static convoy_status set_up(const cvy_plan *plan, state *s, cvy_reason *why)
 {
     note n;
@@ -162,8 +181,10 @@ static convoy_status set_up(const cvy_plan *plan, state *s, cvy_reason *why)
         .cluster = n.choice.splits > 1 ? (uint32_t)n.choice.splits : 0,
         .start_early = true,
     };
-    return cvy_call_find(&s->call, plan->device, CVY_HALO_REGISTERS, why, "halo.%s",
-                         math_names[s->layer.math]);
+    const convoy_status status = find_packers(plan->device, s, why);
+    return status ? status
+                  : cvy_call_find(&s->call, plan->device, CVY_HALO_REGISTERS, why, "halo.%s",
+                                  math_names[s->layer.math]);
 }
 
 static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
@@ -179,42 +200,23 @@ static convoy_status prepare(cvy_plan *plan, cvy_reason *why)
     return status;
 }
 
-static convoy_status launch_packer(const cvy_plan *plan, const char *name, int64_t blocks,
-                                   const cvy_halo_pack_parameter *parameter, void *stream,
-                                   cvy_reason *why)
-{
-    cvy_call call = {.launch = {.grid = {(uint32_t)blocks}, .threads = CVY_HALO_PACK_THREADS}};
-    const convoy_status status = cvy_call_find(&call, plan->device, 0, why, "halo.%s", name);
-    return status == CONVOY_OK ? cvy_call_launch(&call, plan->device, parameter, stream, why)
-                               : status;
-}
-
 static convoy_status pack(const cvy_plan *plan, const void *w, void *packed, void *stream,
                           cvy_reason *why)
 {
-    const cvy_device *device = plan->device;
-    const cvy_halo_layer *layer = &((const state *)plan->state)->layer;
-    const cvy_halo_pack_parameter parameter = cvy_halo_pack_parameter_of(layer, w, packed);
-    const size_t scale_bytes = cvy_halo_scale_bytes(layer);
-    convoy_status status = CONVOY_OK;
-    if (scale_bytes > 0)
-        status = device->ops->fill(device, packed, 0, scale_bytes, stream, why);
-    if (scale_bytes > 0 && status == CONVOY_OK)
-        status =
-            launch_packer(plan, "channel_scales", (int64_t)parameter.groups * parameter.in_channels,
-                          &parameter, stream, why);
-    if (scale_bytes > 0 && status == CONVOY_OK)
-        status =
-            launch_packer(plan, "row_scales", (int64_t)parameter.groups * parameter.out_channels,
-                          &parameter, stream, why);
-    if (status != CONVOY_OK)
-        return status;
-    const int64_t chunks =
-        (int64_t)(cvy_halo_packed_bytes(layer) - scale_bytes) / layer->planes / CHUNK_BYTES;
-    char name[CVY_KERNEL_NAME_SIZE];
-    (void)snprintf(name, sizeof name, "pack.%s", math_names[layer->math]);
-    return launch_packer(plan, name, cvy_ceil_div(chunks, CVY_HALO_PACK_THREADS), &parameter,
-                         stream, why);
+    const state *s = plan->state;
+    const cvy_halo_layer *l = &s->layer;
+    const int channels = l->granules * l->granule;
+    const cvy_halo_chunks chunks = {
+        .pack = cvy_halo_pack_parameter_of(l, w, packed),
+        .taps = cvy_divider_of(l->taps),
+        .halves = cvy_divider_of(2 * (int64_t)l->channel_steps),
+        .group_blocks = cvy_divider_of(channels / CVY_HALO_PACK_ROWS),
+        .count = l->taps * 2 * l->channel_steps * (l->rows / channels),
+    };
+    const convoy_status status =
+        l->scaled ? cvy_call_launch(&s->find_scales, plan->device, &chunks.pack, stream, why)
+                  : CONVOY_OK;
+    return status ? status : cvy_call_launch(&s->pack, plan->device, &chunks, stream, why);
 }
 
 static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason *why)

@@ -121,13 +121,13 @@ static cvy_window_pack_parameter pack_parameter(const cvy_problem *p, cvy_table_
 convoy_status cvy_window_pack(const cvy_plan *plan, const void *w, void *packed, void *stream,
                               cvy_reason *why)
 {
-    cvy_call call = {.launch.threads = CVY_PACK_THREADS};
-    convoy_status status = cvy_call_find(&call, plan->device, 0, why, "window.pack");
-    for (cvy_table_kind kind = 0; kind < CVY_TABLE_KINDS && status == CONVOY_OK; kind++) {
-        const cvy_window_pack_parameter parameter = pack_parameter(&plan->problem, kind, w, packed);
-        call.launch.grid[0] = cvy_ceil_div(parameter.words, CVY_PACK_THREADS);
-        if (parameter.words > 0)
-            status = cvy_call_launch(&call, plan->device, &parameter, stream, why);
+    cvy_call call = {.launch = {.threads = CVY_PACK_THREADS, .start_early = true}};
+    cvy_window_tables all;
+    for (cvy_table_kind kind = 0; kind < CVY_TABLE_KINDS; kind++) {
+        all.table[kind] = pack_parameter(&plan->problem, kind, w, packed);
+        call.launch.grid[0] += cvy_ceil_div(all.table[kind].words, CVY_PACK_THREADS);
+        all.end[kind] = (int)call.launch.grid[0];
     }
-    return status;
+    const convoy_status status = cvy_call_find(&call, plan->device, 0, why, "window.pack");
+    return status ? status : cvy_call_launch(&call, plan->device, &all, stream, why);
 }

@@ -43,4 +43,10 @@ typedef struct cvy_window_pack_parameter {
     cvy_divider planes, filter_words, row_words, tap_words;
 } cvy_window_pack_parameter;
 
+/* One launch fills all tables. Each has the blocks from the previous one's end to its own. */
+typedef struct cvy_window_tables {
+    cvy_window_pack_parameter table[CVY_TABLE_KINDS];
+    int end[CVY_TABLE_KINDS];
+} cvy_window_tables;
+
 #endif

@@ -1,5 +1,6 @@
 /* Packs weights for the halo kernel. The result depends on no tile, layout or input size. */
 #include "gpu/halo/kernels/block.cuh"
+#include "gpu/halo/kernels/pack.h"
 #include "gpu/halo/kernels/split.cuh"
 
 namespace halo
@@ -7,30 +8,21 @@ namespace halo
 
 using pack_parameter = cvy_halo_pack_parameter;
 
-/* Folds the finite weights that lie `count` strides from `w`, at all taps, in a fixed order. */
-template <typename V, typename Map, typename Fold>
-CVY_DEVICE V fold_weights(const pack_parameter &p, const float *w, int count, int64_t stride,
-                          V value, Map map, Fold fold)
+/* Folds the values of the block's threads whose numbers are equal modulo LANES, in a fixed order.
+ * All of them get the result. */
+template <int LANES, int THREADS, typename V, typename F> CVY_DEVICE V fold_block(V value, F fold)
 {
-    __shared__ V of_threads[CVY_HALO_PACK_THREADS];
-    const int taps = p.axis[CVY_D].kernel * p.axis[CVY_H].kernel * p.axis[CVY_W].kernel;
-    for (int64_t i = threadIdx.x; i < (int64_t)count * taps; i += CVY_HALO_PACK_THREADS) {
-        const int channel = i / taps;
-        int tap = i - (int64_t)channel * taps;
-        int64_t offset = channel * stride;
-        for (int a = CVY_W; a >= CVY_D; a--) {
-            offset += tap % p.axis[a].kernel * p.strides.axis[a];
-            tap /= p.axis[a].kernel;
-        }
-        if (isfinite(w[offset]) && w[offset] != 0)
-            value = fold(value, map(w[offset], channel));
-    }
-    of_threads[threadIdx.x] = value;
-    for (int half = CVY_HALO_PACK_THREADS / 2; half > 0; half /= 2) {
-        __syncthreads();
-        if ((int)threadIdx.x < half)
-            of_threads[threadIdx.x] = value = fold(value, of_threads[threadIdx.x + half]);
-    }
+    __shared__ V of_warps[THREADS / WARP][LANES];
+    CVY_UNROLL
+    for (int other = LANES; other < WARP; other *= 2)
+        value = fold(value, __shfl_xor_sync(~0u, value, other));
+    if (lane() < LANES)
+        of_warps[threadIdx.x / WARP][lane()] = value;
+    __syncthreads();
+    value = of_warps[0][lane() % LANES];
+    CVY_UNROLL
+    for (int warp = 1; warp < THREADS / WARP; warp++)
+        value = fold(value, of_warps[warp][lane() % LANES]);
     return value;
 }
 
@@ -40,44 +32,63 @@ CVY_DEVICE float &channel_scale(const pack_parameter &p, int64_t group, int chan
     return p.channel_scale[group * p.channel_steps * STEP_CHANNELS + channel];
 }
 
-/* A block for each input channel finds the power of four nearest to the norm of its weights. Inputs
- * times that are comparable, whatever the units of their channels. */
-__global__ void __launch_bounds__(CVY_HALO_PACK_THREADS)
-    find_channel_scales(CVY_PARAMETER pack_parameter p)
+/* Each table of scales is padded with zeros. */
+CVY_DEVICE void clear_padding(const pack_parameter &p)
 {
-    const int group = blockIdx.x / p.in_channels, channel = blockIdx.x % p.in_channels;
-    const float *w =
-        (const float *)p.w + p.strides.origin + group * p.strides.group + channel * p.strides.in;
-    const double squares = fold_weights(
-        p, w, p.out_channels, p.strides.out, 0.0, [](double v, int) { return v * v; },
-        [](double a, double b) { return a + b; });
-    if (threadIdx.x == 0 && squares > 0) {
-        const int exponent = (ilogb(squares) + 2 >> 2) * 2;
-        channel_scale(p, group, channel) =
-            power_of_two(min(max(exponent, LEAST_EXPONENT), -LEAST_EXPONENT));
-    }
+    const float *const end = (const float *)p.weights;
+    for (float *at = p.row_scale + p.groups * p.out_channels + threadIdx.x; at < p.channel_scale;
+         at += blockDim.x)
+        *at = 0;
+    for (float *at = &channel_scale(p, p.groups, threadIdx.x); at < end; at += blockDim.x)
+        *at = 0;
 }
 
-/* A block for each output channel then finds the power of two of its largest balanced weight. */
-__global__ void __launch_bounds__(CVY_HALO_PACK_THREADS)
-    find_row_scales(CVY_PARAMETER pack_parameter p)
+/* Finds, for each input channel, the power of four nearest to the norm of its weights. Inputs times
+ * that are comparable, whatever the units of their channels. A block takes a few channels, and a
+ * thread keeps one channel and tap while it goes through the output channels. */
+__global__ void __launch_bounds__(CVY_HALO_SCALE_THREADS)
+    find_channel_scales(CVY_PARAMETER pack_parameter p)
 {
-    const int group = blockIdx.x / p.out_channels;
-    const float *w = (const float *)p.w + p.strides.origin + group * p.strides.group +
-                     blockIdx.x % p.out_channels * p.strides.out;
-    const int exponent = fold_weights(
-        p, w, p.in_channels, p.strides.in, LEAST_EXPONENT,
-        [&](float v, int c) { return ilogbf(v) - exponent_of(channel_scale(p, group, c)); },
-        [](int a, int b) { return max(a, b); });
-    if (threadIdx.x == 0)
-        p.row_scale[blockIdx.x] = power_of_two(exponent);
+    constexpr int CHANNELS = CVY_HALO_SCALE_CHANNELS, MEMBERS = CVY_HALO_SCALE_THREADS / CHANNELS;
+    cvy_admit_next();
+    const int blocks = p.channel_steps * (CVY_HALO_STEP_BYTES / sizeof(cvy_f16) / CHANNELS);
+    const int group = blockIdx.x / blocks, member = threadIdx.x / CHANNELS;
+    const int channel = blockIdx.x % blocks * CHANNELS + threadIdx.x % CHANNELS;
+    const int taps = p.axis[CVY_D].kernel * p.axis[CVY_H].kernel * p.axis[CVY_W].kernel;
+    const int tap_lanes = min(taps, MEMBERS), row_lanes = MEMBERS / tap_lanes;
+    const bool idle = channel >= p.in_channels || member >= tap_lanes * row_lanes;
+    cvy_await_previous();
+    double squares = 0;
+    for (int tap = member % tap_lanes; tap < taps && !idle; tap += tap_lanes) {
+        const float *w = (const float *)p.w + p.strides.origin + group * p.strides.group +
+                         channel * p.strides.in;
+        for (int a = CVY_W, rest = tap; a >= CVY_D; rest /= p.axis[a--].kernel)
+            w += rest % p.axis[a].kernel * p.strides.axis[a];
+#pragma unroll 8
+        for (int row = member / tap_lanes; row < p.out_channels; row += row_lanes) {
+            const float value = w[row * p.strides.out];
+            const double finite = isfinite(value) ? value : 0.0f;
+            squares = fma(finite, finite, squares);
+        }
+    }
+    squares = fold_block<CHANNELS, CVY_HALO_SCALE_THREADS>(
+        squares, [](double a, double b) { return a + b; });
+    if (member == 0) {
+        const int exponent = squares > 0 ? (ilogb(squares) + 2 >> 2) * 2 : 0;
+        channel_scale(p, group, channel) =
+            squares > 0 ? power_of_two(min(max(exponent, LEAST_EXPONENT), -LEAST_EXPONENT)) : 0;
+    }
+    if (blockIdx.x == 0)
+        clear_padding(p);
 }
 
 /* Adds to `offset` the filter's tap that stands at a tap of a phase; false where none does. */
-CVY_DEVICE bool find_tap(const pack_parameter &p, const row_place &place, int tap, int64_t &offset)
+CVY_DEVICE bool find_tap(const pack_parameter &p, const int (&phase)[CVY_AXES], int tap,
+                         int64_t &offset)
 {
+    CVY_UNROLL
     for (int a = CVY_W; a >= CVY_D; a--) {
-        const int found = filter_tap(p.axis[a], cvy_take(tap, p.axis[a].count), place.phase[a]);
+        const int found = filter_tap(p.axis[a], cvy_take(tap, p.axis[a].count), phase[a]);
         if (found < 0)
             return false;
         offset += found * p.strides.axis[a];
@@ -94,54 +105,106 @@ CVY_DEVICE float scale_weight(float w, float row_scale, float channel_scale)
     return w != 0 && fabsf(scaled) < LEAST_F16 ? copysignf(LEAST_F16, w) : scaled;
 }
 
-/* A thread for each 16 bytes of a plane. */
-template <typename A>
-__global__ void __launch_bounds__(CVY_HALO_PACK_THREADS) pack(CVY_PARAMETER pack_parameter p)
-{
+/* 16 bytes of a plane: a few input channels of one tap, for one phase of an output channel. Within
+ * an output channel they are numbered [phase][half a channel step][tap]. */
+template <typename A> struct chunk {
     using T = typename A::element;
-    constexpr int CHANNELS = A::STEP_CHANNELS / 2;
-    const int64_t step_chunks = 2 * (int64_t)p.rows.count, steps = p.channel_steps * p.taps;
-    const int64_t n = (int64_t)blockIdx.x * CVY_HALO_PACK_THREADS + threadIdx.x;
-    const int chunk = n % step_chunks, step = n / step_chunks % steps;
-    const int64_t group = n / step_chunks / steps;
-    if (group >= p.groups)
-        return;
-
-    const row_place place(p.rows, p.axis[CVY_H].up, p.axis[CVY_W].up, chunk / 16 * 8 + chunk % 8);
-    const int first = step / p.taps * A::STEP_CHANNELS + chunk / 8 % 2 * CHANNELS;
-    int64_t offset = p.strides.origin + group * p.strides.group + place.channel * p.strides.out;
-    const bool real = place.channel < p.out_channels && find_tap(p, place, step % p.taps, offset);
+    static constexpr int CHANNELS = A::STEP_CHANNELS / 2;
     T v[CHANNELS] = {};
-    CVY_UNROLL
-    for (int i = 0; i < CHANNELS; i++) {
-        if (!real || first + i >= p.in_channels)
-            continue;
-        v[i] = ((const T *)p.w)[offset + (first + i) * p.strides.in];
-        if constexpr (A::SCALED)
-            v[i] = scale_weight(v[i], p.row_scale[group * p.out_channels + place.channel],
-                                channel_scale(p, group, first + i));
-    }
+    int first;     /* input channel */
+    int64_t place; /* in its group's plane, in chunks */
 
-    cvy_words<4> high, low;
-    CVY_UNROLL
-    for (int i = 0; i < 4; i++) {
-        if constexpr (A::SCALED) {
-            split_pair(v[2 * i], v[2 * i + 1], high.word[i], low.word[i]);
-        } else if constexpr (A::TF32) {
-            high.word[i] = cvy_round_to_finite_tf32(__float_as_uint(v[i]));
-        } else {
-            high.word[i] = v[2 * i].bits | (uint32_t)v[2 * i + 1].bits << 16;
-        }
+    CVY_DEVICE chunk(const cvy_halo_chunks &p, int64_t group, int channel, int number)
+    {
+        const pack_parameter &w = p.pack;
+        const int tap = cvy_take(number, p.taps), half = cvy_take(number, p.halves);
+        int phase[CVY_AXES], granule = channel;
+        CVY_UNROLL
+        for (int a = CVY_W; a >= CVY_D; a--)
+            phase[a] = cvy_take(number, w.axis[a].up);
+        const int within = cvy_take(granule, w.rows.granule);
+        const int outer =
+            (phase[CVY_D] * w.axis[CVY_H].up.value + phase[CVY_H]) * w.rows.granules.value +
+            granule;
+        const int row =
+            (outer * w.axis[CVY_W].up.value + phase[CVY_W]) * w.rows.granule.value + within;
+        first = half * CHANNELS;
+        place = (int64_t)(half / 2 * w.taps + tap) * 2 * w.rows.count + row / 8 * 16 +
+                half % 2 * 8 + row % 8;
+        int64_t offset = w.strides.origin + group * w.strides.group + channel * w.strides.out +
+                         first * w.strides.in;
+        const bool real = channel < w.out_channels && find_tap(w, phase, tap, offset);
+        CVY_UNROLL
+        for (int i = 0; i < CHANNELS; i++)
+            if (real && first + i < w.in_channels)
+                v[i] = ((const T *)w.w)[offset + i * w.strides.in];
     }
-    cvy_words<4> *to =
-        (cvy_words<4> *)p.weights + (group * A::PLANES * steps + step) * step_chunks + chunk;
-    *to = high;
-    if constexpr (A::SPLIT)
-        to[steps * step_chunks] = low;
+};
+
+/* The power of two of an output channel's largest weight, once the channels' scales are out. */
+template <typename A>
+CVY_DEVICE float find_row_scale(const cvy_halo_chunks &p, int64_t group, int channel)
+{
+    int exponent = LEAST_EXPONENT;
+#pragma unroll 2
+    for (int n = threadIdx.x / CVY_HALO_PACK_ROWS; n < p.count;
+         n += CVY_HALO_PACK_THREADS / CVY_HALO_PACK_ROWS) {
+        const chunk<A> c(p, group, channel, n);
+        float scales[chunk<A>::CHANNELS];
+        cvy_load_vector(scales, &channel_scale(p.pack, group, c.first));
+        CVY_UNROLL
+        for (int i = 0; i < chunk<A>::CHANNELS; i++)
+            if (isfinite(c.v[i]) && c.v[i] != 0)
+                exponent = max(exponent, ilogbf(c.v[i]) - exponent_of(scales[i]));
+    }
+    return power_of_two(fold_block<CVY_HALO_PACK_ROWS, CVY_HALO_PACK_THREADS>(
+        exponent, [](int a, int b) { return max(a, b); }));
+}
+
+/* A block takes all weights of two output channels. Those stay in its L1 cache while it gathers
+ * them, and their chunks fill whole sectors. */
+template <typename A>
+__global__ void __launch_bounds__(CVY_HALO_PACK_THREADS) pack(CVY_PARAMETER cvy_halo_chunks p)
+{
+    const pack_parameter &w = p.pack;
+    cvy_admit_next();
+    int group = blockIdx.x;
+    const int channel =
+        cvy_take(group, p.group_blocks) * CVY_HALO_PACK_ROWS + threadIdx.x % CVY_HALO_PACK_ROWS;
+    const int64_t plane = (int64_t)w.channel_steps * w.taps * 2 * w.rows.count;
+    cvy_words<4> *const to = (cvy_words<4> *)w.weights + group * A::PLANES * plane;
+    cvy_await_previous();
+    [[maybe_unused]] float row_scale = 1;
+    if constexpr (A::SCALED) {
+        row_scale = find_row_scale<A>(p, group, channel);
+        if (threadIdx.x < CVY_HALO_PACK_ROWS && channel < w.out_channels)
+            w.row_scale[group * w.out_channels + channel] = row_scale;
+    }
+    for (int n = threadIdx.x / CVY_HALO_PACK_ROWS; n < p.count;
+         n += CVY_HALO_PACK_THREADS / CVY_HALO_PACK_ROWS) {
+        const chunk<A> c(p, group, channel, n);
+        cvy_words<4> high, low;
+        [[maybe_unused]] float scales[chunk<A>::CHANNELS];
+        if constexpr (A::SCALED)
+            cvy_load_vector(scales, &channel_scale(w, group, c.first));
+        CVY_UNROLL
+        for (int i = 0; i < 4; i++) {
+            if constexpr (A::SCALED)
+                split_pair(scale_weight(c.v[2 * i], row_scale, scales[2 * i]),
+                           scale_weight(c.v[2 * i + 1], row_scale, scales[2 * i + 1]), high.word[i],
+                           low.word[i]);
+            else if constexpr (A::TF32)
+                high.word[i] = cvy_round_to_finite_tf32(__float_as_uint(c.v[i]));
+            else
+                high.word[i] = c.v[2 * i].bits | (uint32_t)c.v[2 * i + 1].bits << 16;
+        }
+        to[c.place] = high;
+        if constexpr (A::SPLIT)
+            to[plane + c.place] = low;
+    }
 }
 
 CVY_KERNEL("halo.channel_scales", CVY_SM_90A, find_channel_scales);
-CVY_KERNEL("halo.row_scales", CVY_SM_90A, find_row_scales);
 CVY_KERNEL("halo.pack.tf32", CVY_SM_90A, pack<arithmetic<float, float>>);
 CVY_KERNEL("halo.pack.f16", CVY_SM_90A, pack<arithmetic<cvy_f16, cvy_f16>>);
 CVY_KERNEL("halo.pack.bf16", CVY_SM_90A, pack<arithmetic<cvy_bf16, cvy_bf16>>);

@@ -1,4 +1,4 @@
-/* Fills one table of packed weights, a word to a thread. */
+/* Fills the tables of packed weights, a word to a thread. */
 #include "gpu/window/kernels/fold.cuh"
 #include "gpu/window/weights.h"
 
@@ -85,9 +85,15 @@ CVY_DEVICE uint32_t word_at(const cvy_window_pack_parameter &p, const word_place
     return __float_as_uint(cvy_widen(first));
 }
 
-__global__ __launch_bounds__(CVY_PACK_THREADS) void pack(CVY_PARAMETER cvy_window_pack_parameter p)
+__global__ __launch_bounds__(CVY_PACK_THREADS) void pack(CVY_PARAMETER cvy_window_tables all)
 {
-    const int index = blockIdx.x * CVY_PACK_THREADS + threadIdx.x;
+    cvy_admit_next();
+    int kind = 0;
+    while ((int)blockIdx.x >= all.end[kind])
+        kind++;
+    const cvy_window_pack_parameter &p = all.table[kind];
+    const int index =
+        (blockIdx.x - (kind > 0 ? all.end[kind - 1] : 0)) * CVY_PACK_THREADS + threadIdx.x;
     if (index >= p.words)
         return;
     word_place at = {index, 0, 0, 0, 0, 0};
@@ -96,6 +102,7 @@ __global__ __launch_bounds__(CVY_PACK_THREADS) void pack(CVY_PARAMETER cvy_windo
     at.tap = cvy_take(at.d, p.row_words);
     at.h = cvy_take(at.d, p.height);
     at.word = cvy_take(at.tap, p.tap_words);
+    cvy_await_previous();
     cvy_with_type(p.dtype,
                   [&](auto element) { p.table[index] = word_at<decltype(element)>(p, at); });
 }
