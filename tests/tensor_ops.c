@@ -333,7 +333,7 @@ static void a_large_mean_costs_the_variance_nothing(void **state)
             run.workspace = lend(&d, op.workspace, ops->moments_workspace(e));
             conclude(&d, ops->moments(&d, &run, NULL, &why));
         }
-        assert_true(memcmp(statistics, statistics + 1, sizeof *statistics) == 0);
+        assert_memory_equal(statistics[0], statistics[1], sizeof *statistics);
         for (int64_t i = 0; i < e->batch * e->channels; i++) {
             double mean, variance;
             exact_moments(&op.x, e, i * pixels_of(e), 1, pixels_of(e), &mean, &variance);

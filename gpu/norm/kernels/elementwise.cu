@@ -71,9 +71,16 @@ __global__ void __launch_bounds__(CVY_PASS_THREADS, WIDTH == 8 ? 3 : 4)
     });
 }
 
+/* That share a multiprocessor. One of sm_75 holds only 1024 threads. */
+#if __CUDA_ARCH__ == 750
+constexpr int TILE_BLOCKS = 4;
+#else
+constexpr int TILE_BLOCKS = 5;
+#endif
+
 /* A block reads a tile in x's order, and writes it in y's. SIDE0 is its size along axis 0. */
 template <int WIDTH, int SIDE0>
-__global__ void __launch_bounds__(CVY_PASS_THREADS, WIDTH == 1 ? 4 : 5)
+__global__ void __launch_bounds__(CVY_PASS_THREADS, WIDTH == 1 ? 4 : TILE_BLOCKS)
     by_tiles(CVY_PARAMETER parameter p)
 {
     constexpr int SIDE1 = CVY_PASS_TILE / SIDE0, ITEMS = CVY_PASS_TILE / WIDTH / CVY_PASS_THREADS;
