@@ -21,3 +21,5 @@ charts:
 	  $(figures)/cpu/*.jsonl >$(figures)/cpu.svg
 	python3 $(srcdir)/python/tools/chart.py 'Speed-up over cuDNN' \
 	  $(figures)/gpu/*.jsonl >$(figures)/gpu.svg
+	python3 $(srcdir)/python/tools/chart.py 'Whole networks: speed-up over the best peer' \
+	  $(figures)/networks/*.jsonl >$(figures)/networks.svg

@@ -288,7 +288,7 @@ def test_an_exported_module_is_optimized(decomposed):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_onnx_gets_the_plain_model(dynamo, tmp_path):
     pytest.importorskip("onnxscript" if dynamo else "onnx")
     import onnx.reference
@@ -328,6 +328,7 @@ def run_rank(rank, folder):
     torch.distributed.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_it_runs_in_two_processes_and_follows_a_broadcast(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     model, x = Net(), torch.randn(2, 4, 5, 5)

@@ -1,6 +1,7 @@
-"""Draws speed-ups from files of `convoy bench --json` lines, as SVG on standard output.
+"""Draws speed-ups from files of JSON lines, as SVG on standard output.
 
-Each file is a series, named after the file. A row is a layer, on a logarithmic axis.
+The lines come from `convoy bench --json` or time_networks.py. Each file is a series, named after
+the file. A row is a layer or a network, on a logarithmic axis.
 """
 
 import argparse

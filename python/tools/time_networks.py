@@ -6,6 +6,7 @@ keeps its best time. `speedup` is that of `optimize` over the best peer. docs/ne
 """
 
 import argparse
+import csv
 import ctypes
 import gc
 import json
@@ -24,7 +25,7 @@ CONTESTANTS = OURS | PEERS
 # Of the largest output. They catch a wrong network, and are no measure of accuracy.
 TOLERANCES = {"fp32": 1e-3, "tf32": 3e-2, "bf16": 1e-1}
 _TURN_SECONDS = 0.04  # long enough for a small network's weights to be back in the caches
-_GPU_CALLS = 5  # in a row, so that the host works while the GPU does
+_GPU_CALLS = 8  # in a row, so that the host works while the GPU does
 _MB = 1e6
 
 
@@ -94,9 +95,24 @@ def _turn(call: Runner, on_gpu: bool) -> float:
 def race(case: Case, calls: dict[str, Runner], rounds: int) -> dict[str, Any]:
     times = [[_turn(call, case.x.is_cuda) for call in calls.values()] for _ in range(rounds)]
     ms = {name: round(1e3 * min(t), 3) for name, *t in zip(calls, *times, strict=True)}
+    return {"ms": ms, "speedup": speedup(ms)}
+
+
+def speedup(ms: dict[str, float]) -> float | None:
     peers = [ms[name] for name in PEERS if name in ms]
-    speedup = round(min(peers) / ms["optimize"], 2) if peers and "optimize" in ms else None
-    return {"ms": ms, "speedup": speedup}
+    return round(min(peers) / ms["optimize"], 2) if peers and "optimize" in ms else None
+
+
+def estimate_compiled(row: dict[str, Any], earlier: Path) -> None:
+    """Where compiling every case takes too long: eager's time, by the ratio of an earlier run."""
+    lines = (line for line in earlier.read_text().splitlines() if not line.startswith("#"))
+    then = next(r for r in csv.DictReader(lines, delimiter="\t") if r["case"] == row["name"])
+    ms, row["estimated"] = row["ms"], []
+    for eager, compiled in (("eager", "compiled"), ("eager_replay", "compiled_replay")):
+        if eager in ms and compiled not in ms:
+            ms[compiled] = round(ms[eager] * float(then[compiled]) / float(then[eager]), 3)
+            row["estimated"].append(compiled)
+    row["speedup"] = speedup(ms)
 
 
 def warm_up(names: list[str]) -> None:
@@ -114,16 +130,21 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--onnx", type=Path, default=Path("build/onnx"), help="keeps the exports")
+    parser.add_argument("--compiled-like", type=Path, help="a table to estimate `compiled` from")
     options = parser.parse_args()
     torch.set_grad_enabled(False)
     torch.set_num_threads(options.threads)
     for name in options.cases:
-        peers = ["eager", "compiled"] if ":" in name else ["onnxruntime", "openvino"]
+        on_gpu = ["eager"] if options.compiled_like else ["eager", "compiled"]
+        peers = on_gpu if ":" in name else ["onnxruntime", "openvino"]
         names = options.contestant or ["optimize", "frozen", *peers]
         warm_up(names)
         case = build(name, options.onnx)
         calls, row = prepare(case, names)
-        print(json.dumps(row | race(case, calls, options.rounds)), flush=True)
+        row |= race(case, calls, options.rounds)
+        if options.compiled_like:
+            estimate_compiled(row, options.compiled_like)
+        print(json.dumps(row), flush=True)
         del case, calls
 
 
