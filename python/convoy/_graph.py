@@ -139,9 +139,9 @@ class GraphPlan:
     ) -> None:
         """`options` are the other fields of convoy_graph_plan_options."""
         views = {"inputs": _views(inputs), "outputs": _views(outputs)}
-        earlier = ffi.NULL if like is None else like.handle
+        earlier: Any = ffi.NULL if like is None else like.handle
         request = struct("convoy_graph_plan_options", like=earlier, **views, **options)
-        self.handle = created("graph_plan", context, graph.handle, request)
+        self.handle: Any = created("graph_plan", context, graph.handle, request)
         details = struct("convoy_graph_details")
         check(lib.convoy_graph_plan_info(self.handle, details))
         self.outputs = [_view_of(details.outputs[i]) for i in range(details.output_count)]

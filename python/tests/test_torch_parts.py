@@ -184,6 +184,14 @@ def test_other_steps_run_before_or_after_a_part():
     assert_same(*results)
 
 
+def test_a_result_needs_a_gradient_only_where_it_did():
+    model = nn.Sequential(nn.MaxPool1d(2), nn.Conv1d(2, 2, 1))
+    fast, seen = optimize(model), {}
+    fast[0].register_forward_hook(lambda module, inputs, y: seen.update(pooled=y))
+    with torch.enable_grad():
+        assert fast(torch.randn(2, 2, 8)).requires_grad and not seen["pooled"].requires_grad
+
+
 def test_an_empty_batch_and_a_layer_past_the_limits_are_left_to_pytorch():
     model = nn.Sequential(nn.Conv1d(2, 2, 3), nn.ReLU(), nn.Conv1d(2, 2, 1, stride=2**31))
     fast, x = optimize(model), torch.randn(2, 2, 9)

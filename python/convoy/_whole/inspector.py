@@ -62,7 +62,7 @@ class Inspector:
             x = geometry_of("x", call.x)
             decided: Keys = {"x": x.shape, "dtype": x.dtype, "bias": call.bias is not None}
             decided["w"] = None if call.w is None else tuple(call.w.shape)
-            terms = {"scale": call.scale, "residual": call.residual}
+            terms: dict[str, Any] = {"scale": call.scale, "residual": call.residual}
             decided |= {key: term is not None for key, term in terms.items()}
             problem = _problem.parse(_problem.words(keys | decided))
             wanted, found = _problem.output_shape(problem), tuple(call.y.shape)

@@ -61,7 +61,8 @@ class Constants:
         return [{"source": self.sources.setdefault(node, len(self.sources))}]
 
     def _recipe(self, node: fx.Node) -> list[Any]:
-        step, tensors = self.flow.steps[node], {}
+        step = self.flow.steps[node]
+        tensors: dict[int, Any] = {}
         results = [t for t in tree_leaves(step.result) if isinstance(t, Tensor)]
         # Autocast may have acted on it, and so on any operator whose result was not worked out.
         types = [[t.dtype for t in found] for found in (results, tensors_of(node))]
@@ -107,7 +108,7 @@ class Constants:
         op, a, result = call
         name = _aten.name_of(op)
         if op.overloadpacket in _SAME_VALUES:
-            x = a.get("self")
+            x = a["self"]
             alike = result.device == x.device and hint(result.numel()) == hint(x.numel())
             if alike and result.dtype in (x.dtype, torch.float32):
                 return operand(x)

@@ -39,6 +39,7 @@ class Region:
 
     builder: Builder
     options: Options
+    kind: tuple[Any, ...]  # of all its tensors: type, device, and whether they need a gradient
     helds: dict[fx.Node, list[Held | None]] = dataclasses.field(default_factory=dict)
     views: set[fx.Node] = dataclasses.field(default_factory=set)  # of those, which compute nothing
     after: set[fx.Node] = dataclasses.field(default_factory=set)  # others, which depend on them
@@ -58,7 +59,7 @@ class Region:
         for call in step.calls:
             results: Any
             if view := VIEWS.get(call.op.overloadpacket):
-                x = b.held(call.arguments.get("self", call.arguments.get("input")))
+                x = b.held(next(iter(call.arguments.values())))
                 if not x:
                     raise Unsupported
                 results = view(b, x, call)
@@ -156,8 +157,9 @@ class Partition:
     def _join(self, node: fx.Node, regions: list[Region], region: Region | None) -> Region:
         """Gives the region that took the node."""
         y, options = tensors_of(node)[0], self._options[node]
+        kind = y.dtype, y.device, y.requires_grad
         if region:
-            alike = (region.builder.dtype, region.builder.device) == (y.dtype, y.device)
+            alike = region.kind == kind
             alone = node in self.solitary or next(iter(region.helds)) in self.solitary
             try:
                 if (
@@ -171,7 +173,7 @@ class Partition:
                 pass
         if not _computes(self.flow, node):
             raise Unsupported
-        region = Region(Builder(self.flow, y.dtype, y.device, options.frozen), options)
+        region = Region(Builder(self.flow, y.dtype, y.device, options.frozen), options, kind)
         region.take(node)
         regions.append(region)
         return region

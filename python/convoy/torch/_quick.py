@@ -15,11 +15,11 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch._C._dynamo import guards
 from torch._dynamo import eval_frame
 
 from convoy.torch._runner import is_plain
 
+guards: Any = torch._C._dynamo.guards
 _ATOMS = bool, int, float, str, type(None), torch.dtype, torch.device
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _TABLES = "_parameters", "_buffers", "_modules", *_HOOKS
@@ -45,7 +45,7 @@ class _Snapshot:
         self._holders = [table for table, _ in self._places.values()]
         self._keys = [key for _, key in self._places.values()]
         self._state = self._present_state()
-        self._tensors = guards.TensorGuards(  # type: ignore[misc]
+        self._tensors = guards.TensorGuards(
             *self._present_tensors(), dynamic_dims_sizes=None, dynamic_dims_strides=None
         )
 

@@ -72,7 +72,7 @@ class Runner:
         if all(map(is_plain, sources)):
             if len(self._recent) >= _MOST_CALLS:
                 self._recent.clear()
-            guards = TensorGuards(*sources, dynamic_dims_sizes=None, dynamic_dims_strides=None)  # type: ignore[misc]
+            guards = TensorGuards(*sources, dynamic_dims_sizes=None, dynamic_dims_strides=None)
             self._recent[sources[0].shape if sources else None] = guards, shared[0]
         return shared[0]
 
@@ -114,7 +114,7 @@ class Runner:
         owner = sources[known.owner]
         shelf = _kept.shelf(owner)
         key = self.part.program, self.options, call.network.dtype, owner.storage_offset()
-        packing = shelf.get(key) or shelf.setdefault(key, _weights.Packing())
+        packing: _weights.Packing = shelf.get(key) or shelf.setdefault(key, _weights.Packing())
         stamp = _weights.stamp_of(call, sources, known.spans, self.options.frozen)
         if not _kept.is_capturing(owner):
             return packing.update(call, stamp, sources, stream)
