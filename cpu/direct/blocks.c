@@ -282,8 +282,11 @@ static int64_t band_m(const cvy_scheme *s, const cvy_cpu *cpu)
         s->method.style.planar
             ? s->out_channels * steps * (int64_t)sizeof(float) <= cpu->l2_bytes / 2
             : !s->weights_are_far;
-    /* A short sum along pixels is bound by its stores, which want long runs in few planes. */
-    if (!weights_stay || (s->method.along_pixels && steps < 24))
+    /* A short sum along pixels is bound by its stores, which want long runs in few planes. So is
+     * one that writes many more planes than it reads, where y does not stay in L3. */
+    const int64_t y = cvy_dense_bytes(&s->problem, s->problem.out_channels, s->problem.out);
+    const bool stores_bind = steps < 24 || (y > cpu->l3_bytes / 4 && 3 * steps <= s->out_channels);
+    if (!weights_stay || (s->method.along_pixels && stores_bind))
         return 0;
     if (s->small_k && !s->method.along_pixels) /* each of its tiles takes all panels */
         return MOST_BLOCK_M;
