@@ -215,12 +215,17 @@ static convoy_status profile(subject *s, cvy_reason *why)
     return status;
 }
 
-static void change_type(convoy_graph *graph, convoy_dtype dtype)
+/* False where integers rule that type out. */
+static bool change_type(convoy_graph *graph, convoy_dtype dtype)
 {
-    for (cvy_node *node = graph->nodes + 1; node <= graph->nodes + graph->count; node++)
+    for (cvy_node *node = graph->nodes + 1; node <= graph->nodes + graph->count; node++) {
+        if (cvy_is_integer(node->given.dtype) && dtype != CONVOY_F32)
+            return false;
         if (node->given.kind == CONVOY_NODE_PARAMETER && node->given.dtype == graph->dtype)
             node->given.dtype = dtype;
+    }
     graph->dtype = dtype;
+    return true;
 }
 
 /* --set takes x= for the first input, and layout=, dtype= and math= for all. */
@@ -240,8 +245,8 @@ static convoy_status apply_overrides(subject *s, cvy_reason *why)
                 why, "for a graph, --set takes x, layout, math and a floating-point dtype");
         if (values[k].start && strcmp(name, "math") == 0)
             s->graph->math = keys.math;
-        if (values[k].start && strcmp(name, "dtype") == 0)
-            change_type(s->graph, keys.dtype);
+        if (values[k].start && strcmp(name, "dtype") == 0 && !change_type(s->graph, keys.dtype))
+            return cvy_invalid(why, "the graph has integers, so its dtype must stay f32");
     }
     if (!(s->inputs = calloc((size_t)s->graph->input_count, sizeof *s->inputs)))
         return cvy_no_memory(why, "the inputs");

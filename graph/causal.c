@@ -1,6 +1,7 @@
 /* Finds how each value follows the inputs in time, and builds the graph of one block. */
 #include "graph/causal.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -121,6 +122,7 @@ static bool time_node(const convoy_graph *graph, const cvy_node *node, const tim
     t->stride = given->kind == CONVOY_NODE_PAD ? 1 : cvy_or_one(given->stride[0]);
     *(multiplies_rate(given->kind) ? &t->up : &t->down) *= t->stride;
     const int64_t common = cvy_gcd(t->up, t->down);
+    assert(common > 0); /* some operand is a tensor */
     t->up /= common;
     t->down /= common;
     if (cvy_max(t->up, t->down) > CVY_MOST_HOP)
@@ -171,7 +173,7 @@ static void count_ready(const convoy_graph *graph, const timing *all, int64_t sa
         if (multiplies_rate(node->given.kind))
             ready[v] *= all[v].stride;
         if (has_window(node->given.kind))
-            ready[v] = cvy_floor_div(ready[v] - all[v].shortfall, all[v].stride) + 1;
+            ready[v] = cvy_floor_div(ready[v] - all[v].shortfall, cvy_or_one(all[v].stride)) + 1;
     }
 }
 

@@ -11,7 +11,6 @@
 static void write_value(FILE *out, const cvy_key *key, const cvy_node *node)
 {
     const void *field = cvy_node_field(key, &node->given);
-    const int64_t *numbers = field;
     int count = key->kind == CVY_KEY_DIMS   ? node->given.dims
                 : key->kind == CVY_KEY_AXES ? node->shape.dims - 2
                                             : 1;
@@ -20,6 +19,9 @@ static void write_value(FILE *out, const cvy_key *key, const cvy_node *node)
     } else if (key->kind == CVY_KEY_FLOAT) {
         fputs(cvy_real_text(*(const float *)field, true).text, out);
     } else {
+        int64_t numbers[CONVOY_MAX_DIMS] = {0};
+        for (int i = 0; i < count; i++)
+            numbers[i] = ((const int64_t *)field)[i] ? ((const int64_t *)field)[i] : key->usual;
         if (key->kind == CVY_KEY_AXES && numbers[0] == numbers[count / 2] &&
             numbers[0] == numbers[count - 1])
             count = 1;

@@ -9,6 +9,9 @@
 #include "graph/quantized.h"
 #include "graph/shapes.h"
 
+/* Summing taps may make a filter this many times larger. Past that it is mostly repeats. */
+enum { MOST_FILTER_GROWTH = 4 };
+
 /* True for none too. */
 static bool is_constant(const cvy_program *p, int tensor)
 {
@@ -121,19 +124,23 @@ static int64_t end_padding(const convoy_node *node, int axis)
 
 /* Repeated inputs meet sums of neighbouring taps, which is a transposed layer with a longer
  * kernel. Those sums round the filter once more, so math=direct rules them out. */
-static bool takes_upsampling(const cvy_program *p, const cvy_graph_step *step)
+static bool takes_upsampling(const cvy_program *p, const cvy_graph_step *step,
+                             const convoy_node *upsample)
 {
     const convoy_node *layer = node_of(p, step->node), *pad = node_of(p, step->pad);
     if (layer->kind != CONVOY_NODE_CONV || layer->groups > 1 || !pads_by_numbers(layer) ||
         !pads_by_numbers(pad) || p->graph->math == CONVOY_MATH_DIRECT)
         return false;
     const cvy_view *w = &p->graph->nodes[layer->operands[1]].shape;
-    for (int a = 0; a < w->dims - 2; a++)
+    double growth = 1;
+    for (int a = 0; a < w->dims - 2; a++) {
         if (layer->stride[a] > 1 || layer->dilation[a] > 1 ||
             cvy_max(layer->pad[a] + pad->pad[a], end_padding(layer, a) + end_padding(pad, a)) >=
                 w->size[a + 2])
             return false;
-    return true;
+        growth *= 1 + (double)(cvy_or_one(upsample->stride[a]) - 1) / (double)w->size[a + 2];
+    }
+    return growth <= MOST_FILTER_GROWTH;
 }
 
 /* The step that computes a layer's x, if it does no more than one node of that kind. */
@@ -156,7 +163,7 @@ int cvy_add_layer(cvy_program *p, const cvy_graph_step *given)
         source->absorbed_by = p->step_count;
     }
     source = source_of_kind(p, &layer, CONVOY_NODE_UPSAMPLE);
-    if (source && takes_upsampling(p, &layer)) {
+    if (source && takes_upsampling(p, &layer, node_of(p, source->node))) {
         const int repeats = cvy_number_term(p, (float)cvy_volume(source->factors));
         layer.upsample = source->node;
         layer.slots[CVY_SLOT_X] = source->slots[CVY_SLOT_X];

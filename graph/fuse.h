@@ -12,7 +12,7 @@ bool cvy_fits_epilogue(const cvy_program *program, const cvy_graph_step *element
 int cvy_add_epilogue(cvy_program *program, const cvy_graph_step *elementwise);
 
 /* Appends a layer, which absorbs the padding and the upsampling before it. */
-int cvy_add_layer(cvy_program *program, const cvy_graph_step *layer);
+int cvy_add_layer(cvy_program *program, const cvy_graph_step *given);
 
 /* A layer cannot broadcast its own result. Nor can a problem state strides that are all 0. */
 bool cvy_needs_separate_residual(const cvy_program *program, const cvy_graph_step *step);

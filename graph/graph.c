@@ -11,8 +11,8 @@
 #include "core/element.h"
 #include "core/mix.h"
 #include "graph/kinds.h"
-#include "graph/quantized.h"
 #include "graph/shapes.h"
+#include "graph/types.h"
 
 convoy_status cvy_graph_create(const convoy_graph_options *options, convoy_graph **graph,
                                cvy_reason *why)
@@ -69,7 +69,7 @@ static bool check_key(const cvy_key *key, const convoy_node *node, cvy_reason *w
     }
     const int64_t *numbers = cvy_node_field(key, node);
     for (int i = 0; key->kind != CVY_KEY_FLOAT && i < cvy_key_numbers(key, CONVOY_MAX_RANK); i++)
-        if (numbers[i] < key->least || numbers[i] > key->most)
+        if (numbers[i] != 0 && (numbers[i] < key->least || numbers[i] > key->most))
             return cvy_decline(why, "%s has %" PRId64 ", needs %" PRId64 " to %" PRId64, key->name,
                                numbers[i], key->least, key->most);
     return true;

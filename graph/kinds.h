@@ -17,7 +17,7 @@ enum { CVY_NODE_KINDS = CONVOY_NODE_DEQUANTIZE + 1, CVY_NODE_KEYS = 25 };
 
 extern const cvy_node_kind cvy_node_kinds[CVY_NODE_KINDS];
 
-/* Their offsets are in convoy_node. */
+/* Their offsets are in convoy_node. There, but not in text, 0 stands for the usual value. */
 extern const cvy_key cvy_node_keys[CVY_NODE_KEYS];
 
 static inline void *cvy_node_field(const cvy_key *key, const convoy_node *node)

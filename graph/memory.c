@@ -78,7 +78,8 @@ static bool may_overwrite(const arena *a, int index, cvy_slot slot)
                                     step->kind == CVY_CHANNEL_NORM || slot != CVY_SLOT_X;
     if (!element_by_element || a->root[read] != read || a->root[written] != written ||
         a->last_step[read] != index || old->dtype != y->dtype ||
-        !cvy_same_shape(&old->view, &y->view))
+        !cvy_same_shape(&old->view, &y->view) ||
+        memcmp(old->view.stride, y->view.stride, sizeof y->view.stride) != 0)
         return false;
     for (int other = 0; other < CVY_SLOTS; other++)
         if (other != (int)slot && a->root[step->slots[other]] == read)

@@ -15,12 +15,12 @@ typedef struct {
     convoy_value values[CONVOY_MAX_NODES];
 } reader;
 
-/* Ends the next word and steps over it. NULL at the line's end, and at a word with an =. */
+/* Ends the next word and steps over it. NULL at the line's end, and at a word before an =. */
 static char *next_word(char **rest)
 {
     char *word = *rest + strspn(*rest, CVY_SPACES);
     const size_t length = strcspn(word, CVY_SPACES "=");
-    if (length == 0 || word[length] == '=')
+    if (length == 0 || word[length + strspn(word + length, CVY_SPACES)] == '=')
         return NULL;
     *rest = word + length + (word[length] != '\0');
     word[length] = '\0';
@@ -34,7 +34,11 @@ static bool find_value(reader *r, char *name, convoy_value *value, cvy_reason *w
     if (strcmp(name, "-") == 0)
         return true;
     if (!hsearch_r((ENTRY){name, NULL}, FIND, &found, &r->names))
-        return cvy_decline(why, "no earlier line defines \"%.80s\"", name);
+        return cvy_decline(why, "no earlier line defines \"%.80s\"%s", name,
+                           strchr(name, ',') ? " (only spaces separate operands)"
+                           : strchr("+-.0123456789", *name)
+                               ? " (a number is a node: n = number number=2)"
+                               : "");
     *value = *(const convoy_value *)found->data;
     return true;
 }
@@ -85,6 +89,8 @@ static bool read_key(const cvy_key *key, cvy_slice value, int rank, convoy_node 
         : key->kind == CVY_KEY_FLOAT ? !cvy_read_real(key, value, field, why)
                                      : !read_numbers(key, value, rank, node, why))
         return false;
+    if (field == &node->scale && node->scale == 0)
+        return cvy_decline(why, "scale=%.*s must be at least 1.2e-38", CVY_QUOTE(value));
     follow_key(field, node);
     return true;
 }

@@ -1,12 +1,8 @@
-/* The rules for integers in a graph: what nodes may read them, and how they stay integers from
- * layer to layer. */
+/* The rules by which a graph's integers stay integers from layer to layer. */
 #ifndef CVY_GRAPH_QUANTIZED_H
 #define CVY_GRAPH_QUANTIZED_H
 
 #include "graph/program.h"
-
-/* For a node whose operands exist. */
-bool cvy_check_node_types(const convoy_graph *graph, const convoy_node *node, cvy_reason *why);
 
 /* A conversion's, where `tensor` holds the bytes of `value`. It may hold s8 as u8. */
 cvy_grid cvy_grid_of(const cvy_program *program, const cvy_node *conversion, convoy_value value,

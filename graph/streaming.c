@@ -27,6 +27,7 @@ struct convoy_streaming_plan {
     cvy_view *views;
     size_t *offsets;
     size_t state_bytes, workspace_bytes;
+    int64_t longest_chunk; /* whose tensors stay within the limit on elements */
 };
 
 void convoy_streaming_plan_destroy(convoy_streaming_plan *s)
@@ -79,13 +80,17 @@ static void place_ports(convoy_streaming_plan *s)
 {
     const int first_output = s->plan->input_count;
     size_t state = 0, workspace = cvy_workspace_round(s->plan->workspace_bytes);
+    int64_t largest = s->block.block;
     for (int i = 0; i < first_output + s->outputs; i++) {
+        if (i < s->inputs || i >= first_output)
+            largest = cvy_max(largest, cvy_view_elements(&s->views[i]));
         size_t *end = i < first_output ? &state : &workspace;
         s->offsets[i] = *end;
         *end += cvy_workspace_round(bytes_of(s, &s->views[i]));
     }
     for (int h = 0; h < s->block.histories; h++)
         s->offsets[first_output + s->outputs + h] = s->offsets[s->inputs + h];
+    s->longest_chunk = CVY_MAX_ELEMENTS / largest * s->block.block;
     s->state_bytes = state;
     s->workspace_bytes = workspace + CVY_WORKSPACE_ALIGNMENT;
 }
@@ -180,13 +185,14 @@ static cvy_view chunk_view(const convoy_streaming_plan *s, int port, int64_t pos
     return view;
 }
 
-static bool check_span(int64_t position, int64_t length, cvy_reason *why)
+static bool check_span(const convoy_streaming_plan *s, int64_t position, int64_t length,
+                       cvy_reason *why)
 {
-    return (position >= 0 && length >= 0 && length <= CVY_MAX_WINDOW) ||
+    return (position >= 0 && length >= 0 && length <= s->longest_chunk) ||
            cvy_decline(why,
                        "position is %" PRId64 " and length %" PRId64
                        ": neither may be negative, or length over %" PRId64,
-                       position, length, CVY_MAX_WINDOW);
+                       position, length, s->longest_chunk);
 }
 
 convoy_status convoy_streaming_output_shapes(const convoy_streaming_plan *plan, int64_t position,
@@ -195,7 +201,7 @@ convoy_status convoy_streaming_output_shapes(const convoy_streaming_plan *plan, 
     CVY_REQUIRE(plan);
     CVY_REQUIRE(outputs);
     cvy_reason why;
-    if (!check_span(position, length, &why))
+    if (!check_span(plan, position, length, &why))
         return cvy_publish(CONVOY_ERROR_INVALID, &why);
     for (int i = 0; i < plan->outputs; i++) {
         const cvy_view view = chunk_view(plan, plan->plan->input_count + i, position, length);
@@ -235,7 +241,7 @@ static bool check_run(const convoy_streaming_plan *s, const convoy_streaming_arg
     if (args->workspace_bytes < s->workspace_bytes)
         return cvy_decline(why, "the workspace has %zu bytes, but this plan needs %zu",
                            args->workspace_bytes, s->workspace_bytes);
-    if (!check_span(args->position, args->length, why) ||
+    if (!check_span(s, args->position, args->length, why) ||
         !cvy_check_graph_memory(s->plan, args->packed, args->workspace, args->workspace_bytes,
                                 why) ||
         !cvy_check_pointer("the workspace", args->workspace, 1, why) ||
@@ -321,7 +327,7 @@ static convoy_status run_chunk(const convoy_streaming_plan *s, const convoy_stre
 {
     const cvy_device *d = s->plan->device;
     const int first_output = s->plan->input_count;
-    void *ports[2 * CVY_MOST_OPERANDS];
+    void *ports[2 * CVY_MOST_OPERANDS] = {0};
     for (int i = 0; i < first_output + s->plan->output_count; i++) {
         const bool in_workspace = i >= first_output && i < first_output + s->outputs;
         ports[i] = (in_workspace ? cvy_aligned_workspace(args->workspace) : (char *)args->state) +

@@ -72,6 +72,12 @@ static void a_malformed_graph_is_refused_with_its_cause(void **state)
         {START "y = conv x w strides=2", "did you mean stride?"},
         {START "y = conv x w epsilon=1", "epsilon does not apply to conv"},
         {START "y = conv x w stride=1x2x3", "has 3 numbers, but needs 2"},
+        {START "y = conv x w stride=0", "each number must be from 1"},
+        {START "y = group_norm x groups=0", "each number must be from 1"},
+        {START "y = quantize x dtype=u8 scale=0", "scale=0 must be at least"},
+        {START "y = conv x w pad = 1", "no spaces around ="},
+        {START "y = conv x, w", "only spaces separate operands"},
+        {START "y = multiply x 2", "a number is a node"},
         {START "y = conv x w dilation=9", "the output is empty"},
         {START "y = add x w", "is no vector of channels"},
         {START "c = parameter shape=6\ny = add x c", "has 6 values, needs 1 or 4"},
@@ -249,6 +255,23 @@ static void the_commands_take_a_graph(void **state)
     assert_contains(expect(2, "convoy verify bad.graph")->err, "bad.graph: line 4");
 }
 
+static void verify_says_only_what_it_knows(void **state)
+{
+    const long mebibytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) >> 20;
+    char command[128];
+    (void)state;
+    write_text("nan.graph", START "n = number number=-1\nr = sqrt n\ny = multiply x r\noutput y");
+    assert_contains(expect(2, "convoy verify nan.graph")->err, "output 0 cannot be judged");
+    write_text("half.graph", "graph dtype=f16\nx = input shape=1x4x64x1024 dtype=f16\n"
+                             "n = number number=7e4\ny = multiply x n\noutput y");
+    expect(0, "convoy verify half.graph --set x=1x4x8x8");
+    snprintf(command, sizeof command, "convoy bench half.graph --set x=%ldx4x128x1024",
+             mebibytes * 2 / 3);
+    assert_contains(expect(2, command)->err, "out of memory: the tensors take");
+    write_text("bytes.graph", START "y = quantize x dtype=u8\noutput y");
+    assert_contains(expect(2, "convoy verify bytes.graph --set dtype=f16")->err, "must stay f32");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -260,6 +283,7 @@ int main(void)
         cmocka_unit_test(a_cap_trades_speed_for_packed_bytes),
         cmocka_unit_test(memory_does_not_grow_with_depth),
         cmocka_unit_test(the_commands_take_a_graph),
+        cmocka_unit_test(verify_says_only_what_it_knows),
     };
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
 }

@@ -20,7 +20,8 @@ static const struct {
     {"e = number number=1e-5\nv = add c e\nr = sqrt v\ns = divide c r\nm = multiply c s\n"
      "t = subtract c m\na = conv x w\nb = multiply a s\ny = add b t",
      1, 0},
-    {"a = conv x w pad=1\nb = conv x w pad=1\nd = subtract a b\ny = activation d c act=prelu", 2, 0},
+    {"a = conv x w pad=1\nb = conv x w pad=1\nd = subtract a b\ny = activation d c act=prelu", 2,
+     0},
     {"a = conv x w\ns = activation a act=sigmoid\ny = multiply s a", 1, 0},
     {"a = conv x w\nt = number number=3\nsix = number number=6\ns = add a t\n"
      "r = activation s act=clip clip_min=0 clip_max=6\nm = multiply a r\ny = divide m six",
@@ -35,6 +36,8 @@ static const struct {
     {"p = pad x pad=1\ny = maxpool p kernel=3", 2, 0},
     {"u = upsample x stride=2\ny = conv u w c pad=1", 1, 0},
     {"u = upsample x stride=2\ny = conv u w stride=2", 1, 1},
+    /* the summed filter would be 64 times as large */
+    {"v = parameter shape=8x8x1x1\nu = upsample x stride=8\ny = conv u v", 1, 1},
     {"g = global_avgpool x\ns = activation g act=hardsigmoid\nm = multiply x s\ny = conv m w", 2,
      0},
     {"n = layer_norm x c c epsilon=1e-6\nm = multiply n c\ny = activation m act=gelu", 0, 1},
@@ -151,11 +154,11 @@ static void check_other_threads(const convoy_context *context, const convoy_grap
 }
 
 /* Through its text, so that printing and parsing are tested on the way. */
-static convoy_graph *random_graph(uint64_t seed, int64_t index)
+static convoy_graph *random_graph(uint64_t seed, int64_t index, bool integers)
 {
     convoy_graph *drawn = NULL;
     cvy_reason why;
-    assert_ok(draw_graph(seed, (uint64_t)index, &drawn, &why), &why);
+    assert_ok(draw_graph(seed, (uint64_t)index, integers, &drawn, &why), &why);
     char *text = text_of(drawn);
     convoy_graph *parsed = graph_of(text);
     char *again = text_of(parsed);
@@ -168,25 +171,63 @@ static convoy_graph *random_graph(uint64_t seed, int64_t index)
     return parsed;
 }
 
+/* A bit for each rule that the step shows. */
+static unsigned rules_shown(const cvy_program *p, const cvy_graph_step *step)
+{
+    const int *slots = step->slots;
+    const cvy_graph_tensor *x = &p->tensors[slots[CVY_SLOT_X]], *y = &p->tensors[slots[CVY_SLOT_Y]];
+    const cvy_graph_tensor *pre_scale = &p->tensors[slots[CVY_SLOT_PRE_SCALE]];
+    const bool is_layer = step->kind == CVY_LAYER;
+    const bool shown[] = {step->pad,
+                          step->upsample,
+                          is_layer && slots[CVY_SLOT_SCALE],
+                          is_layer && slots[CVY_SLOT_RESIDUAL],
+                          is_layer && step->post.act,
+                          is_layer && slots[CVY_SLOT_SECOND],
+                          is_layer && y->parent,
+                          step->pre.act,
+                          pre_scale->term,
+                          pre_scale->view.dims == 2 && !pre_scale->term, /* a norm's */
+                          pre_scale->view.dims > 2,                      /* a gate */
+                          step->kind == CVY_CHANNEL_NORM && step->post.act,
+                          p->terms[p->tensors[slots[CVY_SLOT_SCALE]].term].round > 0,
+                          x->space == CVY_IN_WORKSPACE && y->space == x->space &&
+                              y->offset == x->offset,
+                          step->kind == CVY_LOOKUP,
+                          step->x_grid.scale != 0 && step->y_grid.scale != 0};
+    unsigned bits = 0;
+    for (int i = 0; i < CVY_COUNT(shown); i++)
+        bits |= (unsigned)shown[i] << i;
+    return bits;
+}
+
+enum { ALL_RULES = 16, USUAL_GRAPHS = 200 };
+
 static void random_graphs_match_the_reference(void **state)
 {
     const sweep_target *target = *state;
     convoy_context *context = open_target(target);
     const uint64_t seed = (uint64_t)sweep_setting("CONVOY_TEST_SEED", 1) * 8 + target->isa;
-    const int64_t count = sweep_setting("CONVOY_TEST_PROBLEMS", 150);
+    const int64_t count = sweep_setting("CONVOY_TEST_PROBLEMS", USUAL_GRAPHS);
+    const bool on_cpu = target->device == CONVOY_DEVICE_CPU;
+    unsigned shown = 0;
     for (int64_t i = 0; i < count; i++) {
-        convoy_graph *graph = random_graph(seed, i);
+        convoy_graph *graph = random_graph(seed, i, on_cpu && i % 3 == 2);
         convoy_graph_plan *plan = graph_plan_with(context, graph, (convoy_graph_plan_options){0});
         cvy_graph_trial trial = open_graph(graph, NULL, plan);
         const uint64_t digest = judge_graph(&trial);
         check_other_sizes(context, &trial, cvy_random_stream(seed + 1, (uint64_t)i));
-        if (target->device == CONVOY_DEVICE_CPU && i % 4 == 0)
+        if (on_cpu && i % 4 == 0)
             check_other_threads(context, graph, digest);
+        for (int s = 1; s < plan->program.step_count; s++)
+            shown |= rules_shown(&plan->program, &plan->program.steps[s]);
         cvy_graph_trial_close(&trial);
         convoy_graph_plan_destroy(plan);
         convoy_graph_destroy(graph);
     }
     convoy_context_destroy(context);
+    if (count >= USUAL_GRAPHS && on_cpu && !getenv("CONVOY_TEST_SEED"))
+        assert_int_equal(shown, (1u << ALL_RULES) - 1);
 }
 
 /* The judge must notice a slip as small as a wrong epsilon. */

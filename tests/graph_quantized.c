@@ -35,6 +35,10 @@ static const struct {
     {"z = input shape=1x1x1x1 dtype=u8\ne = dequantize q z scale=0.01\ny = conv e w pad=1", 1, 0},
     {"x = input shape=3x8x9x10\n" ROUNDED("e", "x") "y = conv e w b", 2, 0},
     {"x = input shape=3x8x1x1\n" LAYER "s = add m x\n" END("s"), 1, 0},
+    /* An image's bytes keep its layout, so the lookup may not write over them. */
+    {"x = input shape=1x8x20x20\nv = parameter shape=32x8x3x3 dtype=s8\n" ROUNDED(
+         "e", "x") "h = activation e act=tanh\n" ROUNDED("f", "h") "y = conv f v pad=1",
+     2, 1},
     /* What only floats can do gets them. */
     {"f = parameter shape=8x8x3x3\nt = conv d f\n" END("t"), 3, 0},
     {"n = group_norm d groups=2 epsilon=1e-5\n" END("n"), 2, 2},

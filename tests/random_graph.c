@@ -129,7 +129,8 @@ static convoy_value convolve(drawing *d, convoy_node node, convoy_node w, convoy
     const bool transposed = node.kind == CONVOY_NODE_TRANSPOSED;
     w.kind = CONVOY_NODE_PARAMETER;
     w.dims = d->rank + 2;
-    w.dtype = d->graph->dtype;
+    const bool of_bytes = d->graph->nodes[x].given.kind == CONVOY_NODE_DEQUANTIZE && !one_in(d, 6);
+    w.dtype = of_bytes ? CONVOY_S8 : d->graph->dtype;
     w.w_layout = one_in(d, 2) ? CONVOY_W_OIHW : (convoy_w_layout)draw(d, 0, 2);
     w.shape[0] = transposed ? inputs : outputs;
     w.shape[1] = (transposed ? outputs : inputs) / groups;
@@ -287,7 +288,21 @@ static convoy_value dense_block(drawing *d, convoy_value x)
     return add(d, (convoy_node){.kind = CONVOY_NODE_CONCAT, .axis = 1}, x, value);
 }
 
-convoy_status draw_graph(uint64_t seed, uint64_t index, convoy_graph **graph, cvy_reason *why)
+/* Its scales are in no simple ratio, so that exact ties are rare. */
+static convoy_value rounded(drawing *d, convoy_value x)
+{
+    const bool is_signed = one_in(d, 2);
+    convoy_node node = {.kind = CONVOY_NODE_QUANTIZE, .dtype = is_signed ? CONVOY_S8 : CONVOY_U8};
+    node.scale = (float)draw(d, 200000, 400000) * 1e-7f;
+    node.zero = draw(d, -9, 9) + (is_signed ? 0 : 128);
+    const convoy_value bytes = add(d, node, x, 0);
+    node.kind = CONVOY_NODE_DEQUANTIZE;
+    node.dtype = CONVOY_F32;
+    return add(d, node, bytes, 0);
+}
+
+convoy_status draw_graph(uint64_t seed, uint64_t index, bool integers, convoy_graph **graph,
+                         cvy_reason *why)
 {
     static convoy_value (*const blocks[])(drawing *, convoy_value) = {convolution,
                                                                       convolution,
@@ -311,6 +326,7 @@ convoy_status draw_graph(uint64_t seed, uint64_t index, convoy_graph **graph, cv
     convoy_graph_options options = {0};
     options.dtype = one_in(&d, 3) ? (convoy_dtype)draw(&d, CONVOY_F16, CONVOY_BF16) : CONVOY_F32;
     options.math = one_in(&d, 4) ? (convoy_math)draw(&d, 0, CONVOY_MATH_TF32) : CONVOY_MATH_FP32;
+    options.dtype = integers ? CONVOY_F32 : options.dtype;
     convoy_status status = cvy_graph_create(&options, &d.graph, why);
     if (status != CONVOY_OK)
         return status;
@@ -321,6 +337,8 @@ convoy_status draw_graph(uint64_t seed, uint64_t index, convoy_graph **graph, cv
         shape.size[a + 2] = draw(&d, 2, d.rank == 1 ? 40 : d.rank == 2 ? 12 : 5);
     status = input(&d, &shape) ? CONVOY_OK : cvy_no_memory(why, "a graph");
     for (int64_t more = draw(&d, 1, 9); status == CONVOY_OK && more > 0; more--) {
+        if (integers && !one_in(&d, 4))
+            rounded(&d, d.last);
         const convoy_value x = one_in(&d, 8) ? earlier(&d) : d.last;
         CVY_RANDOM_OF(&d.random, blocks)(&d, x);
     }

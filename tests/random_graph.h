@@ -4,7 +4,8 @@
 
 #include "graph/graph.h"
 
-convoy_status draw_graph(uint64_t seed, uint64_t index, convoy_graph **graph,
-                               cvy_reason *why);
+/* With `integers`, values are often quantized between the patterns. */
+convoy_status draw_graph(uint64_t seed, uint64_t index, bool integers, convoy_graph **graph,
+                         cvy_reason *why);
 
 #endif

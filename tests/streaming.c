@@ -13,6 +13,8 @@ static const char *const causal[] = {
     "a = conv x w pad=causal dilation=2\nt = activation a act=tanh\ns = activation a act=sigmoid\n"
     "g = multiply t s\nb = conv g w c pad=2\nd = slice b axis=2 end=-2\nr = add d x\n"
     "y = layer_norm r c c epsilon=1e-5\noutput g",
+    /* the zeros that stand for a block's future become NaN */
+    "n = rms_norm x\na = conv n w pad=causal\ny = transposed a w stride=2 pad_end=1",
     /* a codec: down by 2 and by 3, and up again */
     "v = parameter shape=8x8x6\np = pad x pad=2 pad_end=0\na = conv p w c stride=2\n"
     "e = activation a act=elu\nb = conv e v stride=3 pad=3 pad_end=0\n"
@@ -39,10 +41,10 @@ static void *device_memory(const cvy_device *d, size_t bytes)
 }
 
 static stream open_stream(convoy_context *context, const cvy_graph_trial *whole,
-                          convoy_layout layout)
+                          convoy_layout layout, int64_t chunk)
 {
     stream s = {whole->plan->device, .args = {.size = sizeof s.args}};
-    const convoy_streaming_options options = {sizeof options, .chunk = 20, .layout = layout};
+    const convoy_streaming_options options = {sizeof options, .chunk = chunk, .layout = layout};
     convoy_streaming_details details = {.size = sizeof details};
     assert_succeeds(convoy_streaming_plan_create(context, whole->graph, &options, &s.plan));
     assert_succeeds(convoy_streaming_plan_info(s.plan, &details));
@@ -123,31 +125,104 @@ static uint64_t stream_through(stream *s, const cvy_graph_trial *whole, convoy_l
     return digest;
 }
 
+static void check_chunkings(convoy_context *context, const char *nodes, bool direct,
+                            convoy_layout layout, int64_t chunk)
+{
+    char text[4096];
+    snprintf(text, sizeof text, "graph math=%s\n" START "%s\noutput y", direct ? "direct" : "fp32",
+             nodes);
+    convoy_graph *graph = graph_of(text);
+    convoy_graph_plan *plan = graph_plan_with(context, graph, (convoy_graph_plan_options){0});
+    cvy_graph_trial whole = open_graph(graph, NULL, plan);
+    stream s = open_stream(context, &whole, layout, chunk);
+    uint64_t first = 0;
+    for (int64_t longest = 2; longest < 300; longest *= 11) {
+        const uint64_t digest = stream_through(&s, &whole, layout, longest);
+        judge_outputs(&whole);
+        first = first ? first : digest;
+        assert_true(!direct || digest == first);
+    }
+    close_stream(&s);
+    cvy_graph_trial_close(&whole);
+    convoy_graph_plan_destroy(plan);
+    convoy_graph_destroy(graph);
+}
+
 static void any_chunking_gives_the_whole_calls_result(void **state)
 {
     convoy_context *context = *state ? sweep_open_gpu() : context_with((convoy_context_options){0});
-    for (int i = 0; i < 2 * CVY_COUNT(causal); i++) {
-        char text[1024];
-        const bool direct = i % 2;
-        const convoy_layout layout = i % 4 < 2 ? CONVOY_LAYOUT_NCHW : CONVOY_LAYOUT_NHWC;
-        snprintf(text, sizeof text, "graph math=%s\n" START "%s\noutput y",
-                 direct ? "direct" : "fp32", causal[i / 2]);
-        convoy_graph *graph = graph_of(text);
-        convoy_graph_plan *plan = graph_plan_with(context, graph, (convoy_graph_plan_options){0});
-        cvy_graph_trial whole = open_graph(graph, NULL, plan);
-        stream s = open_stream(context, &whole, layout);
-        uint64_t first = 0;
-        for (int64_t longest = 2; longest < 300; longest *= 11) {
-            const uint64_t digest = stream_through(&s, &whole, layout, longest);
-            judge_outputs(&whole);
-            first = first ? first : digest;
-            assert_true(!direct || digest == first);
-        }
-        close_stream(&s);
-        cvy_graph_trial_close(&whole);
-        convoy_graph_plan_destroy(plan);
-        convoy_graph_destroy(graph);
+    for (int i = 0; i < 2 * CVY_COUNT(causal); i++)
+        check_chunkings(context, causal[i / 2], i % 2,
+                        i % 4 < 2 ? CONVOY_LAYOUT_NCHW : CONVOY_LAYOUT_NHWC, 20);
+    convoy_context_destroy(context);
+}
+
+/* Writes the nodes from t<i> to t<i + 1>, and follows the signal's length. */
+static void draw_causal_layer(FILE *out, cvy_random *random, int i, int *length)
+{
+    const int taps = (int)cvy_random_in(random, 1, 5), dilation = (int)cvy_random_in(random, 1, 3);
+    const int extent = (taps - 1) * dilation + 1, stride = (int)cvy_random_in(random, 1, 5);
+    const int before = extent - (int)cvy_random_in(random, 1, cvy_min(stride, extent));
+    const int kind = (int)cvy_random_in(random, *length < 30 ? 3 : 0, *length > 400 ? 3 : 5);
+    fprintf(out, "w%d = parameter shape=8x8x%d\n", i, taps);
+    if (kind == 0)
+        fprintf(out, "u%d = conv t%d w%d c stride=%d dilation=%d pad=%d pad_end=0\n", i, i, i,
+                stride, dilation, before);
+    if (kind == 1 || kind == 2)
+        fprintf(out, "p%d = pad t%d pad=%d pad_end=0\nu%d = %s p%d kernel=%d stride=%d\n", i, i,
+                before, i, kind == 1 ? "maxpool" : "avgpool", i, extent, stride);
+    if (kind == 3)
+        fprintf(out, "a%d = conv t%d w%d dilation=%d pad=causal\nu%d = add a%d t%d\n", i, i, i,
+                dilation, i, i, i);
+    if (kind == 4)
+        fprintf(out,
+                "u%d = transposed t%d w%d c stride=%d dilation=%d pad_end=%d output_padding=%d\n",
+                i, i, i, stride, dilation, (int)cvy_max(extent - stride, 0),
+                (int)cvy_max(stride - extent, 0));
+    if (kind == 5)
+        fprintf(out, "u%d = upsample t%d stride=%d\n", i, i, stride);
+    fprintf(out, "t%d = activation u%d act=%s\n", i + 1, i, cvy_one_in(random, 2) ? "elu" : "none");
+    *length = kind < 3 ? *length / stride + 1 : kind > 3 ? *length * stride : *length;
+}
+
+static void random_strides_and_blocks_stream(void **state)
+{
+    convoy_context *context = context_with((convoy_context_options){.threads = 1});
+    const uint64_t seed = (uint64_t)sweep_setting("CONVOY_TEST_SEED", 1);
+    (void)state;
+    for (int64_t index = 0; index < sweep_setting("CONVOY_TEST_PROBLEMS", 20); index++) {
+        cvy_random random = cvy_random_stream(seed, (uint64_t)index);
+        const int layers = (int)cvy_random_in(&random, 1, 4);
+        char nodes[2048];
+        FILE *out = fmemopen(nodes, sizeof nodes, "w");
+        assert_non_null(out);
+        fputs("t0 = activation x act=none\n", out);
+        for (int i = 0, length = 203; i < layers; i++)
+            draw_causal_layer(out, &random, i, &length);
+        fprintf(out, "y = multiply t%d c\noutput t%d", layers, layers / 2);
+        fclose(out);
+        check_chunkings(context, nodes, index % 2,
+                        index % 4 < 2 ? CONVOY_LAYOUT_NCHW : CONVOY_LAYOUT_NHWC,
+                        cvy_random_in(&random, 1, 40));
     }
+    convoy_context_destroy(context);
+}
+
+static void a_chunk_may_be_as_long_as_any_tensor(void **state)
+{
+    convoy_context *context = context_with((convoy_context_options){0});
+    convoy_graph *graph = graph_of("graph\n" START "y = upsample x stride=4\noutput y");
+    convoy_streaming_plan *plan = NULL;
+    convoy_view y;
+    const int64_t longest = CVY_MAX_ELEMENTS / 2 / 8 / 4;
+    (void)state;
+    assert_succeeds(convoy_streaming_plan_create(context, graph, NULL, &plan));
+    assert_succeeds(convoy_streaming_output_shapes(plan, INT64_MAX, longest, &y));
+    assert_int_equal(y.shape[2], 4 * longest);
+    assert_fails(convoy_streaming_output_shapes(plan, 0, longest + 1, &y), CONVOY_ERROR_INVALID,
+                 "or length over");
+    convoy_streaming_plan_destroy(plan);
+    convoy_graph_destroy(graph);
     convoy_context_destroy(context);
 }
 
@@ -186,6 +261,8 @@ int main(void)
         cmocka_unit_test(any_chunking_gives_the_whole_calls_result),
         {"the same on the GPU", any_chunking_gives_the_whole_calls_result,
          .initial_state = &(bool){true}},
+        cmocka_unit_test(random_strides_and_blocks_stream),
+        cmocka_unit_test(a_chunk_may_be_as_long_as_any_tensor),
         cmocka_unit_test(what_needs_the_future_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

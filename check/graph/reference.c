@@ -6,15 +6,20 @@
 #include "check/random.h"
 #include "core/integer.h"
 #include "cpu/parallel.h"
+#include "dispatch/quota.h"
 #include "graph/shapes.h"
 #include "ref/reference.h"
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares r */
 #define EACH_RUN(r) for (int r = 0; r < CVY_GRAPH_RUNS; r++)
 
 /* An fp32 sum's error in units of CVY_UNIT * S2, with a Winograd transform's gain. */
 #define SUM_ERROR 64
 
 enum { ELEMENTS_OF_A_TASK = 256 };
+
+/* Asking how much memory is left would take longer than a smaller value does. */
+enum { LARGE_VALUE = 1 << 18 };
 
 typedef struct {
     const convoy_graph *graph;
@@ -220,7 +225,7 @@ static bool find_moments(evaluation *e)
     const cvy_view *x = &operand(e, 0)->view;
     const bool by_group = e->node->given.kind == CONVOY_NODE_GROUP_NORM;
     const int64_t groups = cvy_or_one(e->node->given.groups), channels = x->size[1] / groups;
-    const int64_t sets = by_group ? x->size[0] * groups : cvy_view_elements(x) / channels;
+    const int64_t sets = x->size[0] * (by_group ? groups : cvy_volume(x->size + 2));
     if (!(e->moments = calloc(2 * (size_t)sets + 1, sizeof *e->moments)))
         return false;
     for (int64_t set = 0; set < sets; set++) {
@@ -349,6 +354,11 @@ static convoy_status evaluate_node(evaluation *e, const cvy_pool *pool, cvy_reas
                               why))
             return CONVOY_ERROR_INVALID;
         e->layer = cvy_reference_of(&normal, &(convoy_tensors){0});
+    }
+    if (count > LARGE_VALUE &&
+        cvy_require_memory("", (double)count * sizeof *y->elements, why) != CONVOY_OK) {
+        cvy_locate(why, "the reference");
+        return CONVOY_ERROR_MEMORY;
     }
     const bool has_moments = kind >= CONVOY_NODE_GROUP_NORM && kind <= CONVOY_NODE_RMS_NORM;
     y->elements = calloc((size_t)count + 1, sizeof *y->elements);

@@ -7,6 +7,7 @@
 #include "check/random.h"
 #include "core/integer.h"
 #include "core/keys.h"
+#include "dispatch/quota.h"
 #include "graph/shapes.h"
 #include "ref/reference.h"
 
@@ -62,37 +63,67 @@ static void fill_integers(void *data, const cvy_node *node, int64_t count, need 
     }
 }
 
+/* The buffer of an input or a parameter. */
+static int buffer_of(const convoy_graph *graph, const cvy_node *leaf)
+{
+    return leaf->index + (leaf->constant ? graph->input_count : 0);
+}
+
+static convoy_dtype leaf_dtype(const convoy_graph *graph, const cvy_node *leaf)
+{
+    return leaf->constant ? leaf->given.dtype : cvy_tensor_dtype(graph, leaf);
+}
+
+/* A CPU holds the device's buffers too, beside the host's. */
+static convoy_status size_buffers(cvy_graph_trial *t, cvy_reason *why)
+{
+    const convoy_graph *graph = t->graph;
+    for (convoy_value v = 1; v <= graph->count; v++) {
+        const cvy_node *node = &graph->nodes[v];
+        if (node->given.kind <= CONVOY_NODE_PARAMETER)
+            t->bytes[buffer_of(graph, node)] =
+                (size_t)((node->constant ? cvy_view_elements(&node->shape)
+                                         : cvy_view_span(&t->shapes[v])) *
+                         cvy_element_bytes(leaf_dtype(graph, node)));
+    }
+    for (int o = 0; o < graph->output_count; o++)
+        t->bytes[t->count - graph->output_count + o] =
+            (size_t)t->plan->ports[graph->input_count + o].footprint.span;
+    size_t total = 0;
+    for (int i = 0; i < t->count; i++)
+        total += t->bytes[i];
+    if (t->plan->device_kind == CONVOY_DEVICE_CPU)
+        total += total + t->plan->packed_bytes + t->plan->workspace_bytes;
+    return cvy_require_memory("", (double)total, why);
+}
+
 static bool make_data(cvy_graph_trial *t, uint64_t seed)
 {
     const convoy_graph *graph = t->graph;
+    for (int i = 0; i < t->count; i++) {
+        if (!(t->host[i] = malloc(t->bytes[i] + 1)))
+            return false;
+        memset(t->host[i], POISON, t->bytes[i]);
+    }
     need *needs = calloc((size_t)graph->count + 1, sizeof *needs);
-    bool made = needs != NULL;
-    if (made)
-        find_needs(graph, needs);
-    for (convoy_value v = 1; made && v <= graph->count; v++) {
+    if (!needs)
+        return false;
+    find_needs(graph, needs);
+    for (convoy_value v = 1; v <= graph->count; v++) {
         const cvy_node *node = &graph->nodes[v];
         if (node->given.kind > CONVOY_NODE_PARAMETER)
             continue;
-        const int i = node->index + (node->constant ? graph->input_count : 0);
-        const convoy_dtype dtype =
-            node->constant ? node->given.dtype : cvy_tensor_dtype(graph, node);
-        const int64_t count =
-            node->constant ? cvy_view_elements(&node->shape) : cvy_view_span(&t->shapes[v]);
-        t->bytes[i] = (size_t)(count * cvy_element_bytes(dtype));
+        const int i = buffer_of(graph, node);
+        const convoy_dtype dtype = leaf_dtype(graph, node);
+        const int64_t count = (int64_t)t->bytes[i] / cvy_element_bytes(dtype);
         const cvy_random random = cvy_random_stream(seed, (uint64_t)v);
-        made = (t->host[i] = malloc(t->bytes[i] + 1)) != NULL;
-        if (made && cvy_is_integer(dtype))
+        if (cvy_is_integer(dtype))
             fill_integers(t->host[i], node, count, needs[v], random);
-        else if (made)
+        else
             fill(t->host[i], dtype, count, needs[v], random);
     }
-    for (int o = 0, i = t->count - graph->output_count; made && i < t->count; o++, i++) {
-        t->bytes[i] = (size_t)t->plan->ports[graph->input_count + o].footprint.span;
-        if ((made = (t->host[i] = malloc(t->bytes[i] + 1)) != NULL))
-            memset(t->host[i], POISON, t->bytes[i]);
-    }
     free(needs);
-    return made;
+    return true;
 }
 
 static convoy_status allocate_poisoned(const cvy_device *d, size_t bytes, void **memory,
@@ -118,6 +149,8 @@ convoy_status cvy_graph_trial_open(const convoy_graph *graph, const convoy_view 
         return cvy_invalid(why, "a plan for a described GPU cannot run");
     t->count = count;
     convoy_status status = cvy_graph_shapes(graph, inputs, &t->shapes, why);
+    if (status == CONVOY_OK)
+        status = size_buffers(t, why);
     if (status == CONVOY_OK && !make_data(t, seed))
         return cvy_no_memory(why, "a graph's tensors");
     for (int i = 0; i < count && status == CONVOY_OK; i++)
@@ -193,6 +226,26 @@ static double largest_stray(const cvy_graph_value *value)
     return stray;
 }
 
+/* Rounding to f16 makes an infinity of all that passes its range. */
+static double error_of(double got, double exact, convoy_dtype dtype)
+{
+    const double overflow = 65520;
+    if (got == exact || (isnan(got) && isnan(exact)))
+        return 0;
+    if (isinf(got) && dtype == CONVOY_F16 && isfinite(exact))
+        return fmax(0, overflow - (got > 0 ? exact : -exact));
+    return fabs(got - exact);
+}
+
+static bool is_all_nan(const cvy_graph_value *value)
+{
+    const int64_t count = cvy_view_elements(&value->view);
+    for (int64_t i = 0; i < count; i++)
+        if (!isnan(value->elements[i].of[0]))
+            return false;
+    return count > 0;
+}
+
 static void judge_output(const cvy_graph_trial *t, int index, const cvy_graph_value *value,
                          cvy_graph_verdict *verdict)
 {
@@ -203,7 +256,7 @@ static void judge_output(const cvy_graph_trial *t, int index, const cvy_graph_va
         const cvy_point point = cvy_point_at(&y->view, i);
         const double exact = value->elements[cvy_point_offset(&value->view, &point)].of[0];
         const double got = cvy_load_number(data, y->dtype, cvy_point_offset(&y->view, &point));
-        const double error = got == exact || (isnan(got) && isnan(exact)) ? 0 : fabs(got - exact);
+        const double error = error_of(got, exact, y->dtype);
         const double share = error == 0 ? 0 : isnan(error) ? INFINITY : error / bound;
         if (share <= verdict->error_over_bound)
             continue;
@@ -219,15 +272,18 @@ convoy_status cvy_graph_trial_judge(const cvy_graph_trial *t, cvy_graph_verdict 
     const convoy_graph *graph = t->graph;
     const void *const *host = (const void *const *)t->host;
     cvy_graph_value *values;
-    const convoy_status status =
-        cvy_evaluate_graph(graph, t->shapes, host, host + graph->input_count,
-                           &t->plan->context->cpu.pool, &values, why);
+    convoy_status status = cvy_evaluate_graph(graph, t->shapes, host, host + graph->input_count,
+                                              &t->plan->context->cpu.pool, &values, why);
     if (status != CONVOY_OK)
         return status;
     *verdict = (cvy_graph_verdict){0};
-    for (int i = 0; i < graph->output_count; i++)
+    for (int i = 0; i < graph->output_count; i++) {
+        if (is_all_nan(&values[graph->outputs[i]]))
+            status =
+                cvy_invalid(why, "output %d cannot be judged: on seeded values it is all NaN", i);
         judge_output(t, i, &values[graph->outputs[i]], verdict);
+    }
     verdict->ok = verdict->error_over_bound <= 1;
     cvy_release_values(graph, values);
-    return CONVOY_OK;
+    return status;
 }

@@ -1,11 +1,10 @@
 """A causal 1D graph that takes its signal in chunks (docs/streaming.md)."""
 
-import copy
 import math
 import re
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from convoy import _problem
 from convoy._arrays import Array, Geometry, dense_strides, framework_of, geometry_of, read
@@ -145,9 +144,14 @@ class Stream:
 
     def another(self) -> "Stream":
         """A stream for a further signal, which shares this one's plan and packed weights."""
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other._start()
         return other
+
+    def __reduce__(self) -> NoReturn:
+        """A shallow copy would share the state, and each would spoil the other's signal."""
+        raise TypeError("a Stream cannot be copied or pickled: another() starts a further signal")
 
     def _check(self, chunks: tuple[Array, ...]) -> int:
         """Gives their length."""

@@ -1,5 +1,6 @@
 """Chunks through a stream, joined, are what the whole signal gives."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -63,6 +64,8 @@ def test_mistakes_are_named_and_leave_the_signal_as_it_was():
         with pytest.raises(convoy.InvalidError, match="a chunk"):
             stream(wrong)
     assert stream.position == 0
+    with pytest.raises(TypeError, match="another"):
+        copy.copy(stream)
 
 
 class Codec(nn.Module):
