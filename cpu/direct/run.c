@@ -196,19 +196,37 @@ static bool ends_block(const cvy_chunk_walk *next)
     return !next || cvy_walk_begins_block(next);
 }
 
-static void look_ahead(cvy_direct_worker *w, const cvy_chunk_walk *walk, const cvy_chunk_walk *next)
+static void list_block_end(cvy_direct_worker *w, const cvy_output_block *block)
 {
     const cvy_scheme *s = w->s;
     const cvy_args *args = w->args;
+    if (!s->y_is_far || s->fused)
+        return;
+    cvy_list_outputs(&w->ahead, s, block, &s->problem.y, args->y);
+    if (args->residual && args->residual != args->y)
+        cvy_list_outputs(&w->ahead, s, block, &s->problem.residual, args->residual);
+}
+
+/* A phase without taps has no time to fetch in, so the chunk before it fetches for it too. */
+static void look_ahead(cvy_direct_worker *w, const cvy_chunk_walk *walk, const cvy_chunk_walk *next)
+{
+    const cvy_scheme *s = w->s;
     w->ahead.count = 0;
     w->ahead.lines[0] = (const char *)w->offsets; /* the kernel always fetches something */
-    if (s->y_is_far && !s->fused && ends_block(next)) {
-        cvy_list_outputs(&w->ahead, s, &walk->block, &s->problem.y, args->y);
-        if (args->residual && args->residual != args->y)
-            cvy_list_outputs(&w->ahead, s, &walk->block, &s->problem.residual, args->residual);
+    if (walk->steps_in_all == 0)
+        return;
+    if (ends_block(next))
+        list_block_end(w, &walk->block);
+    cvy_chunk_walk later;
+    while (next && next->steps_in_all == 0) {
+        const cvy_output_block block = next->block;
+        later = *next;
+        next = cvy_walk_advance(&later, s) ? &later : NULL;
+        if (ends_block(next))
+            list_block_end(w, &block);
     }
     if (s->x_is_far && next && !same_source(&walk->source, &next->source))
-        cvy_list_inputs(&w->ahead, s, next, args->x);
+        cvy_list_inputs(&w->ahead, s, next, w->args->x);
 }
 
 static void clear_sums(const cvy_direct_worker *w)
