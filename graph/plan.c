@@ -73,14 +73,21 @@ static convoy_status plan_in(convoy_graph_plan *plan, const cvy_query *query, co
     return cvy_plan_layers(query, &plan->program, formats, &plan->layers, why);
 }
 
-/* Layers convert as they load and store, so the ends of the graph cost no pass in either. */
-static convoy_status choose_layout(convoy_graph_plan *plan, const cvy_query *query, cvy_reason *why)
+/* Memory must buy speed. On a CPU, charging each run a third of the packing gives up about 1% of
+ * the estimated speed for up to a third of the packed bytes. */
+enum { RUNS_THAT_PRICE_MEMORY = 3 };
+
+/* Also chooses the weight formats. Layers convert as they load and store, so the ends of the graph
+ * cost no pass in either layout. */
+static convoy_status choose_layout(convoy_graph_plan *plan, cvy_query query, cvy_reason *why)
 {
-    convoy_status status = plan_in(plan, query, CONVOY_LAYOUT_NCHW, NULL, why);
+    if (query.options.runs_per_packing == 0 && plan->device_kind == CONVOY_DEVICE_CPU)
+        query.options.runs_per_packing = RUNS_THAT_PRICE_MEMORY;
+    convoy_status status = plan_in(plan, &query, CONVOY_LAYOUT_NCHW, NULL, why);
     cvy_layers first = plan->layers;
     plan->layers = (cvy_layers){0};
     if (status == CONVOY_OK)
-        status = plan_in(plan, query, CONVOY_LAYOUT_NHWC, NULL, why);
+        status = plan_in(plan, &query, CONVOY_LAYOUT_NHWC, NULL, why);
     if (status == CONVOY_OK && layer_seconds(&first) <= layer_seconds(&plan->layers)) {
         const cvy_layers second = plan->layers;
         plan->layers = first;
@@ -121,12 +128,14 @@ static convoy_status choose_solvers(convoy_graph_plan *plan,
     uint64_t *formats = calloc((size_t)plan->node_count + 1, sizeof *formats);
     if (!formats)
         return cvy_no_memory(why, "a graph's weight formats");
-    for (int s = 1; like && s < like->layers.count; s++)
-        if (like->layers.of_step[s].plan)
-            formats[like->program.steps[s].node] =
-                like->layers.of_step[s].plan->entry.candidate.weight_format;
-    convoy_status status =
-        like ? plan_in(plan, &query, like->layout, formats, why) : choose_layout(plan, &query, why);
+    convoy_status status = like ? CONVOY_OK : choose_layout(plan, query, why);
+    const convoy_graph_plan *model = like ? like : plan;
+    for (int s = 1; status == CONVOY_OK && s < model->layers.count; s++)
+        if (model->layers.of_step[s].plan)
+            formats[model->program.steps[s].node] =
+                model->layers.of_step[s].plan->entry.candidate.weight_format;
+    if (status == CONVOY_OK && (like || query.options.runs_per_packing == 0))
+        status = plan_in(plan, &query, model->layout, formats, why);
     if (status == CONVOY_OK)
         place_weights(plan);
     if (status == CONVOY_OK && options->packed_cap && plan->packed_bytes > options->packed_cap) {
