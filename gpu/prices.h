@@ -33,6 +33,7 @@ typedef struct cvy_gemm_prices {
     double memory;          /* the share of the nominal bandwidth that a kernel reaches */
     double partial_sectors; /* how much more a byte of y costs in rows that start anywhere */
     double cached;          /* the share of the L2 cache that tensors can count on */
+    double scattered_output; /* bytes that cuda.lean moves for an output of a planar y */
 } cvy_gemm_prices;
 
 typedef struct cvy_linear_prices {

@@ -315,7 +315,7 @@ static void each_kind_of_layer_gets_its_kernel(void **state)
     static const char *const cases[][3] = {
         {"H100", "x=32x512x28x28 w=128x512x1x1 math=tf32", "cuda.matrix"},
         {"H100", "x=32x3x299x299 w=32x3x3x3 stride=2 math=tf32", "cuda.stem"},
-        {"H100", "x=1x2048x1x1 w=1000x2048x1x1 dtype=f16", "cuda.small"},
+        {"H100", "x=1x2048x1x1 w=1000x2048x1x1 dtype=f16", "cuda.lean"},
         {"H100", "x=1x1024x7x7 w=256x1024x1x1 dtype=f16", "cuda.small"},
         {"H100", "x=1x192x28x28 w=64x192x1x1 dtype=f16 layout=nhwc", "cuda.lean"},
         {"A100", "x=32x128x28x28 w=128x128x3x3 pad=1 dtype=f16", "cuda.mma"},

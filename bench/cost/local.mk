@@ -13,8 +13,11 @@ bench_cost_record_SOURCES = bench/cost/record.c $(stage_sources) $(timings_sourc
 bench_cost_record_LDADD = libinternal.la
 EXTRA_DIST += bench/cost/layers.py bench/timings
 
+unit_tests += tests/cost
+tests_cost_SOURCES = tests/cost.c $(descent_sources)
+
 # Each of these has a table, DEVICE/prices/NAME.c, and timings in bench/timings/.
-FITTED = cpu/ice_lake
+FITTED = cpu/ice_lake gpu/hopper
 .PHONY: refit
 refit: bench/cost/fit
 	for table in $(FITTED); do bench/cost/fit $(srcdir)/bench/timings/$${table#*/}.txt \

@@ -64,12 +64,14 @@ static tile_cost tile_cost_of(const cvy_gemm_task *task, const cvy_gpu *gpu, cvy
         c->epilogue + (cvy_act_is_piecewise(epilogue->act) ? 0 : gpu->prices->gemm.curve);
     const double moved = (stem || x.piece_bytes < CVY_WIDEST_PIECE ? 0 : chunks) +
                          n_count / chunk * (1 + epilogue->residual) / splits;
+    const bool scatters = tile.kind == CVY_LEAN && task->problem->y.channel != 1;
+    const double scattered = scatters * gpu->prices->gemm.scattered_output * n_count / splits;
     return (tile_cost){
         .chain =
             c->width[(tile.n > 32) + (tile.n > 64)] *
             (c->tile + chunks * load + stages * store + ceil(n_count / CVY_N_BLOCK) * block_clocks),
         .tensor = chunks * tensor,
-        .bytes = moved * CVY_TILE_PIXELS * CVY_CHUNK_BYTES,
+        .bytes = CVY_TILE_PIXELS * (moved * CVY_CHUNK_BYTES + scattered),
         .chunks = chunks,
     };
 }

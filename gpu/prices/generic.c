@@ -106,6 +106,7 @@ const cvy_gpu_prices cvy_generic_gpu_prices = {
     .gemm.memory = 0.859,
     .gemm.partial_sectors = 0.4,
     .gemm.cached = 0.5,
+    .gemm.scattered_output = 0,
 
     .linear.launch = 1200,
     .linear.block = 3500,
@@ -279,12 +280,12 @@ const cvy_gpu_prices cvy_generic_gpu_prices = {
     .cudnn.rank = 0.04,
     .cudnn.unsuggested = 1.5,
 
-    .pack.launch = {5830, 21000},
-    .pack.byte = {13.2, 23.9},
+    .pack.launch = {6410, 20300},
+    .pack.byte = {11.3, 29.3},
 
-    .pass.launch = 2240,
-    .pass.l2_byte = 0.0367,
-    .pass.memory = 1.05,
+    .pass.launch = 2090,
+    .pass.l2_byte = 0.0397,
+    .pass.memory = 1.13,
 
     .gradient.product = {1.1, 1.5},
     .gradient.shared_read = 1,
