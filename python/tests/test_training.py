@@ -32,14 +32,13 @@ def device(request):
 @pytest.fixture
 def passes(monkeypatch):
     """The problem keys of each pass that the library runs."""
-    seen, pass_for = [], _passes._pass_for
+    seen, run = [], _passes.Pass._run
 
-    def note(keys, *arguments, **named):
-        found = pass_for(keys, *arguments, **named)
-        seen.append(keys)
-        return found
+    def note(self, *arguments):
+        seen.append(self.keys)
+        return run(self, *arguments)
 
-    monkeypatch.setattr(_passes, "_pass_for", note)
+    monkeypatch.setattr(_passes.Pass, "_run", note)
     return seen
 
 

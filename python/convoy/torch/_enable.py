@@ -34,6 +34,7 @@ class _Call(NamedTuple):
     keys: str
     size: Sequence[int]  # of y, with a batch
     last: bool  # the layout that PyTorch gives the results, on which a later view() may rely
+    passes: dict[str, Any]  # those of a convolution, once they are planned
 
 
 def _is_last(a: dict[str, Any], layer: Layer) -> bool:
@@ -55,7 +56,7 @@ def _describe_convolution(op: Any, a: dict[str, Any], math: str) -> _Call | None
     if min(layer.pad) < 0 or min(*layer.stride, *layer.dilation, layer.groups) < 1:
         return None
     size = output_shape(layer, x.shape, w.shape)
-    return _Call(layer, keys_of(layer), size, _is_last(a, layer))
+    return _Call(layer, keys_of(layer), size, _is_last(a, layer), {})
 
 
 def _describe_pooling(op: Any, a: dict[str, Any], math: str) -> _Call | None:
@@ -76,7 +77,7 @@ def _describe_pooling(op: Any, a: dict[str, Any], math: str) -> _Call | None:
     else:
         layer = _aten.window(op, a, x, None, x.dtype)
     last = y.dim() == rank + 2 and y.stride(1) == 1 and not x.is_contiguous()
-    return _Call(layer, keys_of(layer), (1, *y.shape)[-rank - 2 :], last)
+    return _Call(layer, keys_of(layer), (1, *y.shape)[-rank - 2 :], last, {})
 
 
 class _Takeover:
@@ -101,32 +102,32 @@ class _Takeover:
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             self.library.impl(op, kernel, key, with_keyset=True, allow_override=True)
 
-    def _describe(self, op: Any, describe: Any, arguments: Any) -> tuple[object, _Call | None]:
-        key = (
-            op,
-            *[
-                (a.shape, a.stride(), a.dtype, a.device)
-                if isinstance(a, Tensor)
-                else tuple(a)
-                if type(a) is list
-                else a
-                for a in arguments
-            ],
-        )
-        if key not in self.calls:
-            if len(self.calls) >= _MOST_CALLS:
-                self.calls.clear()
-            empty = any(isinstance(a, Tensor) and a.numel() == 0 for a in arguments)
-            try:
-                call = None if empty else describe(op, bind(op, arguments, {}), self.math)
-            except (_aten.Unsupported, RuntimeError, IndexError, ValueError):
-                call = None
-            self.calls[key] = call
-        return key, self.calls.get(key)
+    def _describe(self, key: object, op: Any, describe: Any, arguments: Any) -> _Call | None:
+        if len(self.calls) >= _MOST_CALLS:
+            self.calls.clear()
+        empty = any(isinstance(a, Tensor) and a.numel() == 0 for a in arguments)
+        try:
+            call: _Call | None = None if empty else describe(op, bind(op, arguments, {}), self.math)
+        except (_aten.Unsupported, RuntimeError, IndexError, ValueError):
+            call = None
+        self.calls[key] = call
+        return call
 
     def _kernel(self, op: Any, describe: Any, compute: Any, original: Any) -> Callable[..., Any]:
+        name, calls = str(op), self.calls
+        count = sum("Tensor" in str(a.type) for a in op._schema.arguments)  # they come first
+
         def kernel(keyset: DispatchKeySet, *arguments: Any) -> Any:
-            key, call = self._describe(op, describe, arguments)
+            tensors = [t for t in arguments[:count] if t is not None]
+            key = (
+                name,
+                _passes.settings(tensors[0]),
+                str(arguments[count:]),
+                *[(t.shape, t.stride(), t.dtype, t.get_device()) for t in tensors],
+            )
+            call = calls.get(key) or (
+                None if key in calls else self._describe(key, op, describe, arguments)
+            )
             if call is not None:
                 try:
                     return compute(call, *arguments)
@@ -152,19 +153,24 @@ def _decomposed(op: Any, arguments: Any) -> Any:
 
 
 def _convolution(call: _Call, x: Tensor, w: Tensor, bias: Tensor | None, *_: Any) -> Tensor:
-    bias = bias if bias is None else bias.float()
-    return _passes.forward(x, w, bias, None, call.size, call.last, call.keys)
+    if not call.passes:
+        call.passes["y"] = _passes.plan_forward(x, w, bias, None, call.size, call.last, call.keys)
+    y: Tensor = call.passes["y"].forward(x, w, bias if bias is None else bias.float(), None)
+    return y
 
 
 def _convolution_backward(call: _Call, dy: Tensor, x: Tensor, w: Tensor, *rest: Any) -> Any:
-    needs_x, needs_w, needs_bias = rest[-1]
-    dx = _passes.data_gradient(dy, w, None, x.shape, call.last, call.keys) if needs_x else None
-    dw = dbias = None
-    if needs_w:
-        dw, dbias = _passes.weight_gradient(dy, x, w.shape, call.last, needs_bias, call.keys)
-    elif needs_bias:
-        dbias = dy.sum([0, *range(2, dy.dim())])
-    return dx, dw, dbias.to(dy.dtype) if dbias is not None and needs_bias else None
+    (needs_x, needs_w, needs_bias), (_, keys, _, last, passes) = rest[-1], call
+    if needs_x and "dx" not in passes:
+        passes["dx"] = _passes.plan_data_gradient(dy, w, x.shape, last, keys)
+    if needs_w and "dw" not in passes:
+        passes["dw"] = _passes.plan_weight_gradient(dy, x, w.shape, last, needs_bias, keys)
+    dx = passes["dx"].data_gradient(dy, w, None) if needs_x else None
+    if not needs_w:
+        return dx, None, dy.sum([0, *range(2, dy.dim())]) if needs_bias else None
+    dbias = dy.new_empty(dy.shape[1], dtype=torch.float32) if needs_bias else None
+    dw = passes["dw"].weight_gradient(dy, x, dbias)
+    return dx, dw, dbias if dbias is None else dbias.to(dy.dtype)
 
 
 def _with_batch(compute: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -6,7 +6,6 @@ derivatives of their own; plain tensors skip those, which saves a trip through t
 """
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,16 +13,12 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from convoy import _problem
-from convoy._arrays import dense_strides
 from convoy.torch import _passes
 from convoy.torch._layer import Layer, memory_format, output_shape, window_in_pytorch
+from convoy.torch._passes import empty
 
 _library = torch.library.Library("convoy", "FRAGMENT")
 _RESULT = "SymInt[] size, bool last"
-
-
-def _empty(like: Tensor, size: Sequence[int], last: bool) -> Tensor:
-    return like.new_empty_strided(size, dense_strides(tuple(size), last))
 
 
 def _operator(kernel: Any, signature: str, on_shapes: Any) -> Any:
@@ -49,20 +44,20 @@ def _operator(kernel: Any, signature: str, on_shapes: Any) -> Any:
 _forward = _operator(
     _passes.forward,
     f"(Tensor x, Tensor? w, Tensor? bias, Tensor? residual, {_RESULT}, str keys) -> Tensor",
-    lambda x, w, bias, residual, size, last, keys: _empty(x, size, last),
+    lambda x, w, bias, residual, size, last, keys: empty(x, size, last),
 )
 _data_gradient = _operator(
     _passes.data_gradient,
     f"(Tensor dy, Tensor? w, Tensor? x, {_RESULT}, str keys) -> Tensor",
-    lambda dy, w, x, size, last, keys: _empty(dy, size, last),
+    lambda dy, w, x, size, last, keys: empty(dy, size, last),
 )
 _weight_gradient = _operator(
     _passes.weight_gradient,
-    f"(Tensor dy, Tensor x, {_RESULT}, bool bias, str keys) -> (Tensor, Tensor)",
-    lambda dy, x, size, last, bias, keys: (
-        _empty(dy, size, last),
-        dy.new_empty(dy.shape[1] if bias else 0, dtype=torch.float32),
-    ),
+    f"(Tensor dy, Tensor x, {_RESULT}, bool dbias, str keys) -> Tensor[]",
+    lambda dy, x, size, last, dbias, keys: [
+        empty(dy, size, last),
+        *([dy.new_empty(dy.shape[1], dtype=torch.float32)] if dbias else []),
+    ],
 )
 
 
@@ -90,6 +85,10 @@ class _Shapes:
             self.w = w.shape, not w.is_contiguous() and w.movedim(1, -1).is_contiguous()
 
 
+def in_layout(tensor: Tensor, last: bool) -> Tensor:
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if last else tensor.contiguous()
+
+
 def _channel_sums(dy: Tensor) -> Tensor:
     return dy.sum([0, *range(2, dy.dim())], dtype=torch.float32)
 
@@ -111,13 +110,16 @@ class _Forward(torch.autograd.Function):
         x, w, y = ctx.saved_tensors
         if y is not None:
             dy = torch.ops.aten.threshold_backward(dy, y, 0)
+        if type(dy) is not Tensor:  # a compiler's, to which the layout costs nothing
+            dy = in_layout(dy, ctx.shapes.y[1])
         dx = _DataGradient.apply(ctx.shapes, dy, w) if needs_x else None
         dw = dbias = None
         if needs_w:
-            dw, dbias = _WeightGradient.apply(ctx.shapes, needs_bias, dy, x)
+            dw, *sums = _WeightGradient.apply(ctx.shapes, needs_bias, dy, x)
+            dbias = sums[0] if needs_bias else None
         elif needs_bias:
             dbias = _channel_sums(dy)
-        return None, None, dx, dw, dbias if needs_bias else None, dy if needs_residual else None
+        return None, None, dx, dw, dbias, dy if needs_residual else None
 
 
 class _DataGradient(torch.autograd.Function):
@@ -140,18 +142,17 @@ class _DataGradient(torch.autograd.Function):
 class _WeightGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, s: _Shapes, bias: bool, dy: Tensor, x: Tensor) -> Any:
-        ctx.shapes, ctx.bias = s, bias
+        ctx.shapes = s
         ctx.save_for_backward(dy, x)
-        return _weight_gradient(dy, x, *s.w, bias, s.keys)
+        return tuple(_weight_gradient(dy, x, *s.w, bias, s.keys))
 
     @staticmethod
-    def backward(ctx: Any, ddw: Tensor, ddbias: Tensor) -> Any:
+    def backward(ctx: Any, ddw: Tensor, ddbias: Tensor | None = None) -> Any:
         (dy, x), (_, _, needs_dy, needs_x) = ctx.saved_tensors, ctx.needs_input_grad
-        bias = ddbias if ctx.bias else None
         return (
             None,
             None,
-            _Forward.apply(ctx.shapes, False, x, ddw, bias, None) if needs_dy else None,
+            _Forward.apply(ctx.shapes, False, x, ddw, ddbias, None) if needs_dy else None,
             _DataGradient.apply(ctx.shapes, dy, ddw) if needs_x else None,
         )
 

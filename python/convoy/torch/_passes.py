@@ -21,6 +21,9 @@ _ALIGNMENT = 256
 _WORDS = struct.Struct("18N")
 _ARGS, _VOID = ffi.typeof("convoy_run_args *"), ffi.typeof("void *")
 
+_pack, _run, _cast, _from_buffer = lib.convoy_pack, lib.convoy_run, ffi.cast, ffi.from_buffer
+_C: Any = torch._C
+
 _scratch = threading.local()
 
 
@@ -45,13 +48,14 @@ def _weight_layout(shape: Sizes, strides: Sizes) -> str | None:
     return None
 
 
-class _Pass:
+class Pass:
     """One pass for tensors of one geometry. It writes a dense result, channels last or first."""
 
     def __init__(
         self, keys: str, like: Tensor, size: Sizes, last: bool, given: dict[str, Tensor | None]
     ) -> None:
         """`given` has the tensors that the pass reads, by the names of the forward layer's."""
+        self.keys, self.dtype = keys, like.dtype
         self.index = like.device.index if like.is_cuda else CPU
         self.size, self.strides = size, dense_strides(size, last)
         self.copies = {
@@ -89,60 +93,130 @@ class _Pass:
         self.packed_bytes = -(-details.packed_bytes // _ALIGNMENT) * _ALIGNMENT
         self.workspace_bytes: int = details.workspace_bytes
 
-    def usable(self, name: str, tensor: Tensor) -> Tensor:
-        return tensor.contiguous() if name in self.copies else tensor
-
-    def run(
-        self,
-        like: Tensor,
-        w: Tensor | None,
-        forward: tuple[int, int, int, int],
-        backward: tuple[int, int, int, int],
-    ) -> None:
-        """The addresses of x, bias, the residual and y; and of dy, dx, dw and dbias."""
-        memory = stream = packed = 0
-        size = self.packed_bytes + self.workspace_bytes
-        if self.index != CPU:
-            stream = torch._C._cuda_getCurrentRawStream(self.index)
-            if size:  # the allocator knows when the stream is done with it
-                owner = like.new_empty(size, dtype=torch.uint8)
-                memory = owner.data_ptr()
-        elif size:
-            if getattr(_scratch, "size", 0) < size:
-                _scratch.memory, _scratch.size = like.new_empty(size, dtype=torch.uint8), size
-            memory = _scratch.memory.data_ptr()
+    def _run(
+        self, w: Tensor | None, inputs: tuple[int, int, int], dy: int, dbias: int, place: int
+    ) -> Tensor:
+        """`inputs` are the addresses of x, the bias and the residual. The result is y, dx or dw for
+        a `place` of 0, 1 or 2."""
+        size, index = self.packed_bytes + self.workspace_bytes, self.index
+        w = w if w is None else self._usable("w", w)
+        if index == CPU:
+            if getattr(_scratch, "size", -1) < size:
+                _scratch.memory = torch.empty(size, dtype=torch.uint8, device="cpu")
+                _scratch.size = size
+            result = torch.empty_strided(self.size, self.strides, dtype=self.dtype, device="cpu")
+            memory, stream = _scratch.memory.data_ptr(), 0
+        else:
+            # As in Inductor's code, since the public ways to allocate take as long as the launches.
+            # The allocator knows when the stream is done with the scratch.
+            allocate, stream = (
+                _C._dynamo.guards._empty_strided_cuda,
+                _C._cuda_getCurrentRawStream(index),
+            )
+            before = _C._cuda_exchangeDevice(index)
+            try:
+                result = allocate(self.size, self.strides, self.dtype)
+                scratch = allocate((size,), (1,), torch.uint8)
+            finally:
+                _C._cuda_maybeExchangeDevice(before)
+            memory = scratch.data_ptr()
+        packed = 0 if w is None else memory
         if w is not None:
-            w, packed = self.usable("w", w), memory
-            addresses = ffi.cast(_VOID, w.data_ptr()), ffi.cast(_VOID, packed)
-            check(lib.convoy_pack(self.plan, *addresses, ffi.cast(_VOID, stream)))
-        x, bias, residual, y = forward
+            source = _cast(_VOID, w.data_ptr())
+            check(_pack(self.plan, source, _cast(_VOID, packed), _cast(_VOID, stream)))
+        results = [0, 0, 0]
+        results[place] = result.data_ptr()
+        (x, bias, residual), (y, dx, dw) = inputs, results
         workspace = memory + self.packed_bytes if self.workspace_bytes else 0
         args = _WORDS.pack(
-            *(_WORDS.size, x, packed, 0, bias, residual, y),
-            *(workspace, self.workspace_bytes, stream, 0, 0, 0, 0, *backward),
+            *(_WORDS.size, x, packed, 0, bias, residual, y, workspace, self.workspace_bytes),
+            *(stream, 0, 0, 0, 0, dy, dx, dw, dbias),
         )
-        check(lib.convoy_run(self.plan, ffi.from_buffer(_ARGS, args)))
+        check(_run(self.plan, _from_buffer(_ARGS, args)))
+        return result
+
+    def _usable(self, name: str, tensor: Tensor) -> Tensor:
+        return tensor.contiguous() if name in self.copies else tensor
+
+    def forward(
+        self, x: Tensor, w: Tensor | None, bias: Tensor | None, residual: Tensor | None
+    ) -> Tensor:
+        """The bias is float32, and the other tensors have x's type and device."""
+        x = self._usable("x", x)
+        bias = bias if bias is None else bias.contiguous()
+        residual = residual if residual is None else self._usable("residual", residual)
+        inputs = (
+            x.data_ptr(),
+            0 if bias is None else bias.data_ptr(),
+            0 if residual is None else residual.data_ptr(),
+        )
+        return self._run(w, inputs, 0, 0, 0)
+
+    def data_gradient(self, dy: Tensor, w: Tensor | None, x: Tensor | None) -> Tensor:
+        """Only a max pooling needs x, which must lie as dx does."""
+        dy = self._usable("y", dy)
+        if x is not None and not _problem.same_places(self.size, x.stride(), self.strides):
+            x = x.new_empty_strided(self.size, self.strides).copy_(x)
+        return self._run(w, (0 if x is None else x.data_ptr(), 0, 0), dy.data_ptr(), 0, 1)
+
+    def weight_gradient(self, dy: Tensor, x: Tensor, dbias: Tensor | None) -> Tensor:
+        """It also fills dbias, which is float32."""
+        dy, x = self._usable("y", dy), self._usable("x", x)
+        sums = 0 if dbias is None else dbias.data_ptr()
+        return self._run(None, (x.data_ptr(), 0, 0), dy.data_ptr(), sums, 2)
 
 
-_passes: dict[object, _Pass] = {}
-_NOTHING = 0, 0, 0, 0
+def settings(like: Tensor) -> object:
+    """All that a plan depends on, beside its problem."""
+    threads = like.is_cuda or torch.get_num_threads()
+    return like.dtype, like.get_device(), threads, Settings.generation
+
+
+_passes: dict[object, Pass] = {}
 
 
 def _pass_for(
-    keys: str, like: Tensor, size: Sequence[int], last: bool, **given: Tensor | None
-) -> _Pass:
+    keys: str, size: Sequence[int], last: bool, names: tuple[str, ...], like: Tensor, *others: Any
+) -> Pass:
     size = tuple(size)
-    key = (
-        *(keys, size, last, like.dtype, like.device, Settings.generation),
-        like.is_cuda or torch.get_num_threads(),
-        *[t if t is None else (t.shape, t.stride()) for t in given.values()],
-    )
+    geometry = [t if t is None else (t.shape, t.stride()) for t in others]
+    key = keys, size, last, settings(like), like.shape, like.stride(), *geometry
     found = _passes.get(key)
     if found is None:
         if len(_passes) >= _MOST_PLANS:
             _passes.clear()
-        found = _passes[key] = _Pass(keys, like, size, last, given)
+        given = dict(zip(names, (like, *others), strict=True))
+        found = _passes[key] = Pass(keys, like, size, last, given)
     return found
+
+
+def plan_forward(
+    x: Tensor,
+    w: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    size: Sequence[int],
+    last: bool,
+    keys: str,
+) -> Pass:
+    keys += " bias=1" * (bias is not None) + " residual=1" * (residual is not None)
+    return _pass_for(keys, size, last, ("x", "w", "residual"), x, w, residual)
+
+
+def plan_data_gradient(
+    dy: Tensor, w: Tensor | None, size: Sequence[int], last: bool, keys: str
+) -> Pass:
+    return _pass_for(keys + " pass=dx", size, last, ("y", "w"), dy, w)
+
+
+def plan_weight_gradient(
+    dy: Tensor, x: Tensor, size: Sequence[int], last: bool, bias: bool, keys: str
+) -> Pass:
+    return _pass_for(keys + " pass=dw" + " bias=1" * bias, size, last, ("y", "x"), dy, x)
+
+
+def empty(like: Tensor, size: Sequence[int], last: bool) -> Tensor:
+    return like.new_empty_strided(size, dense_strides(tuple(size), last))
 
 
 def forward(
@@ -154,44 +228,26 @@ def forward(
     last: bool,
     keys: str,
 ) -> Tensor:
-    """y, of this size. The bias is float32, and the other tensors have x's type and device."""
-    keys += " bias=1" * (bias is not None) + " residual=1" * (residual is not None)
+    """Each of these three plans a pass and runs it, for a result of that size and layout."""
     if 0 in size:
-        return x.new_empty_strided(size, dense_strides(tuple(size), last))
-    p = _pass_for(keys, x, size, last, x=x, w=w, residual=residual)
-    x, y = p.usable("x", x), x.new_empty_strided(p.size, p.strides)
-    bias = bias if bias is None else bias.contiguous()
-    residual = residual if residual is None else p.usable("residual", residual)
-    terms = 0 if bias is None else bias.data_ptr(), 0 if residual is None else residual.data_ptr()
-    p.run(x, w, (x.data_ptr(), *terms, y.data_ptr()), _NOTHING)
-    return y
+        return empty(x, size, last)
+    return plan_forward(x, w, bias, residual, size, last, keys).forward(x, w, bias, residual)
 
 
 def data_gradient(
     dy: Tensor, w: Tensor | None, x: Tensor | None, size: Sequence[int], last: bool, keys: str
 ) -> Tensor:
-    """dx. Only a max pooling needs x."""
     if 0 in size:
-        return dy.new_empty_strided(size, dense_strides(tuple(size), last))
-    p = _pass_for(keys + " pass=dx", dy, size, last, y=dy, w=w)
-    dy, dx = p.usable("y", dy), dy.new_empty_strided(p.size, p.strides)
-    if x is not None and not _problem.same_places(p.size, x.stride(), p.strides):
-        x = torch.empty_like(dx).copy_(x)  # the library has one set of strides for both
-    inputs = 0 if x is None else x.data_ptr(), 0, 0, 0
-    p.run(dy, w, inputs, (dy.data_ptr(), dx.data_ptr(), 0, 0))
-    return dx
+        return empty(dy, size, last)
+    return plan_data_gradient(dy, w, size, last, keys).data_gradient(dy, w, x)
 
 
 def weight_gradient(
-    dy: Tensor, x: Tensor, size: Sequence[int], last: bool, bias: bool, keys: str
-) -> tuple[Tensor, Tensor]:
-    """dw, and dbias in float32, which is empty unless it is asked for."""
-    dw = dy.new_empty_strided(size, dense_strides(tuple(size), last))
-    dbias = dy.new_empty(dy.shape[1] * bias, dtype=torch.float32)
+    dy: Tensor, x: Tensor, size: Sequence[int], last: bool, dbias: bool, keys: str
+) -> list[Tensor]:
+    """dw, and dbias if it is asked for."""
+    sums = [dy.new_empty(dy.shape[1], dtype=torch.float32)] if dbias else []
     if dy.numel() == 0:
-        return dw.zero_(), dbias.zero_()
-    p = _pass_for(keys + (" pass=dw bias=1" if bias else " pass=dw"), dy, size, last, y=dy, x=x)
-    dy, x = p.usable("y", dy), p.usable("x", x)
-    results = dw.data_ptr(), dbias.data_ptr() if bias else 0
-    p.run(dy, None, (x.data_ptr(), 0, 0, 0), (dy.data_ptr(), 0, *results))
-    return dw, dbias
+        return [t.zero_() for t in (empty(dy, size, last), *sums)]
+    planned = plan_weight_gradient(dy, x, size, last, dbias, keys)
+    return [planned.weight_gradient(dy, x, sums[0] if dbias else None), *sums]

@@ -7,9 +7,15 @@ import torch
 from torch import Tensor, fx
 
 from convoy.torch import _aten
-from convoy.torch._gradients import window
-from convoy.torch._layer import Layer, with_batch
+from convoy.torch._gradients import in_layout, window
+from convoy.torch._layer import Layer, memory_format, with_batch
 from convoy.torch._probe import is_plain, probe, value
+
+
+def _prefers_channels_last(layer: Layer, x: Tensor) -> bool:
+    """A GPU then loads by TMA. The compiler fuses the copies on both sides into the steps between
+    the layers, so that they only choose the layout of what it stores anyway."""
+    return x.is_cuda and x.dtype != torch.float32 and layer.rank > 1
 
 
 def layer_in_training(
@@ -18,7 +24,12 @@ def layer_in_training(
     """`dtype` is the one that autocast gave the layer."""
     layer = Layer(*fields)
     batched = with_batch(layer, x.to(dtype))
-    y = window(layer, batched, w if w is None else w.to(dtype), bias)
+    w = w if w is None else w.to(dtype)
+    if w is not None and _prefers_channels_last(layer, batched):
+        y = window(layer, in_layout(batched, True), w, bias, last=True)
+        y = y.contiguous(memory_format=memory_format(layer, batched, w))
+    else:
+        y = window(layer, batched, w, bias)
     return y if batched.dim() == x.dim() else y.squeeze(0)
 
 
