@@ -3,9 +3,16 @@
  * problem of that type. */
 #include "gpu/cudnn/faults.h"
 
+#include <string.h>
+
 #include "core/arith.h"
 
-enum { SOUND_POOLING_ENGINE = 2, SOUND_F32_WINDOW = 256, SOUND_WINOGRAD_KERNEL = 3 };
+enum {
+    SOUND_POOLING_ENGINE = 2,
+    SOUND_F32_WINDOW = 256,
+    SOUND_WINOGRAD_KERNEL = 3,
+    SPLIT_KNOB = 25
+};
 
 static bool pooling_is_faulty(const cvy_problem *p, const cvy_cudnn_config *c)
 {
@@ -28,7 +35,19 @@ static bool has_wide_winograd_tiles(const cvy_problem *p, const cvy_cudnn_config
             cvy_max(p->kernel[CVY_H], p->kernel[CVY_W]) > SOUND_WINOGRAD_KERNEL);
 }
 
-bool cvy_cudnn_is_faulty(const cvy_problem *p, const cvy_cudnn_config *c)
+static bool filter_gradient_is_faulty(const cvy_problem *p, const cvy_cudnn_layer *layer,
+                                      const cvy_cudnn_config *c)
+{
+    if (!cvy_cudnn_notes(c, CUDNN_NUMERICAL_NOTE_TENSOR_CORE))
+        return memcmp(layer->pad, layer->pad_end, sizeof layer->pad) != 0;
+    bool narrow_partial_sums = c->engine == 47;
+    for (int i = 0; i < c->knob_count; i++)
+        narrow_partial_sums |= c->engine == 62 && c->knob[i] == SPLIT_KNOB && c->value[i] == 1;
+    return narrow_partial_sums && p->dtype != CONVOY_F32;
+}
+
+bool cvy_cudnn_is_faulty(const cvy_problem *p, const cvy_cudnn_layer *layer,
+                         const cvy_cudnn_config *c)
 {
     if (c->route.fused && fusion_is_faulty(p, c))
         return true;
@@ -37,7 +56,7 @@ bool cvy_cudnn_is_faulty(const cvy_problem *p, const cvy_cudnn_config *c)
     if (has_wide_winograd_tiles(p, c))
         return true;
     if (cvy_cudnn_operation_of(p) == CVY_CUDNN_BACKWARD_FILTER)
-        return false;
+        return filter_gradient_is_faulty(p, layer, c);
     if (cvy_cudnn_operation_of(p) == CVY_CUDNN_BACKWARD_DATA)
         return c->engine == 50;
     return (c->engine == 72 && !c->route.fused) || (c->engine == 58 && p->dtype != CONVOY_F32);

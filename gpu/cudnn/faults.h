@@ -4,6 +4,7 @@
 
 #include "gpu/cudnn/engine.h"
 
-bool cvy_cudnn_is_faulty(const cvy_problem *p, const cvy_cudnn_config *c);
+bool cvy_cudnn_is_faulty(const cvy_problem *p, const cvy_cudnn_layer *layer,
+                         const cvy_cudnn_config *c);
 
 #endif

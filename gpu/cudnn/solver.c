@@ -121,7 +121,7 @@ static bool is_wanted(const cvy_request *request, const cvy_cudnn_layer *l,
     if (request->breadth == CVY_EVERY)
         return true;
     /* A format that the caller holds may leave only the detour. */
-    if (cvy_cudnn_is_faulty(p, c) || (!request->weight_format && is_detour(p, l, c)))
+    if (cvy_cudnn_is_faulty(p, l, c) || (!request->weight_format && is_detour(p, l, c)))
         return false;
     return (first && c->source != CVY_CUDNN_PRESENT) ||
            (request->breadth == CVY_CONTENDERS && contends(p, c));
@@ -137,12 +137,13 @@ static int offer_route(const cvy_request *request, cvy_cudnn_route route, cudnnH
     cvy_cudnn_configs configs;
     cvy_cudnn_suggest(request->problem, &layer, handle, request->breadth != CVY_LIKELY, &configs);
     int count = 0, first = 0;
-    while (first < configs.count && cvy_cudnn_is_faulty(request->problem, &configs.all[first]))
+    while (first < configs.count &&
+           cvy_cudnn_is_faulty(request->problem, &layer, &configs.all[first]))
         first++;
     for (int i = 0; i < configs.count; i++)
         if (is_wanted(request, &layer, &configs.all[i], i == first)) {
             cvy_candidate c = candidate_of(request, &layer, &configs.all[i]);
-            c.faulty = cvy_cudnn_is_faulty(request->problem, &configs.all[i]);
+            c.faulty = cvy_cudnn_is_faulty(request->problem, &layer, &configs.all[i]);
             cvy_offer(offers, &c);
             count++;
         }
