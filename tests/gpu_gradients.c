@@ -11,6 +11,7 @@ static const char *const layers[] = {
     /* dense; 1x1; strides; one launch's worth of workspace and more */
     "pass=dw x=9x72x30x34 w=136x72x3x3 pad=1 bias=1",
     "pass=dw x=16x264x14x14 w=72x264x1x1 bias=1",
+    "pass=dw x=3x400x20x22 w=280x200x1x1 groups=2",
     "pass=dw x=4x40x57x50 w=48x40x3x3 stride=2 pad=1 pad_mode=reflect",
     "pass=dw x=1x2056x4x4 w=1032x2056x3x3 pad=1 bias=1",
     /* shifts of a, on an axis of their own and on that of b's taps */

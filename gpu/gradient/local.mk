@@ -7,6 +7,7 @@ library_sources += gpu/gradient/solvers.c gpu/gradient/solvers.h gpu/gradient/la
 cuda_sources += gpu/gradient/kernels/term.cuh gpu/gradient/kernels/plain.cu \
 	gpu/gradient/kernels/join.cu gpu/gradient/kernels/block.cuh gpu/gradient/kernels/items.cuh gpu/gradient/kernels/stage.cuh \
 	gpu/gradient/kernels/mma.cu gpu/gradient/kernels/pool.cu
-hopper_sources += gpu/gradient/kernels/wgmma.cu
+hopper_sources += gpu/gradient/kernels/pipeline.cuh gpu/gradient/kernels/wgmma.cu \
+	gpu/gradient/kernels/matrix.cu
 unit_tests += tests/gpu_gradients
 tests_gpu_gradients_SOURCES = tests/gpu_gradients.c $(sweep_sources)

@@ -2,6 +2,7 @@
 #include "gpu/gradient/parameters.h"
 
 #include "core/arith.h"
+#include "core/element.h"
 #include "gpu/gradient/join.h"
 
 enum { A = CVY_DW_A, B = CVY_DW_B, INNER = CVY_DW_INNER, AXES = CVY_DW_AXES };
@@ -12,7 +13,7 @@ enum { MOST_CHUNK = 8192 };
 static int chunk_boxes(const cvy_dw_design *d)
 {
     const int boxes = cvy_parts(d->stage.boxes, d->tiling.slices);
-    if (!d->task.wgmma || d->task.parts == 3)
+    if (!d->setting.wgmma || d->setting.parts == 3)
         return 1;
     return (int)cvy_even_piece(boxes, MOST_CHUNK / (CVY_DW_K * d->stage.steps), 1);
 }
@@ -61,7 +62,7 @@ static uint32_t atom_bytes(const cvy_dw_design *d, int operand)
 
 static void fill_operand(const cvy_dw_design *d, int operand, cvy_dw_operand *of)
 {
-    const cvy_dw_layer *layer = &d->task.layer;
+    const cvy_dw_layer *layer = &d->setting.layer;
     const cvy_dw_tensor *tensor = &layer->tensor[operand];
     const cvy_dw_products *p = &d->products;
     const cvy_dw_region *r = &d->stage.region[operand];
@@ -116,6 +117,8 @@ static void fill_steps(const cvy_dw_design *d, cvy_dw_offsets *steps)
                 bytes[o] += (uint32_t)(rest % count * grain) * position_bytes(d, o, a);
             rest /= count;
         }
+        if (d->setting.k_major)
+            bytes[A] = bytes[B] = (uint32_t)s * 2 * CVY_DW_K;
         steps[s] = (cvy_dw_offsets){bytes[A] / 16, bytes[B] / 16};
     }
 }
@@ -215,7 +218,7 @@ void cvy_dw_fill_parameters(const cvy_dw_design *d, cvy_dw_product_run *run, cvy
         run->product[i] = product_offsets(d, i);
     fill_steps(d, run->step);
 
-    *join = (cvy_dw_join_run){.layer = d->task.layer,
+    *join = (cvy_dw_join_run){.layer = d->setting.layer,
                               .slices = d->tiling.slices,
                               .fold = (int)run->operand[B].fold.value,
                               .n = p->n,
@@ -226,19 +229,22 @@ void cvy_dw_fill_parameters(const cvy_dw_design *d, cvy_dw_product_run *run, cvy
 static convoy_status encode_map(const cvy_dw_design *d, const cvy_device *device,
                                 cvy_dw_operand *of, cvy_reason *why)
 {
-    const int width = 1 << of->width_bits;
-    cvy_tensor_map_shape shape = {.dtype = d->task.layer.dtype,
+    const int width = 1 << of->width_bits,
+              channel = d->setting.k_major; /* its place among the axes */
+    const uint64_t element = (uint64_t)cvy_element_bytes(d->setting.layer.dtype);
+    cvy_tensor_map_shape shape = {.dtype = d->setting.layer.dtype,
                                   .dims = 1 + AXES,
                                   .swizzle_bytes = width > 8 ? 2 * width : 0,
                                   .base = of->data,
-                                  .size = {(uint64_t)of->channels},
-                                  .step = {1},
-                                  .box = {(uint32_t)width}};
-    for (int a = 0; a < AXES; a++) {
-        shape.size[AXES - a] = (uint64_t)of->size[a];
-        shape.stride_bytes[INNER - a] = of->size[a] > 1 ? 2 * (uint64_t)of->stride[a] : 16;
-        shape.step[AXES - a] = (uint32_t)of->step[a];
-        shape.box[AXES - a] = of->rows[a].value * (uint32_t)of->step[a];
+                                  .round_to_tf32 = d->setting.layer.dtype == CONVOY_F32};
+    for (int a = -1; a < AXES; a++) {
+        const int place = a < 0 ? channel : a == INNER ? !channel : AXES - a;
+        shape.size[place] = (uint64_t)(a < 0 ? of->channels : of->size[a]);
+        shape.step[place] = a < 0 ? 1 : (uint32_t)of->step[a];
+        shape.box[place] = a < 0 ? (uint32_t)width : of->rows[a].value * shape.step[place];
+        if (place > 0)
+            shape.stride_bytes[place - 1] =
+                shape.size[place] > 1 ? element * (a < 0 ? of->channel_stride : of->stride[a]) : 16;
     }
     return device->driver->encode_map(device, &shape, &of->map, why);
 }
@@ -252,10 +258,11 @@ convoy_status cvy_dw_bind_operand(const cvy_dw_design *d, int operand, const voi
     const int alignment = 1 << __builtin_ctzll((uintptr_t)data | 16);
     of->data = data;
     of->loader = alignment == 16 ? r->loader
-                                 : cvy_dw_loader_for(&d->task, &d->tiling, &d->products, operand,
+                                 : cvy_dw_loader_for(&d->setting, &d->tiling, &d->products, operand,
                                                      alignment, false);
     if (of->loader == CVY_DW_BY_TMA) {
-        run->tma_bytes += (uint32_t)(of->blocks * r->copies * r->lines * r->rows[INNER]) * 2
+        const int pixels = of->blocks * r->copies * r->lines * r->rows[INNER];
+        run->tma_bytes += (uint32_t)(pixels * cvy_element_bytes(d->setting.layer.dtype))
                           << of->width_bits;
         return encode_map(d, device, of, why);
     }
@@ -268,7 +275,7 @@ uint32_t cvy_dw_divide_shared(const cvy_dw_design *d, cvy_dw_product_run *run)
 {
     const int runs = run->operand[A].runs + run->operand[B].runs;
     run->operand[B].first_item = run->operand[A].runs * CVY_DW_UNIT;
-    run->stages = cvy_dw_stages_beside(&d->task, &d->stage, runs);
+    run->stages = cvy_dw_stages_beside(&d->setting, &d->stage, runs);
     run->stage_offset = (uint32_t)(cvy_dw_fixed_bytes(&d->stage, runs) - d->stage.spare_bytes);
     return (uint32_t)(cvy_dw_fixed_bytes(&d->stage, runs) + run->stages * d->stage.bytes);
 }

@@ -5,7 +5,7 @@
 #include "gpu/gradient/tiling.h"
 
 typedef struct cvy_dw_design {
-    cvy_dw_task task;
+    cvy_dw_setting setting;
     cvy_dw_tiling tiling;
     cvy_dw_products products;
     cvy_dw_stage stage;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/arith.h"
+#include "core/element.h"
 #include "gpu/gradient/cost.h"
 
 enum { A = CVY_DW_A, B = CVY_DW_B, INNER = CVY_DW_INNER, AXES = CVY_DW_AXES };
@@ -27,7 +28,7 @@ static void rank(cvy_dw_ranking *ranking, const cvy_dw_tiling *tiling, double se
 /* ----------------------------------------------------------------------------------- boxes */
 
 typedef struct {
-    const cvy_dw_task *task;
+    const cvy_dw_setting *setting;
     cvy_dw_ranking *ranking;
     cvy_dw_tiling tiling;
     cvy_dw_products products;
@@ -38,21 +39,27 @@ static int line_of(const cvy_dw_products *p, int most)
     return (int)cvy_even_piece(cvy_round_up(p->extent[INNER], HALF), most, HALF);
 }
 
+/* False for a box that is too large. */
+static bool rank_box(search *s)
+{
+    const cvy_dw_tiling *wanted = s->ranking->wanted;
+    cvy_dw_stage stage;
+    if ((wanted && memcmp(wanted->box, s->tiling.box, sizeof wanted->box) != 0) ||
+        !cvy_dw_find_stage(s->setting, &s->tiling, &s->products, &stage))
+        return true;
+    if (stage.stages >= 2)
+        rank(s->ranking, &s->tiling,
+             cvy_dw_tiling_seconds(s->setting, &s->tiling, &s->products, &stage));
+    return stage.stages >= 2;
+}
+
 /* A box grows along an outer axis that has taps, or once it covers the axis within. Gives false
  * where the smallest box of these is too large. */
 static bool rank_outer_sizes(search *s, int axis, int positions)
 {
     const cvy_dw_products *p = &s->products;
-    if (axis < 0) {
-        const cvy_dw_tiling *wanted = s->ranking->wanted;
-        cvy_dw_stage stage;
-        if ((wanted && memcmp(wanted->box, s->tiling.box, sizeof wanted->box) != 0) ||
-            !cvy_dw_find_stage(s->task, &s->tiling, p, &stage))
-            return true;
-        if (stage.stages >= 2)
-            rank(s->ranking, &s->tiling, cvy_dw_tiling_seconds(s->task, &s->tiling, p, &stage));
-        return stage.stages >= 2;
-    }
+    if (axis < 0)
+        return rank_box(s);
     const bool grows = axis == INNER - 1 || p->taps[axis].last > 0 || p->taps[axis].shifts > 1 ||
                        s->tiling.box[axis + 1] >= p->extent[axis + 1];
     for (int most = 1, before = 0; most == 1 || (grows && before < p->extent[axis]);
@@ -67,12 +74,16 @@ static bool rank_outer_sizes(search *s, int axis, int positions)
     return true;
 }
 
-void cvy_dw_rank_boxes(const cvy_dw_task *task, const cvy_dw_tiling *arranged,
+void cvy_dw_rank_boxes(const cvy_dw_setting *setting, const cvy_dw_tiling *arranged,
                        cvy_dw_ranking *ranking)
 {
     static const int lines[] = {8, 16, 32, 64, 96, 128, 192, LONGEST_LINE, 2 * LONGEST_LINE};
-    search s = {.task = task, .ranking = ranking, .tiling = *arranged};
-    cvy_dw_find_products(task, arranged, &s.products);
+    search s = {.setting = setting, .ranking = ranking, .tiling = *arranged};
+    cvy_dw_find_products(setting, arranged, &s.products);
+    if (setting->k_major) {
+        rank_box(&s);
+        return;
+    }
     const bool one_line = s.products.extent[0] * s.products.extent[1] * s.products.extent[2] == 1;
     for (int i = 0, before = 0; i < CVY_COUNT(lines); i++) {
         const int line = (int)cvy_round_up(line_of(&s.products, lines[i]), one_line ? CVY_DW_K : 1);
@@ -92,11 +103,16 @@ static void rank_with_usual_box(search *s)
     const cvy_dw_products *p = &s->products;
     const cvy_dw_tiling *wanted = s->ranking->wanted;
     if ((wanted && memcmp(wanted, t, offsetof(cvy_dw_tiling, box)) != 0) ||
-        !cvy_dw_find_products(s->task, t, &s->products))
+        !cvy_dw_find_products(s->setting, t, &s->products))
         return;
+    if (s->setting->k_major) {
+        rank_box(s);
+        return;
+    }
     const int halo = p->taps[2].last + p->taps[2].shifts - 1;
-    const int bytes = 2 * s->task->parts * (p->slots[A] + p->slots[B]);
-    for (int positions = (int)cvy_clamp(s->task->gpu->shared_per_block / 4 / bytes, CVY_DW_K, 256);
+    const int bytes = 2 * s->setting->parts * (p->slots[A] + p->slots[B]);
+    for (int positions =
+             (int)cvy_clamp(s->setting->gpu->shared_per_block / 4 / bytes, CVY_DW_K, 256);
          positions >= CVY_DW_K; positions /= 2) {
         const int line = line_of(p, halo ? (int)cvy_clamp(positions / 4, HALF, 32) : positions);
         int lines = (int)cvy_max(positions / line, 1), volume = line;
@@ -109,8 +125,8 @@ static void rank_with_usual_box(search *s)
         if (volume % CVY_DW_K != 0)
             t->box[INNER] = (int16_t)(line + HALF);
         cvy_dw_stage stage;
-        if (cvy_dw_find_stage(s->task, t, p, &stage) && stage.stages >= 2) {
-            rank(s->ranking, t, cvy_dw_tiling_seconds(s->task, t, p, &stage));
+        if (cvy_dw_find_stage(s->setting, t, p, &stage) && stage.stages >= 2) {
+            rank(s->ranking, t, cvy_dw_tiling_seconds(s->setting, t, p, &stage));
             return;
         }
     }
@@ -118,7 +134,7 @@ static void rank_with_usual_box(search *s)
 
 static int channels_of(const search *s, int operand)
 {
-    const cvy_dw_layer *layer = &s->task->layer;
+    const cvy_dw_layer *layer = &s->setting->layer;
     return (int)layer->tensor[operand].channels *
            (operand == B && s->tiling.fold ? layer->kernel[INNER] : 1);
 }
@@ -136,7 +152,7 @@ typedef struct {
 static void rank_counts(search *s, const way *ways, int left, int room, bool complete)
 {
     if (left == 0) {
-        if (complete || room <= 2)
+        if (complete || room <= 2 || s->setting->k_major)
             rank_with_usual_box(s);
         return;
     }
@@ -152,8 +168,8 @@ static void rank_counts(search *s, const way *ways, int left, int room, bool com
 static void rank_blocks(search *s)
 {
     cvy_dw_tiling *t = &s->tiling;
-    const cvy_dw_layer *layer = &s->task->layer;
-    int room = CVY_DW_CONSUMERS * cvy_dw_most_products(s->task, t->atoms[B] * t->width[B]);
+    const cvy_dw_layer *layer = &s->setting->layer;
+    int room = CVY_DW_CONSUMERS * cvy_dw_most_products(s->setting, t->atoms[B] * t->width[B]);
     way ways[WAYS];
     for (int a = 1; a < AXES; a++) {
         t->tap_products[a] = 1;
@@ -178,7 +194,7 @@ static void rank_shifts(search *s)
     for (int a = 1; a < AXES && t->width[A] < CVY_DW_M; a++) {
         t->axis[A] = (int16_t)a;
         t->atoms[A] = t->tap_products[a] = 1;
-        const cvy_dw_taps_of_axis taps = cvy_dw_taps_on(&s->task->layer, t, a);
+        const cvy_dw_taps_of_axis taps = cvy_dw_taps_on(&s->setting->layer, t, a);
         if (taps.tiles == 1 || taps.lows % taps.period != 0)
             continue;
         t->atoms[A] = (int16_t)cvy_even_piece(taps.tiles, CVY_DW_M / t->width[A], 1);
@@ -208,7 +224,7 @@ static void rank_atom_counts(search *s, int axis, int total)
 
 static void rank_atoms(search *s)
 {
-    const cvy_dw_layer *layer = &s->task->layer;
+    const cvy_dw_layer *layer = &s->setting->layer;
     cvy_dw_tiling *t = &s->tiling;
     const int blocks = t->groups ? 1 : cvy_parts(channels_of(s, B), t->width[B]);
     bool by_taps = false;
@@ -236,7 +252,7 @@ static int width_for(int channels)
 static void rank_widths(search *s)
 {
     cvy_dw_tiling *t = &s->tiling;
-    const int groups = (int)s->task->layer.groups, k = channels_of(s, A), c = channels_of(s, B);
+    const int groups = (int)s->setting->layer.groups, k = channels_of(s, A), c = channels_of(s, B);
     /* Several small groups share a product. Its atoms of a have up to 32 rows. */
     if (groups > 1 && k <= WIDEST && c <= WIDEST) {
         const int larger = (int)cvy_max(k, c);
@@ -266,10 +282,26 @@ static void rank_widths(search *s)
     }
 }
 
-void cvy_dw_rank_products(const cvy_dw_task *task, cvy_dw_ranking *ranking)
+/* They have the widest atoms, and a box of one row. */
+static void rank_matrices(search *s)
 {
-    const cvy_dw_layer *layer = &task->layer;
-    search s = {.task = task, .ranking = ranking, .tiling.tap_products = {1, 1, 1, 1}};
+    cvy_dw_tiling *t = &s->tiling;
+    t->box[0] = t->box[1] = t->box[2] = 1;
+    t->box[INNER] = (int16_t)(CVY_DW_MATRIX_ROW_BYTES / cvy_element_bytes(s->setting->layer.dtype));
+    t->width[A] = t->width[B] = WIDEST;
+    t->atoms[A] = 1;
+    for (t->atoms[B] = 1; t->atoms[B] <= 1 + (channels_of(s, B) > WIDEST); t->atoms[B]++)
+        rank_blocks(s);
+}
+
+void cvy_dw_rank_products(const cvy_dw_setting *setting, cvy_dw_ranking *ranking)
+{
+    const cvy_dw_layer *layer = &setting->layer;
+    search s = {.setting = setting, .ranking = ranking, .tiling.tap_products = {1, 1, 1, 1}};
+    if (setting->k_major) {
+        rank_matrices(&s);
+        return;
+    }
     rank_widths(&s);
     s.tiling.fold = 1;
     if (layer->kernel[INNER] > 1 && layer->kernel[INNER] <= MOST_FOLDED &&

@@ -17,10 +17,10 @@ typedef struct cvy_dw_ranking {
 } cvy_dw_ranking;
 
 /* Ranks the arrangements of the products, each with a box of usual size. */
-void cvy_dw_rank_products(const cvy_dw_task *task, cvy_dw_ranking *ranking);
+void cvy_dw_rank_products(const cvy_dw_setting *setting, cvy_dw_ranking *ranking);
 
 /* Ranks the boxes for one arrangement. */
-void cvy_dw_rank_boxes(const cvy_dw_task *task, const cvy_dw_tiling *arranged,
+void cvy_dw_rank_boxes(const cvy_dw_setting *setting, const cvy_dw_tiling *arranged,
                        cvy_dw_ranking *ranking);
 
 #endif

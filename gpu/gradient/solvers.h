@@ -11,6 +11,6 @@
     }
 
 extern const cvy_solver cvy_cuda_dw_plain, cvy_cuda_dw_thin, cvy_cuda_dw_mma, cvy_cuda_dw_wgmma;
-extern const cvy_solver cvy_cuda_pool_gradient;
+extern const cvy_solver cvy_cuda_dw_matrix, cvy_cuda_pool_gradient;
 
 #endif

@@ -16,24 +16,26 @@ typedef struct {
 static const form forms[] = {CVY_DW_FORMS(FORM){0, 0}},
                   split_forms[] = {CVY_DW_SPLIT_FORMS(FORM){0, 0}};
 
+static const form matrix_forms[] = {CVY_DW_MATRIX_FORMS(FORM){0, 0}};
+
 /* The narrowest form for these columns, with `each` products or else with as many as it can. */
-static form form_for(const cvy_dw_task *task, int columns, int each)
+static form form_for(const cvy_dw_setting *setting, int columns, int each)
 {
-    if (!task->wgmma) {
+    if (!setting->wgmma) {
         const int strips = cvy_parts(columns, CVY_DW_MMA_STRIP);
         return (form){strips * CVY_DW_MMA_STRIP, (int)cvy_min(each, CVY_DW_MMA_STRIPS / strips)};
     }
-    const form *f = task->parts == 3 ? split_forms : forms;
+    const form *f = setting->parts == 3 ? split_forms : setting->k_major ? matrix_forms : forms;
     while (f->n && f->n < columns)
         f++;
     while (f->n && f->each < each && f[1].n == f->n)
         f++;
-    return task->parts == 3 ? (form){f->n, (int)cvy_min(each, f->each)} : *f;
+    return setting->parts == 3 ? (form){f->n, (int)cvy_min(each, f->each)} : *f;
 }
 
-int cvy_dw_most_products(const cvy_dw_task *task, int columns)
+int cvy_dw_most_products(const cvy_dw_setting *setting, int columns)
 {
-    return form_for(task, columns, CVY_DW_MOST_PRODUCTS / CVY_DW_CONSUMERS).each;
+    return form_for(setting, columns, CVY_DW_MOST_PRODUCTS / CVY_DW_CONSUMERS).each;
 }
 
 cvy_dw_taps_of_axis cvy_dw_taps_on(const cvy_dw_layer *layer, const cvy_dw_tiling *tiling, int axis)
@@ -63,12 +65,13 @@ cvy_dw_taps_of_axis cvy_dw_taps_on(const cvy_dw_layer *layer, const cvy_dw_tilin
 
 /* Shifts of a lengthen the walk. Where b is only zero padding, it is cut short again, so long as
  * one shift still covers all of a for the bias. */
-static void find_extent(const cvy_dw_layer *layer, int axis, cvy_dw_products *p)
+static void find_extent(const cvy_dw_setting *setting, int axis, cvy_dw_products *p)
 {
+    const cvy_dw_layer *layer = &setting->layer;
     const cvy_dw_taps_of_axis *t = &p->taps[axis];
     const int size = (int)layer->tensor[A].size[axis], stride = layer->stride[axis];
     p->extent[axis] = size + (t->shifts - 1) * t->shift;
-    if (t->shifts == 1 || layer->pad_mode != CONVOY_PAD_ZEROS)
+    if (t->shift == 0 || layer->pad_mode != CONVOY_PAD_ZEROS)
         return;
     const int reach =
         ((t->tiles - 1) * t->lows * t->shifts * t->highs + t->last) * layer->dilation[axis];
@@ -76,7 +79,7 @@ static void find_extent(const cvy_dw_layer *layer, int axis, cvy_dw_products *p)
     const int end = (int)cvy_min(p->extent[axis],
                                  (layer->tensor[B].size[axis] - 1 + layer->pad[axis]) / stride + 1);
     const int bias_shift = cvy_parts(first, t->shift) * t->shift;
-    if (first >= end || (cvy_dw_fuses_bias(layer) && bias_shift + size > end))
+    if (first >= end || (cvy_dw_fuses_bias(setting) && bias_shift + size > end))
         return;
     p->first[axis] = first;
     p->extent[axis] = end - first;
@@ -102,39 +105,40 @@ static void divide_channels(const cvy_dw_layer *layer, const cvy_dw_tiling *tili
     }
 }
 
-bool cvy_dw_find_products(const cvy_dw_task *task, const cvy_dw_tiling *tiling, cvy_dw_products *p)
+bool cvy_dw_find_products(const cvy_dw_setting *setting, const cvy_dw_tiling *tiling,
+                          cvy_dw_products *p)
 {
     *p = (cvy_dw_products){.count = tiling->channel_products[A] * tiling->channel_products[B]};
-    divide_channels(&task->layer, tiling, p);
+    divide_channels(&setting->layer, tiling, p);
     int64_t inner_tiles = p->channel_tiles[B];
     for (int a = 0; a < AXES; a++) {
-        p->taps[a] = cvy_dw_taps_on(&task->layer, tiling, a);
+        p->taps[a] = cvy_dw_taps_on(&setting->layer, tiling, a);
         p->count *= p->taps[a].highs * (a == tiling->axis[B] ? 1 : p->taps[a].lows);
         inner_tiles *= p->taps[a].tiles;
-        find_extent(&task->layer, a, p);
+        find_extent(setting, a, p);
     }
     const int each = cvy_parts(p->count, CVY_DW_CONSUMERS);
-    const form f = form_for(task, tiling->atoms[B] * tiling->width[B], each);
+    const form f = form_for(setting, tiling->atoms[B] * tiling->width[B], each);
     p->n = f.n;
     p->each = f.each;
     p->inner_tiles = (int)inner_tiles;
     p->tiles = inner_tiles * p->channel_tiles[A] * p->group_tiles;
     for (int o = 0; o < CVY_DW_OPERANDS; o++)
-        p->loader[o] = cvy_dw_loader_for(task, tiling, p, o, 16, task->wgmma);
+        p->loader[o] = cvy_dw_loader_for(setting, tiling, p, o, 16, setting->wgmma);
     /* Taps of the innermost axis lie evenly only in one copy, or in one row of several copies. */
     const cvy_dw_taps_of_axis *t = &p->taps[INNER];
     const bool even = tiling->axis[B] != INNER || t->period == 1 || t->period % t->lows == 0 ||
                       (t->lows < t->period && t->highs == 1);
     return even && f.each >= each && p->blocks[A] * tiling->width[A] <= CVY_DW_MOST_SLOTS &&
            p->blocks[B] * tiling->width[B] <= CVY_DW_MOST_SLOTS && p->tiles <= INT32_MAX &&
-           inner_tiles * cvy_dw_tile_bytes(p) <= (int64_t)task->room;
+           inner_tiles * cvy_dw_tile_bytes(p) <= (int64_t)setting->room;
 }
 
-int cvy_dw_launch_tiles(const cvy_dw_task *task, const cvy_dw_products *p)
+int cvy_dw_launch_tiles(const cvy_dw_setting *setting, const cvy_dw_products *p)
 {
-    if (p->tiles * cvy_dw_tile_bytes(p) <= (int64_t)task->room)
+    if (p->tiles * cvy_dw_tile_bytes(p) <= (int64_t)setting->room)
         return (int)p->tiles;
-    const int64_t most = (int64_t)task->room / cvy_dw_tile_bytes(p);
+    const int64_t most = (int64_t)setting->room / cvy_dw_tile_bytes(p);
     return (int)cvy_even_piece(p->tiles, most, p->inner_tiles);
 }
 
@@ -144,13 +148,15 @@ static int copies_of(const cvy_dw_products *p, int operand)
     return operand == A ? 1 : (int)cvy_min(t->period, t->last + 1);
 }
 
-cvy_dw_loader cvy_dw_loader_for(const cvy_dw_task *task, const cvy_dw_tiling *tiling,
+cvy_dw_loader cvy_dw_loader_for(const cvy_dw_setting *setting, const cvy_dw_tiling *tiling,
                                 const cvy_dw_products *p, int operand, int alignment, bool tma)
 {
-    const cvy_dw_layer *layer = &task->layer;
+    const cvy_dw_layer *layer = &setting->layer;
     const cvy_dw_tensor *t = &layer->tensor[operand];
-    const int vector = task->parts == 1 ? 8 : 4;
+    const int vector = setting->parts == 1 ? 8 : 4;
     const bool zeros = operand == A || layer->pad_mode == CONVOY_PAD_ZEROS;
+    if (setting->k_major)
+        return alignment >= 16 ? CVY_DW_BY_TMA : CVY_DW_BY_PIXELS;
     if (operand == B && tiling->fold)
         return CVY_DW_BY_TABLE;
     if (t->channel_stride == 1 && alignment >= 16 &&
@@ -158,7 +164,7 @@ cvy_dw_loader cvy_dw_loader_for(const cvy_dw_task *task, const cvy_dw_tiling *ti
         cvy_dw_comes_in_runs(t, layer->groups, -1, vector)) {
         for (int a = 0; a < AXES; a++)
             tma &= t->size[a] == 1 || t->stride[a] > 0;
-        return tma && task->parts == 1 && zeros ? CVY_DW_BY_TMA : CVY_DW_BY_VECTORS;
+        return tma && setting->parts == 1 && zeros ? CVY_DW_BY_TMA : CVY_DW_BY_VECTORS;
     }
     if ((t->channel_stride == 1 && p->slots[operand] > CVY_DW_UNIT / 2) ||
         (p->blocks[operand] > 1 && p->pitch[operand] != tiling->width[operand]))
@@ -166,7 +172,7 @@ cvy_dw_loader cvy_dw_loader_for(const cvy_dw_task *task, const cvy_dw_tiling *ti
     const int stride = operand == A ? 1 : layer->stride[INNER];
     const bool whole_line =
         stride == 1 || (layer->dilation[INNER] == 1 && copies_of(p, operand) == stride);
-    return task->parts == 1 && alignment >= 4 && zeros && whole_line &&
+    return setting->parts == 1 && alignment >= 4 && zeros && whole_line &&
                    cvy_dw_comes_in_runs(t, layer->groups, INNER, 2)
                ? CVY_DW_BY_PAIRS
                : CVY_DW_BY_PIXELS;
@@ -196,14 +202,14 @@ static int roomy_bytes(const cvy_gpu *gpu)
     return gpu->shared_per_block - LOADS_IN_FLIGHT_BYTES;
 }
 
-int cvy_dw_stages_beside(const cvy_dw_task *task, const cvy_dw_stage *stage, int runs)
+int cvy_dw_stages_beside(const cvy_dw_setting *setting, const cvy_dw_stage *stage, int runs)
 {
     const int fixed = cvy_dw_fixed_bytes(stage, runs);
-    const int most = (task->gpu->shared_per_block - fixed) / stage->bytes;
-    const int roomy = (roomy_bytes(task->gpu) - fixed) / stage->bytes;
+    const int most = (setting->gpu->shared_per_block - fixed) / stage->bytes;
+    const int roomy = (roomy_bytes(setting->gpu) - fixed) / stage->bytes;
     if (runs == 0)
         return (int)cvy_min(most, CVY_DW_MOST_STAGES);
-    return (int)cvy_min(most, cvy_clamp(roomy, task->parts == 3 ? 2 : 3, 4));
+    return (int)cvy_min(most, cvy_clamp(roomy, setting->parts == 3 ? 2 : 3, 4));
 }
 
 /* Along the outer axes, b keeps only the lines that some position's tap meets. */
@@ -226,7 +232,7 @@ static void span_b(const cvy_dw_layer *layer, const cvy_dw_taps_of_axis *t, int 
     }
 }
 
-static bool find_region(const cvy_dw_task *task, const cvy_dw_tiling *tiling,
+static bool find_region(const cvy_dw_setting *setting, const cvy_dw_tiling *tiling,
                         const cvy_dw_products *p, int operand, cvy_dw_region *r)
 {
     enum { MOST_ROWS = 1 << 14 };
@@ -240,11 +246,11 @@ static bool find_region(const cvy_dw_task *task, const cvy_dw_tiling *tiling,
         if (operand == A)
             r->rows[a] = tiling->box[a] + (p->taps[a].shifts - 1) * p->taps[a].shift;
         else
-            span_b(&task->layer, &p->taps[a], a, tiling->box[a], r);
+            span_b(&setting->layer, &p->taps[a], a, tiling->box[a], r);
         r->step[a] = r->rows[a] > 1 ? r->step[a] : 1;
         r->lines = (int)rows;
         if ((rows *= r->rows[a]) * r->copies > MOST_ROWS ||
-            r->rows[a] * r->step[a] + r->copies * task->layer.dilation[a] * (r->copies > 1) >
+            r->rows[a] * r->step[a] + r->copies * setting->layer.dilation[a] * (r->copies > 1) >
                 CVY_DW_MOST_SPAN)
             return false;
         if (r->loader == CVY_DW_BY_TMA &&
@@ -252,11 +258,12 @@ static bool find_region(const cvy_dw_task *task, const cvy_dw_tiling *tiling,
             r->loader = CVY_DW_BY_VECTORS;
     }
     const cvy_dw_taps_of_axis *t = &p->taps[INNER];
-    const int before = operand == A ? (t->shifts - 1) * t->shift : task->layer.pad[INNER];
+    const int before = operand == A ? (t->shifts - 1) * t->shift : setting->layer.pad[INNER];
     r->starts_even =
-        (p->first[INNER] * (operand == A ? 1 : task->layer.stride[INNER]) - before) % 2 == 0 &&
+        (p->first[INNER] * (operand == A ? 1 : setting->layer.stride[INNER]) - before) % 2 == 0 &&
         (operand == A || t->tiles == 1);
-    r->copy_bytes = (int)((rows + 7) & ~7) * 2 * tiling->width[operand];
+    r->copy_bytes = tiling->width[operand] *
+                    (setting->k_major ? CVY_DW_MATRIX_ROW_BYTES : 2 * (int)((rows + 7) & ~7));
     return true;
 }
 
@@ -281,7 +288,7 @@ static int64_t overrun_bytes(const cvy_dw_tiling *tiling, const cvy_dw_products 
     return beyond * apart;
 }
 
-bool cvy_dw_find_stage(const cvy_dw_task *task, const cvy_dw_tiling *tiling,
+bool cvy_dw_find_stage(const cvy_dw_setting *setting, const cvy_dw_tiling *tiling,
                        const cvy_dw_products *p, cvy_dw_stage *stage)
 {
     int positions = 1, bytes[CVY_DW_OPERANDS];
@@ -293,33 +300,34 @@ bool cvy_dw_find_stage(const cvy_dw_task *task, const cvy_dw_tiling *tiling,
         if (tiling->box[a] % (a == INNER ? CVY_DW_K : 2) == 0)
             stage->paired_axis = a;
     }
-    stage->steps = positions / CVY_DW_K;
+    stage->steps =
+        setting->k_major ? CVY_DW_MATRIX_ROW_BYTES / (2 * CVY_DW_K) : positions / CVY_DW_K;
     stage->boxes = (int)boxes;
     if (stage->paired_axis < 0 || stage->steps > CVY_DW_MOST_STEPS || boxes > INT32_MAX / 2)
         return false;
     for (int o = 0; o < CVY_DW_OPERANDS; o++) {
         const cvy_dw_region *r = &stage->region[o];
-        if (!find_region(task, tiling, p, o, &stage->region[o]))
+        if (!find_region(setting, tiling, p, o, &stage->region[o]))
             return false;
         bytes[o] =
             (p->blocks[o] * r->copies * r->copy_bytes + STAGE_ALIGNMENT - 1) & -STAGE_ALIGNMENT;
         overrun[o] = overrun_bytes(tiling, p, o, r);
     }
     stage->part_bytes = bytes[A] + bytes[B];
-    stage->bytes = task->parts * stage->part_bytes +
-                   (task->parts == 2 && cvy_dw_fuses_bias(&task->layer) ? bytes[A] : 0);
+    stage->bytes = setting->parts * stage->part_bytes +
+                   (setting->parts == 2 && cvy_dw_fuses_bias(setting) ? bytes[A] : 0);
     stage->spare_bytes =
-        (int)cvy_min(cvy_max(overrun[A] - bytes[B], overrun[B]), task->gpu->shared_per_block);
+        (int)cvy_min(cvy_max(overrun[A] - bytes[B], overrun[B]), setting->gpu->shared_per_block);
     /* A misaligned tensor needs an item for each pixel, and must still leave two stages. */
     int runs = 0, most_runs = 0;
     for (const cvy_dw_region *r = stage->region; r < stage->region + CVY_DW_OPERANDS; r++) {
         runs += cvy_dw_runs(r, r->loader);
         most_runs += cvy_dw_runs(r, CVY_DW_BY_PIXELS);
     }
-    stage->stages = cvy_dw_stages_beside(task, stage, most_runs) < 2
+    stage->stages = cvy_dw_stages_beside(setting, stage, most_runs) < 2
                         ? 0
-                        : cvy_dw_stages_beside(task, stage, runs);
+                        : cvy_dw_stages_beside(setting, stage, runs);
     stage->crowds_l1 = runs > 0 && cvy_dw_fixed_bytes(stage, runs) + stage->stages * stage->bytes >
-                                       roomy_bytes(task->gpu);
+                                       roomy_bytes(setting->gpu);
     return true;
 }

@@ -8,13 +8,14 @@
 #include "gpu/gradient/kernels/product.h"
 
 /* What all tilings of one plan share. */
-typedef struct cvy_dw_task {
+typedef struct cvy_dw_setting {
     cvy_dw_layer layer;
     const cvy_gpu *gpu;
     bool wgmma;
-    int parts;   /* 16-bit parts of a value */
-    size_t room; /* bytes for the partial sums */
-} cvy_dw_task;
+    bool k_major; /* the matrix kernel: each row of a stage is a channel */
+    int parts;    /* that stand for a value */
+    size_t room;  /* bytes for the partial sums */
+} cvy_dw_setting;
 
 typedef struct cvy_dw_tiling {
     int16_t fold;                   /* the innermost axis's taps count as channels of b */
@@ -38,9 +39,9 @@ typedef struct cvy_dw_taps_of_axis {
 } cvy_dw_taps_of_axis;
 
 /* A transposed layer's dy is b, which a stage does not hold exactly once. */
-static inline bool cvy_dw_fuses_bias(const cvy_dw_layer *layer)
+static inline bool cvy_dw_fuses_bias(const cvy_dw_setting *setting)
 {
-    return layer->bias && !layer->transposed;
+    return setting->layer.bias && !setting->layer.transposed && !setting->k_major;
 }
 
 /* What does not depend on the box. */
@@ -77,22 +78,23 @@ typedef struct cvy_dw_stage {
 
 /* The most products of n columns that a warpgroup can hold, where n is the least that the kernel
  * has for that many `columns`. */
-int cvy_dw_most_products(const cvy_dw_task *task, int columns);
+int cvy_dw_most_products(const cvy_dw_setting *setting, int columns);
 
 cvy_dw_taps_of_axis cvy_dw_taps_on(const cvy_dw_layer *layer, const cvy_dw_tiling *tiling,
                                    int axis);
 
 /* Both are false for a tiling that the kernel cannot run. Too large a stage gives stages < 2. */
-bool cvy_dw_find_products(const cvy_dw_task *task, const cvy_dw_tiling *tiling, cvy_dw_products *p);
-bool cvy_dw_find_stage(const cvy_dw_task *task, const cvy_dw_tiling *tiling,
+bool cvy_dw_find_products(const cvy_dw_setting *setting, const cvy_dw_tiling *tiling,
+                          cvy_dw_products *p);
+bool cvy_dw_find_stage(const cvy_dw_setting *setting, const cvy_dw_tiling *tiling,
                        const cvy_dw_products *p, cvy_dw_stage *stage);
 
 /* Shared memory without the stages, and the stages to have, with so many runs of items. */
 int cvy_dw_fixed_bytes(const cvy_dw_stage *stage, int runs);
-int cvy_dw_stages_beside(const cvy_dw_task *task, const cvy_dw_stage *stage, int runs);
+int cvy_dw_stages_beside(const cvy_dw_setting *setting, const cvy_dw_stage *stage, int runs);
 
 /* The best loader for a tensor that starts at a multiple of `alignment` bytes. */
-cvy_dw_loader cvy_dw_loader_for(const cvy_dw_task *task, const cvy_dw_tiling *tiling,
+cvy_dw_loader cvy_dw_loader_for(const cvy_dw_setting *setting, const cvy_dw_tiling *tiling,
                                 const cvy_dw_products *p, int operand, int alignment, bool tma);
 
 /* The lanes that load one line of a region, and the runs of those for all its lines. */
@@ -106,6 +108,6 @@ static inline int64_t cvy_dw_tile_bytes(const cvy_dw_products *p)
 }
 
 /* The tiles of one launch. Where the partial sums of all would not fit, there are several. */
-int cvy_dw_launch_tiles(const cvy_dw_task *task, const cvy_dw_products *p);
+int cvy_dw_launch_tiles(const cvy_dw_setting *setting, const cvy_dw_products *p);
 
 #endif

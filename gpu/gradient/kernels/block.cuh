@@ -9,7 +9,7 @@ namespace gradient
 {
 
 constexpr int AXES = CVY_DW_AXES, INNER = CVY_DW_INNER, A = CVY_DW_A, B = CVY_DW_B;
-constexpr int CONSUMER_WARPS = 4 * CVY_DW_CONSUMERS, UNIT = CVY_DW_UNIT;
+constexpr int CONSUMER_WARPS = 4 * CVY_DW_CONSUMERS, UNIT = CVY_DW_UNIT, BOXES_AHEAD = 4;
 
 struct slot {
     uint32_t offset; /* of its channel and folded tap */
@@ -20,6 +20,9 @@ struct slot {
 struct control {
     alignas(16) slot slots[CVY_DW_OPERANDS][CVY_DW_MOST_SLOTS];
     float bias[CVY_DW_MOST_SLOTS / 8][32]; /* each lane's sum, for each eight channels */
+    /* Each producer warp's bounds of its next boxes, for each operand. */
+    uint4 limits[CVY_DW_WGMMA_PRODUCERS][BOXES_AHEAD * CVY_DW_OPERANDS];
+    uint32_t offsets[CVY_DW_WGMMA_PRODUCERS][BOXES_AHEAD * CVY_DW_OPERANDS];
     uint64_t full[CVY_DW_MOST_STAGES], empty[CVY_DW_MOST_STAGES];
     alignas(16) int origin[CVY_DW_OPERANDS][AXES]; /* of box 0 */
     int first_channel[CVY_DW_OPERANDS];

@@ -109,12 +109,17 @@ struct bounds {
         return {fields_of(before), fields_of(after), offset};
     }
 
-    CVY_DEVICE bounds of_lane(int lane) const
+    CVY_DEVICE void keep(int warp, int place) const
     {
-        const auto get = [lane](uint32_t word) { return __shfl_sync(~0u, word, lane); };
-        return {{get(before.inner), get(before.outer)},
-                {get(after.inner), get(after.outer)},
-                get(offset)};
+        shared_control().limits[warp][place] = {before.inner, before.outer, after.inner,
+                                                after.outer};
+        shared_control().offsets[warp][place] = offset;
+    }
+
+    CVY_DEVICE static bounds kept(int warp, int place)
+    {
+        const uint4 limits = shared_control().limits[warp][place];
+        return {{limits.x, limits.y}, {limits.z, limits.w}, shared_control().offsets[warp][place]};
     }
 
     /* `ignored` has the top bits of fields that do not count. */

@@ -28,7 +28,7 @@ CVY_DEVICE void wait(barrier kind, int stage)
 template <typename T, int PARTS> CVY_DEVICE void produce(const cvy_dw_product_run &p, int warp)
 {
     const block b(p);
-    producer<T, PARTS, CVY_DW_MMA_PRODUCERS> own = {p, b, warp, {}};
+    producer<T, PARTS, CVY_DW_MMA_PRODUCERS> own(p, b, warp);
     own.prepare([] {
         asm volatile("barrier.sync %0, %1;" ::"n"((int)LISTED), "n"(32 * CVY_DW_MMA_PRODUCERS)
                      : "memory");

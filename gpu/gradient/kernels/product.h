@@ -20,12 +20,13 @@ enum {
     CVY_DW_UNIT = 32, /* a producer warp loads this many pixels or pairs, by as many channels */
     CVY_DW_WGMMA_PRODUCERS = 8, /* warps */
     CVY_DW_MMA_PRODUCERS = 4,
-    CVY_DW_MMA_STRIP = 32,      /* columns that mma takes at a time */
-    CVY_DW_MMA_STRIPS = 6,      /* of a warpgroup */
-    CVY_DW_MOST_SPAN = 1 << 14, /* pixels along an axis, from a stage's first to its last */
+    CVY_DW_MMA_STRIP = 32,         /* columns that mma takes at a time */
+    CVY_DW_MMA_STRIPS = 6,         /* of a warpgroup */
+    CVY_DW_MOST_SPAN = 1 << 14,    /* pixels along an axis, from a stage's first to its last */
+    CVY_DW_MATRIX_ROW_BYTES = 128, /* of a channel, in the K-major stages of matrix.cu */
     CVY_DW_ITEM_BYTES = 16,
     CVY_DW_STAGE_ALIGNMENT = 1024,   /* the period of the widest swizzle */
-    CVY_DW_CONTROL_BYTES = 10 << 10, /* of shared memory, that alignment included */
+    CVY_DW_CONTROL_BYTES = 21 << 9, /* of shared memory, that alignment included */
 };
 
 /* X(N, products of a warpgroup) for each unrolled form of the wgmma loop. f32 in three parts needs
@@ -34,6 +35,7 @@ enum {
 #define CVY_DW_FORMS(X) X(32, 1) X(32, 2) X(32, 4) X(48, 1) X(48, 2) X(48, 4) X(64, 1) X(64, 2) \
     X(64, 4) X(96, 1) X(96, 2) X(96, 3) X(112, 1) X(112, 2) X(128, 1) X(128, 2) X(192, 1)
 #define CVY_DW_SPLIT_FORMS(X) X(32, 6) X(48, 4) X(64, 3) X(96, 2) X(112, 1) X(128, 1)
+#define CVY_DW_MATRIX_FORMS(X) X(64, 1) X(64, 2) X(128, 1) X(128, 2)
 // clang-format on
 
 typedef enum cvy_dw_loader {

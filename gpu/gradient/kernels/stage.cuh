@@ -192,11 +192,16 @@ template <typename T, int PARTS> struct unit_loader {
 
 /* One of WARPS producer warps. They take units in turn, from stage to stage too. */
 template <typename T, int PARTS, int WARPS> struct producer {
-    static constexpr int AHEAD = 32 / CVY_DW_OPERANDS;
     const cvy_dw_product_run &p;
     const block &b;
-    int unit;     /* this warp's next, counted from the start of an operand */
-    bounds ahead; /* each lane has those of one operand of a coming box */
+    int unit; /* this warp's next, counted from the start of an operand */
+
+    CVY_DEVICE producer(const cvy_dw_product_run &run, const block &place, int warp)
+        : p(run), b(place), unit(warp)
+    {
+    }
+
+    CVY_DEVICE static int warp() { return threadIdx.x / 32 - CONSUMER_WARPS; }
 
     /* Before the stream's previous kernel has ended. `sync` is a barrier of the producers. */
     template <typename Sync> CVY_DEVICE void prepare(Sync sync)
@@ -214,7 +219,7 @@ template <typename T, int PARTS, int WARPS> struct producer {
         const int units = of.runs * of.channel_units.value;
         if (unit < units) {
             const bounds in =
-                ahead.of_lane((box - b.first_box) % AHEAD * CVY_DW_OPERANDS + OPERAND);
+                bounds::kept(warp(), (box - b.first_box) % BOXES_AHEAD * CVY_DW_OPERANDS + OPERAND);
             const int channels = min(of.slots, of.channels - b.first_channel[OPERAND]);
             const bool folded = OPERAND == B && of.fold.value > 1;
             float largest = 0;
@@ -252,8 +257,13 @@ template <typename T, int PARTS, int WARPS> struct producer {
     CVY_DEVICE void fill(int stage, int box)
     {
         const int lane = threadIdx.x % 32;
-        if ((box - b.first_box) % AHEAD == 0)
-            ahead = bounds::of_box(p, lane % CVY_DW_OPERANDS, box + lane / CVY_DW_OPERANDS);
+        if ((box - b.first_box) % BOXES_AHEAD == 0) {
+            __syncwarp();
+            if (lane < BOXES_AHEAD * CVY_DW_OPERANDS)
+                bounds::of_box(p, lane % CVY_DW_OPERANDS, box + lane / CVY_DW_OPERANDS)
+                    .keep(warp(), lane);
+            __syncwarp();
+        }
         fill_operand<A>(stage, box);
         fill_operand<B>(stage, box);
     }
