@@ -105,12 +105,41 @@ static void an_infinity_stays_one_and_reaches_only_its_taps(void **state)
     sweep_conclude(&s);
 }
 
+static void some_solver_is_right_under_any_workspace_cap(void **state)
+{
+    (void)state;
+    static const size_t caps[] = {0, 1, 64 << 10, 1 << 20};
+    convoy_context *context = sweep_open_gpu();
+    for (int i = 0; i < CVY_COUNT(layers); i++) {
+        const convoy_problem p = problem_with(layers[i], i % 2 ? "dtype=bf16" : "math=tf32");
+        cvy_trial *trial;
+        cvy_reason why;
+        assert_ok(cvy_trial_create(&p, &context->gpu, CVY_DATA_NORMAL, 0, &trial, &why), &why);
+        for (int c = 0; c < CVY_COUNT(caps); c++) {
+            const cvy_query query = {context, &p, .options.workspace_cap = caps[c]};
+            convoy_plan *plan;
+            cvy_binding binding;
+            cvy_verdict verdict;
+            assert_ok(cvy_plan_create(&query, &plan, &why), &why);
+            assert_true(plan->entry.workspace_bytes <= (caps[c] ? caps[c] : 64 << 20));
+            assert_ok(cvy_trial_bind(trial, plan, &binding, &why), &why);
+            assert_ok(cvy_trial_judge(trial, &binding, &verdict, &why), &why);
+            assert_true(verdict.ok);
+            cvy_trial_unbind(&binding);
+            convoy_plan_destroy(plan);
+        }
+        cvy_trial_destroy(trial);
+    }
+    convoy_context_destroy(context);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_loader_and_arrangement_is_right),
         cmocka_unit_test(uneven_data_behave_as_in_a_plain_sum),
         cmocka_unit_test(an_infinity_stays_one_and_reaches_only_its_taps),
+        cmocka_unit_test(some_solver_is_right_under_any_workspace_cap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
