@@ -153,7 +153,11 @@ class Framework:
         """What must be held so that a graph keeps a workspace that was taken during capture."""
         return workspace
 
-    def records_gradients(self) -> bool:
+    def needs_derivative(self, arrays: Iterable[Array | None]) -> bool:
+        return False
+
+    def has_tangent(self, array: Array) -> bool:
+        """In forward-mode differentiation."""
         return False
 
     def mark_written(self, array: Array) -> None:
@@ -226,13 +230,29 @@ class _Torch(_Streamed):
         self.torch: Any = sys.modules["torch"]
         self.to_dlpack = self.torch.utils.dlpack.to_dlpack
         self.threads = self.torch.get_num_threads  # type: ignore[method-assign]
-        self.records_gradients = self.torch.is_grad_enabled  # type: ignore[method-assign]
+        self.forward_ad = self.torch.autograd.forward_ad
         self.mark_written = self.torch.autograd.graph.increment_version  # type: ignore[method-assign]
 
     def read(self, array: Array, written: bool) -> Reading:
         if array.is_neg():  # as z.conj().imag is: its memory holds the other sign
             raise InvalidError("a tensor is a negated view: pass tensor.resolve_neg()")
-        return _read_capsule(self.to_dlpack(array))
+        try:
+            return _read_capsule(self.to_dlpack(array))
+        except (RuntimeError, BufferError):
+            if not self.torch._C._functorch.is_functorch_wrapped_tensor(array):
+                raise
+        raise InvalidError("under torch.func, call PyTorch's functions after convoy.torch.enable()")
+
+    def needs_derivative(self, arrays: Iterable[Any]) -> bool:
+        if self.torch.is_grad_enabled():
+            for array in arrays:
+                if array is not None and getattr(array, "requires_grad", False):
+                    return True
+        return self.forward_ad._current_level >= 0 and any(map(self.has_tangent, arrays))
+
+    def has_tangent(self, array: Array) -> bool:
+        may = self.forward_ad._current_level >= 0 and isinstance(array, self.torch.Tensor)
+        return may and self.forward_ad.unpack_dual(array).tangent is not None
 
     def native(self, array: Array) -> Array:
         return array.detach()

@@ -1,5 +1,6 @@
 """One-off calls with PyTorch's arguments. Each packs its weights anew: for speed, keep a Layer."""
 
+import sys
 from typing import Any
 
 from convoy._arrays import Array, framework_of, share_memory
@@ -23,6 +24,8 @@ def _apply(
     keys: Keys,
     fused: Keys,
 ) -> Array:
+    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(_apply)(x, w, bias, out, keys, fused)  # it fails inside cffi
     if unknown := fused.keys() - _FUSED:
         raise TypeError(f"unexpected argument {min(unknown)!r}: a layer can fuse {_FUSED}")
     residual = fused.pop("residual", None)

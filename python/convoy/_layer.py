@@ -1,6 +1,7 @@
 """A layer: its weights, packed once, and a plan for each geometry that it has met."""
 
 import importlib
+import sys
 from typing import Any, ClassVar, NamedTuple
 
 from convoy import _graphs, _problem
@@ -83,6 +84,10 @@ def _plan(machine: Any, problem: Any, options: Any, weight_format: int) -> _Plan
     return _Plan(handle, details)
 
 
+def _is_trained(array: Array) -> bool:
+    return getattr(array, "requires_grad", False) or framework_of(array).has_tangent(array)
+
+
 def _prologue(scale: Array | None, bias: Array | None) -> tuple[Array | None, ...]:
     return per_channel("pre_scale", scale), per_channel("pre_bias", bias)
 
@@ -140,7 +145,7 @@ class Layer:
         self._y_layout = y_layout
         # The caller's own tensors, since a copy forgets requires_grad.
         self._parameters: tuple[Array, ...] = tuple(
-            t for t in (w, scale, bias, slope) if getattr(t, "requires_grad", False)
+            t for t in (w, scale, bias, slope) if t is not None and _is_trained(t)
         )
         self._statistics = bool(statistics)
         self._sum_bias = sum_bias_of(sum_bias, w, bias)
@@ -193,13 +198,14 @@ class Layer:
     ) -> Array:
         """Gives y, in `out` or in a new array of x's kind and layout. `out` may be the residual.
         With `statistics` it gives y and its N x K x 2 means and variances."""
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            call = torch.compiler.disable(Layer.__call__)  # Dynamo fails inside cffi
+            return call(self, x, residual, out, pre_scale=pre_scale, pre_bias=pre_bias)
         framework = framework_of(x)
         if self._originals:
             self._take(*self._originals)
-        if framework.records_gradients():
-            for array in (x, residual, out, pre_scale, pre_bias, *self._parameters):
-                if array is not None and getattr(array, "requires_grad", False):
-                    return self._with_gradient(x, residual, out, pre_scale, pre_bias)
+        if framework.needs_derivative((x, residual, out, pre_scale, pre_bias, *self._parameters)):
+            return self._with_gradient(x, residual, out, pre_scale, pre_bias)
         prologue: tuple[Array | None, ...] = _NO_PROLOGUE
         prologue_data, prologue_key = (ffi.NULL, ffi.NULL), None
         if pre_scale is not None or pre_bias is not None:
@@ -268,7 +274,7 @@ class Layer:
 
     def _trained(self) -> tuple[Array | None, ...]:
         """The weights that a differentiable call reads."""
-        if any(t.requires_grad for t in self._parameters):
+        if any(map(_is_trained, self._parameters)):
             raise InvalidError(
                 "a Layer has its own copy of the weights, which gets no gradient: train with "
                 "convoy.conv(), or detach() them, or use torch.no_grad()"

@@ -169,10 +169,7 @@ class Stream:
     def __call__(self, *chunks: Array) -> Any:
         """Gives every output sample that the signal so far settles: an array, or one for each
         output. After a stride their count varies, and may be 0."""
-        if any(
-            getattr(x, "requires_grad", False) and framework_of(x).records_gradients()
-            for x in chunks
-        ):
+        if any(framework_of(x).needs_derivative([x]) for x in chunks):
             raise InvalidError("a stream has no gradients: use torch.no_grad(), or detach()")
         chunks = tuple(map(_dense, chunks))
         length, x = self._check(chunks), chunks[0]

@@ -148,6 +148,18 @@ def test_they_stay_one_graph_at_any_size():
     assert operators(fast, x)["convoy::graph"] == 1 and counters["unique_graphs"] - before == 2
 
 
+def test_steps_that_only_look_like_convoys_stay_in_pytorch():
+    model = Steps(
+        lambda m, y: F.linear(y.movedim(1, -1), m.linear.weight, m.a.view(8, 1)),
+        lambda m, y: y * m.a + m.b.view(8, 1),
+        lambda m, y: F.interpolate(y, scale_factor=(1, 41)),
+        lambda m, y: y.mean((2, 3))[0, 0].mean(0),
+    )
+    fast, x = optimize(model), torch.randn(2, 8, 8, 8)
+    assert_same(fast(x), model(x))
+    assert not fast.convoy_report.untraced
+
+
 class Aliases(Steps):
     def forward(self, x):
         y = self.first(x).relu()

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
@@ -165,6 +166,31 @@ def test_a_layer_passes_a_gradient_to_its_input(device):
     assert_near(two_orders(layer, [x]), expected, 1e-4)
 
 
+@pytest.mark.parametrize("dual", range(3))
+def test_a_tangent_is_given_or_refused_and_never_dropped(dual):
+    x, w, b = given = [torch.randn(shape) for shape in (X, W, K)]
+    with torch.no_grad(), forward_ad.dual_level():
+        given[dual] = forward_ad.make_dual(given[dual], torch.randn_like(given[dual]))
+        assert_near(*(forward_ad.unpack_dual(f(*given)) for f in (convoy.conv, functional.conv2d)))
+        if dual:
+            with pytest.raises(convoy.InvalidError, match="its own copy of the weights"):
+                convoy.Layer(*given[1:])(x)
+    with pytest.raises(convoy.InvalidError, match=r"under torch\.func"):
+        torch.func.jvp(lambda x: convoy.conv(x, w, b), (x,), (x,))
+
+
+def test_the_functions_run_inside_compiled_code():
+    x, w = torch.randn(X), torch.randn(W)
+    layer = convoy.Layer(w)
+
+    def function(x):
+        return convoy.max_pool(convoy.conv(x.sin(), w) * layer(x), 2)
+
+    assert_near(
+        two_orders(torch.compile(function, backend="eager"), [x]), two_orders(function, [x])
+    )
+
+
 def test_ties_and_nans_go_where_pytorch_sends_them(device):
     x = torch.randint(2, X, device=device).float()
     x[0, 0, 2:4, 2:4] = torch.nan
@@ -272,6 +298,7 @@ def test_enable_leaves_the_rest_to_pytorch(device, passes):
             model.stem(x[:0]),
             functional.avg_pool2d(x, 2, divisor_override=3),
             functional.adaptive_avg_pool2d(x, 5),
+            functional.adaptive_avg_pool2d(x, (0, 2)),
             *functional.max_pool2d(x, 2, return_indices=True),
         ]
 
@@ -293,6 +320,24 @@ def test_enable_serves_inference_and_torch_func(device):
             ys = [model(x), functional.max_pool2d(x[0], 2), functional.avg_pool1d(x[0, 0], 2)]
         per_image = torch.vmap(torch.func.grad(lambda x: model(x[None]).sum()))(x)
         return *ys, per_image, torch.func.jvp(model, (x,), (x,))[1]
+
+    expected = results()
+    with convoy.torch.enable():
+        assert_near(results(), expected)
+
+
+def test_enable_serves_batched_gradients(device):
+    model = nn.Sequential(nn.Conv1d(2, 2, 2), nn.MaxPool1d(3, 2, 1), nn.Tanh()).to(device)
+    x = torch.randn(2, 2, 6, device=device, requires_grad=True)
+
+    def results():
+        y = model(x)
+        rows = torch.eye(y.numel(), device=device).view(-1, *y.shape)
+        return (
+            *torch.vmap(lambda dy: torch.autograd.grad(y, x, dy))(rows),
+            torch.autograd.functional.jacobian(model, x, vectorize=True),
+            torch.autograd.functional.hessian(lambda x: model(x).sum(), x, vectorize=True),
+        )
 
     expected = results()
     with convoy.torch.enable():

@@ -108,7 +108,7 @@ class _Takeover:
         empty = any(isinstance(a, Tensor) and a.numel() == 0 for a in arguments)
         try:
             call: _Call | None = None if empty else describe(op, bind(op, arguments, {}), self.math)
-        except (_aten.Unsupported, RuntimeError, IndexError, ValueError):
+        except (_aten.Unsupported, RuntimeError, IndexError, ValueError, ZeroDivisionError):
             call = None
         self.calls[key] = call
         return call

@@ -157,6 +157,24 @@ class _WeightGradient(torch.autograd.Function):
         )
 
 
+def _rows(tensor: Tensor) -> Tensor:
+    """Vectorized Jacobians lack flatten()."""
+    return tensor.reshape(*tensor.shape[:2], tensor.shape[2:].numel())
+
+
+def _winners(layer: Layer, x: Tensor) -> tuple[Tensor, list[int], Tensor]:
+    """Their places, which only PyTorch's pooling tells. It lacks some paddings, so this also gives
+    what was added to the sides of x, and that padded x."""
+    sides = [n for pair in zip(layer.pad[::-1], layer.pad_end[::-1], strict=True) for n in pair]
+    pad = layer.pad
+    if pad != layer.pad_end or any(2 * p > k for p, k in zip(pad, layer.kernel, strict=True)):
+        x, pad = nn.functional.pad(x, sides, value=-torch.inf), (0,) * layer.rank
+    else:
+        sides = [0, 0]
+    pool = getattr(nn.functional, f"max_pool{layer.rank}d_with_indices")
+    return pool(x, layer.kernel, layer.stride, pad, layer.dilation, layer.ceil_mode)[1], sides, x
+
+
 class _MaxPool(torch.autograd.Function):
     """It saves x alone, and finds the winners again."""
 
@@ -168,7 +186,13 @@ class _MaxPool(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
-        return None, _MaxPoolGradient.apply(ctx.shapes, dy, ctx.saved_tensors[0].detach())
+        x = ctx.saved_tensors[0].detach()
+        if not is_transformed() and not torch._C._functorch.is_legacy_batchedtensor(dy):
+            return None, _MaxPoolGradient.apply(ctx.shapes, dy, x)
+        # Only the backward pass is under a transform, as in a vectorized Jacobian.
+        places, sides, padded = _winners(ctx.shapes.layer, x)
+        dx = torch.zeros_like(_rows(padded)).scatter_add(2, _rows(places), _rows(dy))
+        return None, nn.functional.pad(dx.reshape(padded.shape), [-n for n in sides])
 
 
 class _MaxPoolGradient(torch.autograd.Function):
@@ -180,16 +204,10 @@ class _MaxPoolGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, ddx: Tensor) -> Any:
-        """Each window takes what stands at its winner. Only PyTorch's pooling tells where."""
-        (x,), layer = ctx.saved_tensors, ctx.layer
-        sides = [n for pair in zip(layer.pad[::-1], layer.pad_end[::-1], strict=True) for n in pair]
-        pad = layer.pad
-        if pad != layer.pad_end or any(2 * p > k for p, k in zip(pad, layer.kernel, strict=True)):
-            x, ddx = nn.functional.pad(x, sides, value=-torch.inf), nn.functional.pad(ddx, sides)
-            pad = (0,) * layer.rank
-        pool = getattr(nn.functional, f"max_pool{layer.rank}d_with_indices")
-        places = pool(x, layer.kernel, layer.stride, pad, layer.dilation, layer.ceil_mode)[1]
-        return None, ddx.flatten(2).gather(2, places.flatten(2)).view(places.shape), None
+        """Each window takes what stands at its winner."""
+        places, sides, _ = _winners(ctx.layer, ctx.saved_tensors[0])
+        ddx = _rows(nn.functional.pad(ddx, sides))
+        return None, ddx.gather(2, _rows(places)).view(places.shape), None
 
 
 def is_transformed() -> bool:

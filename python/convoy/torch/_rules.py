@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -71,6 +72,8 @@ def _linear(b: Builder, call: Call) -> Held:
     rows = hint(y.numel()) // hint(y.shape[-1]) if w.dim() == 2 else 0
     if not rows or (rows < _FEWEST_ROWS and hint(w.numel()) > _FEW_WEIGHTS and not b.frozen):
         raise Unsupported
+    if a["bias"] is not None and not all(map(is_one, a["bias"].shape[:-1])):  # it varies by row
+        raise Unsupported
     x = b.with_channels(a["input"], y.dim() - 1, casts=True)
     operands = x.value, b.filter(w, len(x.shape)), b.vector(a["bias"])
     return b.made(Node("conv", operands, {}), y, (*x.axes[:-1], (1,)), x)
@@ -80,7 +83,7 @@ def _linear(b: Builder, call: Call) -> Held:
 def _reduction(b: Builder, call: Call) -> Held:
     a, given = call.arguments, call.arguments["self"]
     x = b.any_tensor(given)
-    dims = {dim % given.dim() for dim in a.get("dim") or ()}
+    dims = {dim % given.dim() for dim in a.get("dim") or () if given.dim()}
     reduced = sorted(axis for dim in dims for axis in x.axes[dim])
     if not dims or tuple(reduced) != x.significant(range(2, len(x.shape))):
         raise Unsupported
@@ -267,6 +270,12 @@ def _pad(b: Builder, call: Call) -> Held:
     return b.made(Node("pad", (x.value,), fields | how), call.result, axes, x)
 
 
+def _repeats_evenly(factor: int) -> bool:
+    """PyTorch multiplies an index by a rounded 1 / factor, and truncates. For some factors, from 41
+    up, that falls short at the start of a block, which then gets the element before."""
+    return float(np.float32(1 / factor)) * factor >= 1 - 2**-25
+
+
 @_rule(*(f"{name}{n}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for n in "123"))
 def _upsample(b: Builder, call: Call) -> Held:
     a, given, y = call.arguments, _input(call.arguments), call.result
@@ -276,7 +285,7 @@ def _upsample(b: Builder, call: Call) -> Held:
     whole = not any(scales) or (all(scales) and [*map(_number, scales)] == factors)
     if whole and a["output_size"] is not None:
         whole = all(always_equal(n * f, m) for (n, m), f in zip(sizes, factors, strict=True))
-    if not whole:
+    if not whole or not all(map(_repeats_evenly, factors)):
         raise Unsupported
     x, axes = _image(b, given, len(sizes))
     return b.made(Node("upsample", (x.value,), {"stride": factors}), y, axes, x)
