@@ -8,7 +8,7 @@
 /* cvy_data_fill() for a quantized problem. Normal data fills each type's range. Positive data has
  * only weights above their zero point. Integer data is small, with scales that are powers of two,
  * so that many results are ties. All other kinds hold only the ends of each range. */
-void cvy_fill_quantized(cvy_data *data, const convoy_problem *normal, cvy_data_kind kind,
+void cvy_fill_quantized(cvy_data *data, const convoy_problem *p, cvy_data_kind kind,
                         cvy_random *random, const cvy_pool *pool);
 
 /* Gives a forward problem without a prologue or statistics its types, scales and zero points. */

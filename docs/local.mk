@@ -7,11 +7,16 @@ endif
 figures = $(srcdir)/docs/figures
 FIGURE_CPU = xeon
 FIGURE_ISAS = avx512
-.PHONY: figures-cpu figures-gpu charts
+.PHONY: figures-int8 figures-cpu figures-gpu charts
 figures-cpu: all
 	for isa in $(FIGURE_ISAS); do for layout in nchw nhwc; do \
 	  ./convoy bench $(srcdir)/bench/suites/cpu.txt --threads 1 --isa $$isa --json \
 	    --set layout=$$layout >$(figures)/cpu/$(FIGURE_CPU)-$$isa-$$layout.jsonl || exit; done; done
+figures-int8: all
+	for mode in avx512-nchw avx512-nhwc avx2-nhwc; do isa=$${mode%-*}; \
+	  ./convoy bench $(srcdir)/bench/suites/cpu.txt --threads 1 --isa $$isa --json \
+	    $$(test $$isa = avx512 || echo --no-verify) --set "dtype=u8 scale=1 layout=$${mode#*-}" \
+	    >$(figures)/int8/$(FIGURE_CPU)-$$mode.jsonl || exit; done
 figures-gpu: all
 	for mode in math=fp32 math=tf32 dtype=bf16; do for layout in nchw nhwc; do \
 	  ./convoy bench $(srcdir)/bench/suites/gpu.txt --device cuda --json \

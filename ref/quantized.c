@@ -6,8 +6,9 @@
 #include "core/arith.h"
 #include "core/integer.h"
 
-#define EPILOGUE_UNITS 8.0 /* of fp32: the scales' products, the conversion and three more steps   \
-                            */
+#define EPILOGUE_UNITS                                                                             \
+    8.0 /* of fp32: the scales' products, the conversion and three more steps                      \
+         */
 
 typedef struct {
     const cvy_reference *r;

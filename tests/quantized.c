@@ -200,7 +200,8 @@ static uint8_t depart(const departure *d, const uint8_t *x, const int8_t *w, int
     for (int t = 0; t < TAPS; t++)
         for (int c = 0; c < CHANNELS; c += 2) {
             const int at = i + t - 1, inside = at >= 0 && at < LENGTH;
-            const int first = w[c * TAPS + t], second = w[(c + 1) * TAPS + t];
+            const int first = cvy_load_integer(w, CONVOY_S8, c * TAPS + t);
+            const int second = cvy_load_integer(w, CONVOY_S8, (c + 1) * TAPS + t);
             const int pair = inside ? x[c * LENGTH + at] * first + x[(c + 1) * LENGTH + at] * second
                                     : d->padding * (first + second);
             sum += d->saturates ? cvy_clamp(pair, INT16_MIN, INT16_MAX) : pair;

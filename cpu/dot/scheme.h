@@ -71,7 +71,7 @@ static inline int64_t cvy_dot_lines_of_row(const cvy_dot_scheme *s)
 int64_t cvy_dot_row_words(const cvy_dot_scheme *s, int64_t columns);
 
 /* The problem as a scheme sees it, which is what its filter must be made from. */
-cvy_problem cvy_dot_simplify(const cvy_problem *p);
+cvy_problem cvy_dot_simplify(const cvy_problem *given);
 
 /* Completes a scheme that has its problem and filter. `room` bounds the scratch, as far as one
  * output's window allows. False if even that is too large to address. */

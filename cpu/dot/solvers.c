@@ -23,7 +23,7 @@ static bool make_scheme(const cvy_problem *p, const cvy_cpu *cpu, const int64_t 
 static bool offer(const cvy_request *request, cvy_offers *offers, int index, cvy_dot_form form,
                   cvy_reason *why)
 {
-    static const char *const forms[] = {"dense", "depthwise", "sliding"};
+    static const char *const forms[] = {"dense", "depthwise", "sliding", ""};
     const cvy_cpu *cpu = &request->machine->cpu;
     const size_t room = request->workspace_cap < INT64_MAX ? request->workspace_cap : INT64_MAX;
     cvy_candidate c = {.choice = {index, form, (int64_t)room}};
@@ -53,9 +53,9 @@ static bool takes_operands(const cvy_dot_kernel *kernel, const cvy_problem *p)
 
 static bool can_slide(const cvy_problem *p)
 {
-    return p->op == CONVOY_OP_CONV && p->kernel[CVY_W] > 1 &&
-           p->kernel[CVY_W] <= CVY_DOT_SLIDING_TAPS && p->stride[CVY_W] <= 2 &&
-           p->dilation[CVY_W] == 1;
+    return p->op == CONVOY_OP_CONV && p->kernel[CVY_D] * p->kernel[CVY_H] > 1 &&
+           p->kernel[CVY_W] > 1 && p->kernel[CVY_W] <= CVY_DOT_SLIDING_TAPS &&
+           p->stride[CVY_W] <= 2 && p->dilation[CVY_W] == 1;
 }
 
 static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)

@@ -51,10 +51,13 @@ CVY_INLINE vec vec_exp2(vec x, float factor)
 }
 
 /* numerator / (1 + e^-x), and 0 where that divisor would overflow. One step of Newton's method
- * takes half the time of a division on Intel's cores. */
+ * takes half the time of a division on Intel's cores. Without the bounds on x, e^-x or the
+ * reciprocal would be subnormal, which takes those cores a hundred cycles. */
 CVY_INLINE vec times_sigmoid(vec numerator, vec x)
 {
-    const vec divisor = vec_exp2(x, -1.44269504f) + 1, r = _mm512_rcp14_ps(divisor);
+    const vec divisor =
+        vec_exp2(vec_at_most(vec_at_least(x, vec_splat(-87)), vec_splat(32)), -1.44269504f) + 1;
+    const vec r = _mm512_rcp14_ps(divisor);
     return _mm512_maskz_mul_ps(_mm512_cmp_ps_mask(x, vec_splat(-87), _CMP_NLT_UQ), numerator,
                                vec_fma(vec_fma(-divisor, r, vec_splat(1)), r, r));
 }

@@ -35,7 +35,7 @@ static convoy_value convert(cvy_ort_unit *u, convoy_node node, convoy_value x,
 {
     if (scale && (!cvy_ort_scalar(scale, &node.scale) || node.scale == 0))
         return cvy_ort_decline(u, "the scale %s is not one constant above 0", scale->name);
-    if (!uniform_zero(zero, &node.zero))
+    if (zero && !uniform_zero(zero, &node.zero))
         return cvy_ort_decline(u, "the zero point %s is not one constant", zero->name);
     return cvy_ort_add(u, node, 1, &x);
 }
