@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "core/arith.h"
 #include "core/element.h"
@@ -104,6 +105,27 @@ static void print_row(job *j)
     putchar('\n');
 }
 
+/* What the host spends on queueing each pass, for a tensor so small that the queue never fills. */
+static void print_host_times(job *j)
+{
+    enum { CALLS = 200 };
+    j->extent = (cvy_extent){1, 64, {1, 8, 8}};
+    printf("%-24s", "host, us for each call");
+    for (j->pass = COPY; j->pass < PASSES; j->pass++) {
+        struct timespec start, end;
+        check(work(j, NULL, &why));
+        check(j->d->ops->synchronize(j->d, NULL, &why));
+        clock_gettime(CLOCK_MONOTONIC, &start);
+        for (int i = 0; i < CALLS; i++)
+            check(work(j, NULL, &why));
+        clock_gettime(CLOCK_MONOTONIC, &end);
+        const double micros =
+            (double)(end.tv_sec - start.tv_sec) * 1e6 + (double)(end.tv_nsec - start.tv_nsec) / 1e3;
+        printf("%11.2f", micros / CALLS);
+    }
+    putchar('\n');
+}
+
 int main(void)
 {
     const convoy_context_options options = {.size = sizeof options, .device = CONVOY_DEVICE_CUDA};
@@ -128,6 +150,7 @@ int main(void)
         j.channels_last = i & 1;
         print_row(&j);
     }
+    print_host_times(&j);
     for (int i = 0; i < CVY_COUNT(buffers); i++)
         j.d->ops->release(j.d, *buffers[i]);
     convoy_context_destroy(context);
