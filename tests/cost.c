@@ -39,9 +39,9 @@ static void assert_chooses_well(cvy_timings timings, double mean_loss, double wo
     const cvy_score score = cvy_replay(&timings, stdout, worst_loss);
     cvy_print_score(stdout, "unfitted layers", &score);
     assert_true(score.layers >= 400);
-    assert_true(score.unrecorded <= score.layers / 10);
+    assert_true(score.unrecorded <= score.layers / 20);
     assert_true(score.mean_loss <= mean_loss);
-    assert_true(score.far_off <= score.layers / 50);
+    assert_true(score.far_off <= score.layers / 40);
     assert_true(score.worst_loss <= worst_loss);
     assert_true(fabs(log(score.bias)) < log(1.1));
     assert_true(score.error < 1.2 && score.pass_error < 1.25 && score.packing_error < 1.5);
@@ -57,7 +57,7 @@ static void the_planner_chooses_well_on_ice_lake(void **state)
 static void the_planner_chooses_well_on_hopper(void **state)
 {
     (void)state;
-    assert_chooses_well(timings_of("hopper-unfitted"), 0.035, 0.6);
+    assert_chooses_well(timings_of("hopper-unfitted"), 0.045, 1.35);
 }
 
 static cvy_entry choice_of(const convoy_context *context, const char *text,

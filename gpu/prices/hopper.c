@@ -279,8 +279,8 @@ const cvy_gpu_prices cvy_hopper_prices = {
     .cudnn.rank = 0.04,
     .cudnn.unsuggested = 1.5,
 
-    .pack.launch = {6410, 20300},
-    .pack.byte = {11.3, 29.3},
+    .pack.launch = {3980, 12900},
+    .pack.byte = {10.3, 18.8},
 
     .pass.launch = 2090,
     .pass.l2_byte = 0.0397,
