@@ -183,11 +183,14 @@ typedef struct {
     int64_t count, panel, panels, slices;
 } transposer;
 
-/* In every layout of w, an output channel of a convolution has its weights together. */
+/* An output channel's weights must lie together. Its stride alone does not show that, since a data
+ * gradient exchanges the channel axes. */
 static bool suits_one_pass(const cvy_problem *p, const cvy_packing *packing)
 {
-    const int64_t count = p->in_channels * cvy_volume(p->kernel);
-    return p->op == CONVOY_OP_CONV && !packing->lanes && p->w.out == count && count <= MOST_STEPS;
+    const int64_t taps = cvy_volume(p->kernel), count = p->in_channels * taps;
+    const int64_t last = (p->in_channels - 1) * p->w.in + (taps - 1) * llabs(p->w.axis[CVY_W]);
+    return p->op == CONVOY_OP_CONV && !packing->lanes && p->w.out == count && last == count - 1 &&
+           count <= MOST_STEPS;
 }
 
 static void list_steps(const cvy_problem *p, const cvy_packing *packing, int32_t *steps)
