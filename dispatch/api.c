@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/keys.h"
 #include "core/text.h"
 #include "dispatch/explain.h"
 
@@ -90,14 +91,36 @@ const char *convoy_last_error(void)
     return last_error.text;
 }
 
+/* Cut to fit an older caller's struct, a problem with a newer key would be another problem. */
+static bool check_room(const convoy_problem *p, size_t room, cvy_reason *why)
+{
+    size_t set = room;
+    while (set < sizeof *p && ((const char *)p)[set] == 0)
+        set++;
+    if (set >= sizeof *p)
+        return true;
+    const cvy_key *holder = NULL;
+    for (const cvy_key *key = cvy_keys; key < cvy_keys + CVY_KEY_COUNT; key++)
+        if (key->offset <= set && (!holder || key->offset > holder->offset))
+            holder = key;
+    return cvy_decline(why,
+                       "a convoy_problem of %zu bytes has no field for %s: compile with the "
+                       "convoy.h of Convoy %s",
+                       room, holder ? holder->name : "this text", PACKAGE_VERSION);
+}
+
 convoy_status convoy_problem_parse(const char *text, convoy_problem *problem)
 {
     CVY_REQUIRE(text);
     CVY_REQUIRE(problem);
     convoy_problem given;
     const convoy_status status = cvy_parse(text, NULL, &given, &last_error);
+    size_t room;
     if (status != CONVOY_OK)
         return status;
+    if (read_size("convoy_problem", problem, &room, &last_error) != CONVOY_OK ||
+        !check_room(&given, room, &last_error))
+        return CONVOY_ERROR_INVALID;
     return cvy_give_struct("convoy_problem", &given, sizeof given, problem, &last_error);
 }
 

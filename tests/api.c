@@ -111,6 +111,19 @@ static void structs_of_older_and_newer_programs_work(void **state)
                  "does not know");
 }
 
+static void an_older_problem_never_loses_a_key(void **state)
+{
+    (void)state;
+    convoy_problem older = {.size = offsetof(convoy_problem, pass)};
+    assert_fails(convoy_problem_parse("pass=dx x=1x4x9 w=8x4x3", &older), CONVOY_ERROR_INVALID,
+                 "no field for pass");
+    assert_fails(convoy_problem_parse("x=1x4x9 w=8x4x3 act=clip clip_min=0 clip_max=6", &older),
+                 CONVOY_ERROR_INVALID, "no field for clip_max");
+    assert_int_equal(older.rank, 0);
+    assert_succeeds(convoy_problem_parse("pass=y x=1x4x9 w=8x4x3 act=leaky_relu", &older));
+    assert_int_equal(older.rank, 1);
+}
+
 static void an_explanation_is_cut_to_fit(void **state)
 {
     const convoy_problem problem = problem_of("x=1x32x20x20 w=32x32x3x3 math=direct");
@@ -217,6 +230,7 @@ int main(void)
         cmocka_unit_test(an_empty_batch_succeeds_and_touches_nothing),
         cmocka_unit_test(wrong_arguments_of_a_run_are_named),
         cmocka_unit_test(structs_of_older_and_newer_programs_work),
+        cmocka_unit_test(an_older_problem_never_loses_a_key),
         cmocka_unit_test(an_explanation_is_cut_to_fit),
         cmocka_unit_test(unknown_solvers_and_bad_options_are_refused),
         cmocka_unit_test(tuning_text_round_trips_and_a_bad_one_adds_nothing),
