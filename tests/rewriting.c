@@ -66,12 +66,39 @@ static void weights_packed_for_a_column_serve_a_wide_image(void **state)
     convoy_context_destroy(context);
 }
 
+static void statistics_take_bounded_workspace(void **state)
+{
+    enum { LEAST_WORKSPACE = 64 << 10, MOST_WORKSPACE = 8 << 20 };
+    static const char *const layers[] = {"x=67x130x3x3 w=130x1x2x2 groups=130",
+                                         "x=2x2x5 w=4501x2x1 layout=nhwc dtype=bf16",
+                                         "op=avgpool x=2x301x4200 kernel=1"};
+    convoy_context *context = context_with((convoy_context_options){.threads = 1});
+    (void)state;
+    for (int i = 0; i < CVY_COUNT(layers); i++) {
+        const convoy_problem p = problem_with(layers[i], "statistics=1");
+        layer l = open_layer(context, &p,
+                             (convoy_plan_options){.solver = "cpu.statistics:small/",
+                                                   .workspace_cap = LEAST_WORKSPACE});
+        judge_layer(&l);
+        close_layer(&l);
+    }
+    const convoy_problem large =
+        problem_of("x=512x2048x64x80 w=2048x1x3x3 groups=2048 statistics=1");
+    for (size_t cap = 0; cap <= LEAST_WORKSPACE; cap += LEAST_WORKSPACE) {
+        convoy_plan *plan = plan_with(context, &large, (convoy_plan_options){.workspace_cap = cap});
+        assert_true(plan->entry.workspace_bytes <= MOST_WORKSPACE);
+        convoy_plan_destroy(plan);
+    }
+    convoy_context_destroy(context);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         AT_EACH_ISA(every_child_is_right_on_a_column),
         cmocka_unit_test(a_column_is_planned_as_its_row),
         cmocka_unit_test(weights_packed_for_a_column_serve_a_wide_image),
+        cmocka_unit_test(statistics_take_bounded_workspace),
     };
     setenv("CONVOY_TEST_SOLVER", "cpu.row", 1);
     return cmocka_run_group_tests(tests, NULL, NULL);
