@@ -27,7 +27,8 @@ static uint64_t hash_text(uint64_t hash, const char *text)
 }
 
 /* Where the same bytes stand for another filter in the child, the two formats differ. This turns
- * either into the other. A parent that leaves w alone shares its child's formats. */
+ * either into the other. A parent that leaves w alone shares its child's formats. The op counts,
+ * since a convolution and a transposed layer can have one child and yet read w differently. */
 static uint64_t translate_format(const cvy_solver *parent, const cvy_problem *p,
                                  const cvy_rewrite *rewrite, uint64_t format)
 {
@@ -37,7 +38,7 @@ static uint64_t translate_format(const cvy_solver *parent, const cvy_problem *p,
                              memcmp(&child->w, &p->w, sizeof p->w) == 0;
     if (format == 0 || same_filter)
         return format;
-    return format ^ hash_text(hash_text(0, parent->name), rewrite->label);
+    return format ^ hash_text(hash_text(p->op, parent->name), rewrite->label);
 }
 
 typedef struct {

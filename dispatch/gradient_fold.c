@@ -215,6 +215,29 @@ static int64_t run_from(const cvy_problem *p, int a, int64_t q, int64_t end, int
     return ascends ? cvy_min(end - q, p->in[a] - *source) : 1;
 }
 
+/* `run` holds the run that starts at q. Where the padding goes on to repeat it, adds the
+ * repeats to it in pairs: added one by one, a 16-bit sum would stop growing after a few hundred.
+ * Gives the positions that the run then stands for. */
+static int64_t add_repeats(folding *f, const cvy_elementwise *run, int a, int64_t q)
+{
+    const cvy_problem *p = &f->plan->problem;
+    const int64_t count = run->extent.size[a];
+    const bool repeats = p->pad_mode == CONVOY_PAD_REPLICATE ||
+                         (p->pad_mode == CONVOY_PAD_CIRCULAR && count == p->in[a]);
+    if (!repeats || (q >= p->pad[a] && q < p->pad[a] + p->in[a]))
+        return count;
+    const int64_t span = (q < p->pad[a] ? cvy_min(p->pad[a], f->end[a]) : f->end[a]) - q;
+    for (int64_t left = span, kept; left > count; left = kept) {
+        kept = cvy_round_up(cvy_ceil_div(left, 2), count);
+        cvy_elementwise half = *run;
+        half.y = half.x;
+        half.extent.size[a] = left - kept;
+        advance(&half.x, kept * run->x.strides.axis[a]);
+        move(f, half, true);
+    }
+    return span;
+}
+
 /* On an axis that is whole, adds the copies to their sources within the tile, and leaves op.x
  * without its padding. */
 static void fold_in_place(folding *f, cvy_elementwise *op, int a)
@@ -230,6 +253,7 @@ static void fold_in_place(folding *f, cvy_elementwise *op, int a)
         part.extent.size[a] = count;
         advance(&part.x, q * stride);
         advance(&part.y, (source + p->pad[a]) * stride);
+        count = add_repeats(f, &part, a, q);
         move(f, part, true);
     }
     advance(&op->x, p->pad[a] * stride);
@@ -248,9 +272,10 @@ static void deliver(folding *f, const cvy_elementwise *op, int a)
     }
     for (int64_t q = f->begin[a], source, count; q < f->end[a]; q += count) {
         cvy_elementwise part = *op;
-        part.extent.size[a] = count = run_from(p, a, q, f->end[a], &source);
+        part.extent.size[a] = run_from(p, a, q, f->end[a], &source);
         advance(&part.x, (q - f->begin[a]) * op->x.strides.axis[a]);
         advance(&part.y, source * op->y.strides.axis[a]);
+        count = add_repeats(f, &part, a, q);
         deliver(f, &part, a + 1);
     }
 }

@@ -20,6 +20,9 @@ static void each_scheme_is_right_at_its_edges(void **state)
         "pass=dw op=transposed x=3x35x20x20 w=35x3x3x3 groups=7 stride=2 bias=1 layout=nhwc",
         "pass=dw x=2x16x90x1 w=16x16x5x1 pad=2x0",
         "pass=dx x=3x8x60x70 w=4x8x3x3 pad=2 pad_mode=reflect stride=2x1",
+        "pass=dx x=2x4x5x3 w=4x4x2x3 pad=13x7 pad_end=6x20 pad_mode=circular",
+        "pass=dx x=2x4x5x3 w=4x4x2x3 pad=13x7 pad_end=6x20 pad_mode=replicate stride=2x1",
+        "pass=dx x=1x99x7 w=48x33x3 groups=3 w_layout=hwio",
         "pass=dx op=maxpool x=2x19x40x41 kernel=3 stride=2 pad=1 ceil_mode=1",
         "pass=dx op=maxpool x=1x70x30x31 kernel=3 stride=2 layout=nhwc",
         "pass=dx op=maxpool x=1x3x14x15 kernel=13 pad=2 dtype=f16"};
@@ -125,6 +128,56 @@ static void finer_parts_change_no_bit(void **state)
     }
 }
 
+/* ------------------------------------------------------------------------------- data gradients */
+
+/* With ones for dy and w, an input's gradient is the count of its copies. */
+static void many_copies_add_up_in_16_bits(void **state)
+{
+    enum { INPUTS = 2, PADDED = 2048 };
+    static const struct {
+        const char *text;
+        float dx[INPUTS];
+    } layers[] = {{"pad=1535 pad_end=511 pad_mode=replicate", {1536, 512}},
+                  {"pad=1023 pad_mode=circular", {1024, 1024}}};
+    uint16_t dy[PADDED], dx[INPUTS];
+    for (int i = 0; i < PADDED; i++)
+        cvy_store(dy, CONVOY_BF16, i, 1);
+    convoy_context *context = sweep_open_cpu(isa_of(state));
+    for (int i = 0; i < CVY_COUNT(layers); i++) {
+        const convoy_problem p = problem_with("pass=dx x=1x1x2 w=1x1x1 dtype=bf16", layers[i].text);
+        convoy_plan *plan = plan_with(context, &p, (convoy_plan_options){0});
+        const size_t bytes = plan->entry.workspace_bytes;
+        void *packed = malloc(plan->entry.candidate.packed_bytes), *workspace = malloc(bytes);
+        const convoy_run_args args = {
+            sizeof args, .packed = packed, .workspace = workspace, .workspace_bytes = bytes,
+            .dy = dy,    .dx = dx};
+        assert_succeeds(convoy_pack(plan, dy, packed, NULL));
+        assert_succeeds(convoy_run(plan, &args));
+        for (int k = 0; k < INPUTS; k++)
+            assert_float_equal(cvy_load(dx, CONVOY_BF16, k), layers[i].dx[k],
+                               layers[i].dx[k] / 128);
+        free(packed);
+        free(workspace);
+        convoy_plan_destroy(plan);
+    }
+    convoy_context_destroy(context);
+}
+
+/* Both run as one 1x1 convolution, but one of them packs the transpose of w. */
+static void tied_layers_do_not_share_a_format(void **state)
+{
+    (void)state;
+    convoy_context *context = context_with((convoy_context_options){0});
+    const convoy_problem down = problem_of("pass=dx x=1x32x8x8 w=32x32x1x1");
+    const convoy_problem up = problem_of("pass=dx op=transposed x=1x32x8x8 w=32x32x1x1");
+    convoy_plan *plans[] = {plan_with(context, &down, (convoy_plan_options){0}),
+                            plan_with(context, &up, (convoy_plan_options){0})};
+    assert_true(plans[0]->entry.candidate.weight_format != plans[1]->entry.candidate.weight_format);
+    convoy_plan_destroy(plans[0]);
+    convoy_plan_destroy(plans[1]);
+    convoy_context_destroy(context);
+}
+
 /* ------------------------------------------------------------------------------------ workspace */
 
 static void assert_fits(convoy_context *context, const convoy_problem *p, size_t cap, size_t most)
@@ -165,6 +218,8 @@ int main(void)
     const struct CMUnitTest tests[] = {AT_EACH_ISA(each_scheme_is_right_at_its_edges),
                                        AT_EACH_ISA(a_transform_gives_way_only_where_it_must),
                                        cmocka_unit_test(finer_parts_change_no_bit),
+                                       AT_EACH_ISA(many_copies_add_up_in_16_bits),
+                                       cmocka_unit_test(tied_layers_do_not_share_a_format),
                                        cmocka_unit_test(workspace_is_bounded_for_any_image)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -153,7 +153,7 @@ static double *partial_bias(const job *j, const cvy_dw_work *t, int64_t slice)
     return s->c.bias ? all + slice * cvy_dw_dy_channels(s) + bias_channels(t).channel : all;
 }
 
-static void finish_task(job *j, cvy_dw_work *t, int64_t slice)
+static void store_sums(job *j, cvy_dw_work *t, int64_t slice)
 {
     const cvy_dw_scheme *s = j->scheme;
     cvy_enter(j->args, CVY_FINISHING);
@@ -203,7 +203,7 @@ static void run_task(void *argument, int64_t index, int worker)
         add_bias(j, &t, &block, bias);
         j->method->add(&t, &block, i == first);
     }
-    finish_task(j, &t, slice);
+    store_sums(j, &t, slice);
     if (s->slices == 1)
         store_bias(j, &t, bias);
 }
