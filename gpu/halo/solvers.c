@@ -11,7 +11,7 @@
 #include "gpu/launch.h"
 #include "gpu/variant.h"
 
-enum { HOPPER = 90 };
+enum { HOPPER = 90, WARP = 32, MOST_GRID_ROWS = 65535 };
 
 static const char *const math_names[] = {[CVY_HALO_TF32] = "tf32",
                                          [CVY_HALO_F16] = "f16",
@@ -30,6 +30,7 @@ typedef struct {
     cvy_halo_parameter parameter;
     cvy_halo_layer layer;
     cvy_halo_tiling tiling;
+    cvy_halo_chunks chunks; /* without the pointers */
     cvy_call call, find_scales, pack;
 } state;
 
@@ -147,18 +148,36 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
     return any;
 }
 
+/* Scaled layers have blocks of two output channels, so that there are enough blocks, unless w has
+ * those channels side by side. */
+static void divide_packing(const cvy_halo_layer *l, cvy_halo_chunks *chunks, cvy_launch *launch)
+{
+    const int channels = l->granules * l->granule;
+    const int rows = l->scaled && l->problem.w.out > 1 ? 2 : CVY_HALO_MOST_PACK_ROWS;
+    *chunks = (cvy_halo_chunks){
+        .taps = cvy_divider_of(l->taps),
+        .halves = cvy_divider_of(2 * (int64_t)l->channel_steps),
+        .group_blocks = cvy_divider_of(channels / rows),
+        .count = l->taps * 2 * l->channel_steps * (l->rows / channels),
+        .row_bits = __builtin_ctz((unsigned)rows),
+    };
+    const int64_t all = (int64_t)chunks->count * rows;
+    const int64_t turns =
+        cvy_ceil_div(all, l->scaled ? CVY_HALO_MOST_PACK_THREADS : CVY_HALO_PACK_THREADS);
+    *launch = (cvy_launch){.grid = {(uint32_t)(l->problem.groups * channels / rows),
+                                    l->scaled ? 1 : (uint32_t)cvy_min(turns, MOST_GRID_ROWS)},
+                           .threads = (uint32_t)cvy_round_up(cvy_ceil_div(all, turns), WARP),
+                           .start_early = true};
+}
+
 static convoy_status find_packers(const cvy_device *device, state *s, cvy_reason *why)
 {
     const cvy_halo_layer *l = &s->layer;
-    const int64_t groups = l->problem.groups;
-    const int64_t inputs = groups * l->channel_steps * l->step_channels;
+    const int64_t inputs = l->problem.groups * l->channel_steps * l->step_channels;
     s->find_scales.launch = (cvy_launch){.grid = {(uint32_t)(inputs / CVY_HALO_SCALE_CHANNELS)},
-                                         .threads = CVY_HALO_SCALE_THREADS,
+                                         .threads = CVY_HALO_MOST_PACK_THREADS,
                                          .start_early = true};
-    s->pack.launch =
-        (cvy_launch){.grid = {(uint32_t)(groups * l->granules * l->granule / CVY_HALO_PACK_ROWS)},
-                     .threads = CVY_HALO_PACK_THREADS,
-                     .start_early = true};
+    divide_packing(l, &s->chunks, &s->pack.launch);
     const convoy_status status =
         cvy_call_find(&s->find_scales, device, 0, why, "halo.channel_scales");
     return status ? status
@@ -205,14 +224,8 @@ static convoy_status pack(const cvy_plan *plan, const void *w, void *packed, voi
 {
     const state *s = plan->state;
     const cvy_halo_layer *l = &s->layer;
-    const int channels = l->granules * l->granule;
-    const cvy_halo_chunks chunks = {
-        .pack = cvy_halo_pack_parameter_of(l, w, packed),
-        .taps = cvy_divider_of(l->taps),
-        .halves = cvy_divider_of(2 * (int64_t)l->channel_steps),
-        .group_blocks = cvy_divider_of(channels / CVY_HALO_PACK_ROWS),
-        .count = l->taps * 2 * l->channel_steps * (l->rows / channels),
-    };
+    cvy_halo_chunks chunks = s->chunks;
+    chunks.pack = cvy_halo_pack_parameter_of(l, w, packed);
     const convoy_status status =
         l->scaled ? cvy_call_launch(&s->find_scales, plan->device, &chunks.pack, stream, why)
                   : CONVOY_OK;

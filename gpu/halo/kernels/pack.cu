@@ -8,21 +8,23 @@ namespace halo
 
 using pack_parameter = cvy_halo_pack_parameter;
 
-/* Folds the values of the block's threads whose numbers are equal modulo LANES, in a fixed order.
- * All of them get the result. */
-template <int LANES, int THREADS, typename V, typename F> CVY_DEVICE V fold_block(V value, F fold)
+/* Folds the values of the block's threads whose numbers are equal modulo `lanes`, a power of two,
+ * in a fixed order. All of them get the result. */
+template <typename V, typename F> CVY_DEVICE V fold_block(V value, int lanes, V neutral, F fold)
 {
-    __shared__ V of_warps[THREADS / WARP][LANES];
-    CVY_UNROLL
-    for (int other = LANES; other < WARP; other *= 2)
-        value = fold(value, __shfl_xor_sync(~0u, value, other));
-    if (lane() < LANES)
-        of_warps[threadIdx.x / WARP][lane()] = value;
+    __shared__ V of_warps[CVY_HALO_MOST_PACK_THREADS / WARP * CVY_HALO_MOST_PACK_ROWS];
+    const auto fold_warp = [&] {
+        for (int other = lanes; other < WARP; other *= 2)
+            value = fold(value, __shfl_xor_sync(~0u, value, other));
+    };
+    fold_warp();
+    if (lane() < lanes)
+        of_warps[threadIdx.x / WARP * lanes + lane()] = value;
     __syncthreads();
-    value = of_warps[0][lane() % LANES];
-    CVY_UNROLL
-    for (int warp = 1; warp < THREADS / WARP; warp++)
-        value = fold(value, of_warps[warp][lane() % LANES]);
+    value = neutral;
+    for (int i = lane(); i < (int)blockDim.x / WARP * lanes; i += WARP)
+        value = fold(value, of_warps[i]);
+    fold_warp();
     return value;
 }
 
@@ -46,10 +48,11 @@ CVY_DEVICE void clear_padding(const pack_parameter &p)
 /* Finds, for each input channel, the power of four nearest to the norm of its weights. Inputs times
  * that are comparable, whatever the units of their channels. A block takes a few channels, and a
  * thread keeps one channel and tap while it goes through the output channels. */
-__global__ void __launch_bounds__(CVY_HALO_SCALE_THREADS)
+__global__ void __launch_bounds__(CVY_HALO_MOST_PACK_THREADS)
     find_channel_scales(CVY_PARAMETER pack_parameter p)
 {
-    constexpr int CHANNELS = CVY_HALO_SCALE_CHANNELS, MEMBERS = CVY_HALO_SCALE_THREADS / CHANNELS;
+    constexpr int CHANNELS = CVY_HALO_SCALE_CHANNELS,
+                  MEMBERS = CVY_HALO_MOST_PACK_THREADS / CHANNELS;
     cvy_admit_next();
     const int blocks = p.channel_steps * (CVY_HALO_STEP_BYTES / sizeof(cvy_f16) / CHANNELS);
     const int group = blockIdx.x / blocks, member = threadIdx.x / CHANNELS;
@@ -71,8 +74,7 @@ __global__ void __launch_bounds__(CVY_HALO_SCALE_THREADS)
             squares = fma(finite, finite, squares);
         }
     }
-    squares = fold_block<CHANNELS, CVY_HALO_SCALE_THREADS>(
-        squares, [](double a, double b) { return a + b; });
+    squares = fold_block(squares, CHANNELS, 0.0, [](double a, double b) { return a + b; });
     if (member == 0) {
         const int exponent = squares > 0 ? (ilogb(squares) + 2 >> 2) * 2 : 0;
         channel_scale(p, group, channel) =
@@ -146,9 +148,8 @@ template <typename A>
 CVY_DEVICE float find_row_scale(const cvy_halo_chunks &p, int64_t group, int channel)
 {
     int exponent = LEAST_EXPONENT;
-#pragma unroll 2
-    for (int n = threadIdx.x / CVY_HALO_PACK_ROWS; n < p.count;
-         n += CVY_HALO_PACK_THREADS / CVY_HALO_PACK_ROWS) {
+    for (int n = (blockIdx.y * blockDim.x + threadIdx.x) >> p.row_bits; n < p.count;
+         n += gridDim.y * blockDim.x >> p.row_bits) {
         const chunk<A> c(p, group, channel, n);
         float scales[chunk<A>::CHANNELS];
         cvy_load_vector(scales, &channel_scale(p.pack, group, c.first));
@@ -157,31 +158,31 @@ CVY_DEVICE float find_row_scale(const cvy_halo_chunks &p, int64_t group, int cha
             if (isfinite(c.v[i]) && c.v[i] != 0)
                 exponent = max(exponent, ilogbf(c.v[i]) - exponent_of(scales[i]));
     }
-    return power_of_two(fold_block<CVY_HALO_PACK_ROWS, CVY_HALO_PACK_THREADS>(
-        exponent, [](int a, int b) { return max(a, b); }));
+    return power_of_two(fold_block(exponent, 1 << p.row_bits, LEAST_EXPONENT,
+                                   [](int a, int b) { return max(a, b); }));
 }
 
-/* A block takes all weights of two output channels. Those stay in its L1 cache while it gathers
- * them, and their chunks fill whole sectors. */
+/* A block takes a few output channels, whose chunks fill whole sectors. It takes all their weights
+ * if it must find their scales, and otherwise a run that stays in its L1 cache. */
 template <typename A>
-__global__ void __launch_bounds__(CVY_HALO_PACK_THREADS) pack(CVY_PARAMETER cvy_halo_chunks p)
+__global__ void __launch_bounds__(CVY_HALO_MOST_PACK_THREADS) pack(CVY_PARAMETER cvy_halo_chunks p)
 {
     const pack_parameter &w = p.pack;
     cvy_admit_next();
     int group = blockIdx.x;
     const int channel =
-        cvy_take(group, p.group_blocks) * CVY_HALO_PACK_ROWS + threadIdx.x % CVY_HALO_PACK_ROWS;
+        (cvy_take(group, p.group_blocks) << p.row_bits) + (threadIdx.x & (1 << p.row_bits) - 1);
     const int64_t plane = (int64_t)w.channel_steps * w.taps * 2 * w.rows.count;
     cvy_words<4> *const to = (cvy_words<4> *)w.weights + group * A::PLANES * plane;
     cvy_await_previous();
     [[maybe_unused]] float row_scale = 1;
     if constexpr (A::SCALED) {
         row_scale = find_row_scale<A>(p, group, channel);
-        if (threadIdx.x < CVY_HALO_PACK_ROWS && channel < w.out_channels)
+        if (threadIdx.x >> p.row_bits == 0 && channel < w.out_channels)
             w.row_scale[group * w.out_channels + channel] = row_scale;
     }
-    for (int n = threadIdx.x / CVY_HALO_PACK_ROWS; n < p.count;
-         n += CVY_HALO_PACK_THREADS / CVY_HALO_PACK_ROWS) {
+    for (int n = (blockIdx.y * blockDim.x + threadIdx.x) >> p.row_bits; n < p.count;
+         n += gridDim.y * blockDim.x >> p.row_bits) {
         const chunk<A> c(p, group, channel, n);
         cvy_words<4> high, low;
         [[maybe_unused]] float scales[chunk<A>::CHANNELS];
