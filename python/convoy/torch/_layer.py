@@ -26,10 +26,7 @@ class Layer(NamedTuple):
     pad_mode: str = "zeros"
     ceil_mode: bool = False
     count_pad: bool = False
-    act: str = "none"
-    alpha: float = 0.0
     math: str = "fp32"
-    frozen: bool = False
 
     @property
     def rank(self) -> int:
@@ -77,14 +74,6 @@ def output_shape(layer: Layer, x: Sequence[int], w: Sequence[int] | None) -> lis
         else:
             shape.append((size + pads - extent) // stride + 1)
     return shape
-
-
-def empty_output(layer: Layer, x: Tensor, w: Tensor | None, device: Any = None) -> Tensor:
-    batched = with_batch(layer, x)
-    shape = output_shape(layer, batched.shape, None if w is None else w.shape)
-    layout = memory_format(layer, batched, w)
-    y = torch.empty(shape, dtype=x.dtype, device=device or x.device, memory_format=layout)
-    return y if batched is x else y.new_empty_strided(y.shape[1:], y.stride()[1:])
 
 
 def window_in_pytorch(layer: Layer, x: Tensor, w: Tensor | None) -> Tensor:
