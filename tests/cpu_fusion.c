@@ -100,9 +100,37 @@ static void smooth_activations_keep_their_bound_everywhere(void **state)
     }
 }
 
+/* Threads share out Winograd's output channels, and each measures its own. */
+static void shared_channels_change_no_statistic(void **state)
+{
+    static const char *const layers[] = {"x=5x32x9x9 w=33x32x3x3 dtype=f16 layout=nhwc",
+                                         "x=1x32x14x14 w=193x32x3x3 dtype=bf16 layout=nhwc",
+                                         "x=1x32x14x14 w=193x32x3x3 y_strides=0x400x28x2"};
+    convoy_context_destroy(sweep_open_cpu(isa_of(state)));
+    for (int i = 0; i < CVY_COUNT(layers); i++) {
+        const convoy_problem p = problem_with(layers[i], "pad=1 statistics=1");
+        float *statistics[2];
+        const size_t bytes = (size_t)(2 * p.x[0] * p.w[0]) * sizeof(float);
+        for (int many = 0; many < 2; many++) {
+            convoy_context *context = context_with((convoy_context_options){
+                .threads = many ? 24 : 1, .isa = isa_of(state), .parallel_for = run_backwards});
+            context->machine.cpu.node_cores = 24;
+            layer l = open_layer(context, &p, (convoy_plan_options){.solver = "cpu.winograd"});
+            l.binding.args.statistics = statistics[many] = malloc(bytes);
+            assert_succeeds(convoy_run(l.plan, &l.binding.args));
+            close_layer(&l);
+            convoy_context_destroy(context);
+        }
+        assert_memory_equal(statistics[0], statistics[1], bytes);
+        free(statistics[0]);
+        free(statistics[1]);
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {AT_EACH_ISA(winograd_takes_both_over_many_blocks),
+    const struct CMUnitTest tests[] = {AT_EACH_ISA(shared_channels_change_no_statistic),
+                                       AT_EACH_ISA(winograd_takes_both_over_many_blocks),
                                        AT_EACH_ISA(direct_takes_both_over_many_blocks),
                                        AT_EACH_ISA(direct_multiplies_one_pixel),
                                        AT_EACH_ISA(smooth_activations_keep_their_bound_everywhere)};

@@ -137,7 +137,8 @@ static void sum_f32(cvy_io_matrix x, int64_t channels, int64_t pixels, bool firs
         sum_contiguous(x, channels, pixels, false, d);
 }
 
-/* Other types and strides pass through a buffer. */
+/* Other types and strides pass through a buffer. Threads may share out interleaved channels, so the
+ * order of a channel's sum must not depend on how many others come with it. */
 static void sum_any(cvy_io_matrix x, int64_t channels, int64_t pixels, bool first_pass,
                     cvy_deviations *d)
 {
@@ -146,17 +147,18 @@ static void sum_any(cvy_io_matrix x, int64_t channels, int64_t pixels, bool firs
         return;
     }
     _Alignas(vec) float patch[STACK * CVY_DEVIATION_CHANNELS];
-    const bool planar = x.pitch.channel != 1;
-    const int64_t most = STACK * CVY_DEVIATION_CHANNELS / channels & -VEC_LANES;
+    const bool planar = x.pitch.channel != 1 || (x.pitch.pixel == 1 && channels == 1);
+    const int64_t row = planar ? channels : cvy_max(channels, 2); /* 1 would pass for a plane */
+    const int64_t most = STACK * CVY_DEVIATION_CHANNELS / row & -STACK;
     for (int64_t i = 0; i < pixels; i += most) {
         const int64_t count = cvy_min(most, pixels - i);
         const void *from = cvy_matrix_from(x, 0, i).data;
-        cvy_matrix_copy m = {from, x.pitch.pixel, 1, patch, channels, count, channels, false};
+        cvy_matrix_copy m = {from, x.pitch.pixel, 1, patch, row, count, channels, false};
         if (planar)
             m = (cvy_matrix_copy){from,  x.pitch.channel, x.pitch.pixel, patch,
                                   count, channels,        count,         false};
         cvy_copy_matrix(&m, x.dtype);
-        const cvy_pitch pitch = planar ? (cvy_pitch){count, 1} : (cvy_pitch){1, channels};
+        const cvy_pitch pitch = planar ? (cvy_pitch){count, 1} : (cvy_pitch){1, row};
         sum_f32((cvy_io_matrix){patch, CONVOY_F32, pitch}, channels, count, first_pass, d);
     }
 }
@@ -204,7 +206,8 @@ static void add_block(const cvy_moments_job *job)
 void cvy_add_moments(const cvy_moments_job *job)
 {
     const bool planar = job->x.pitch.pixel == 1;
-    const int64_t most_channels = planar ? VEC_LANES : CVY_DEVIATION_CHANNELS;
+    const int64_t most_channels =
+        planar || job->x.pitch.channel != 1 ? VEC_LANES : CVY_DEVIATION_CHANNELS;
     const int64_t most_pixels = planar ? 256 * VEC_LANES : 512;
     for (int64_t c = 0; c < job->channels; c += most_channels)
         for (int64_t i = 0, count; i < job->pixels; i += count) {
