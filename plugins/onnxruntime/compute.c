@@ -164,12 +164,15 @@ static OrtStatus *find_constant(const cvy_ort_model *nodes, cvy_ort_port *port, 
             *data = cvy_ort_data(&nodes->values[i]);
     if (!*data)
         return cvy_ort_error(CVY_ORT_FAIL, "the values of %s cannot be read", port->name);
-    if (!keep)
+    if (!keep && !port->converted)
         return NULL;
-    const size_t bytes = cvy_ort_count(&port->declared) * sizeof(float);
-    if (!(port->copy = malloc(bytes)))
+    const int64_t count = cvy_ort_count(&port->declared);
+    float *copy = malloc(count * sizeof *copy);
+    if (!copy)
         return cvy_ort_no_memory();
-    memcpy(port->copy, *data, bytes);
+    for (int64_t i = 0; i < count; i++)
+        copy[i] = port->converted ? (float)((const int32_t *)*data)[i] : ((const float *)*data)[i];
+    *data = port->copy = copy;
     return NULL;
 }
 

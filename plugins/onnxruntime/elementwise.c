@@ -3,6 +3,16 @@
 
 #include "plugins/onnxruntime/operators.h"
 
+/* The graph folds a factor into the filter before it, where an infinity would give NaN. */
+static bool is_infinite_factor(const cvy_ort_value *value, bool divides)
+{
+    const float *data = value->type == CVY_ORT_FLOAT ? cvy_ort_data(value) : NULL;
+    for (int64_t i = 0; data && i < cvy_ort_count(&value->shape); i++)
+        if (isinf(divides ? 1 / data[i] : data[i]))
+            return true;
+    return false;
+}
+
 bool cvy_ort_arithmetic(cvy_ort_unit *u, const cvy_ort_node *node)
 {
     const convoy_node_kind kind = cvy_ort_is(node, "Mul")   ? CONVOY_NODE_MULTIPLY
@@ -12,6 +22,10 @@ bool cvy_ort_arithmetic(cvy_ort_unit *u, const cvy_ort_node *node)
     cvy_ort_form form;
     if (kind == CONVOY_NODE_DIVIDE && !node->inputs[1]->constant)
         return cvy_ort_decline(u, "its divisor is no constant");
+    for (int i = 0; i < node->input_count; i++)
+        if ((kind == CONVOY_NODE_MULTIPLY || kind == CONVOY_NODE_DIVIDE) &&
+            is_infinite_factor(node->inputs[i], kind == CONVOY_NODE_DIVIDE && i))
+            return cvy_ort_decline(u, "it divides by 0, or multiplies by infinity");
     if (!cvy_ort_common_form(u, node, &form))
         return false;
     convoy_value y = cvy_ort_operand(u, node->inputs[0], &form);

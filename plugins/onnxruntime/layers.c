@@ -149,6 +149,15 @@ static bool repays_packing(const cvy_ort_value *w, const convoy_node *layer,
     return layer->groups > 1 || cvy_ort_count(&w->shape) < LARGE_FILTER || pixels > FEW_PIXELS;
 }
 
+/* Many long filters on one channel, as in an STFT, are a plain matrix product for ONNX Runtime. */
+static bool is_filter_bank(const cvy_ort_value *w, const convoy_node *layer)
+{
+    enum { MANY_FILTERS = 128, MANY_TAPS = 256 };
+    const int64_t *sizes = w->shape.dims;
+    return layer->kind == CONVOY_NODE_CONV && w->type == CVY_ORT_FLOAT && layer->groups == 1 &&
+           w->shape.rank == 3 && sizes[0] >= MANY_FILTERS && sizes[1] == 1 && sizes[2] >= MANY_TAPS;
+}
+
 bool cvy_ort_convolution(cvy_ort_unit *u, const cvy_ort_node *node)
 {
     const bool transposed = cvy_ort_is(node, "ConvTranspose");
@@ -190,6 +199,8 @@ bool cvy_ort_convolution(cvy_ort_unit *u, const cvy_ort_node *node)
     if (!w->constant && !u->translation->claim_all && !repays_packing(w, &layer, &form))
         return cvy_ort_decline(
             u, "its filter is no constant, and meets too few pixels to repay packing");
+    if (!u->translation->claim_all && is_filter_bank(w, &layer))
+        return cvy_ort_decline(u, "it is a bank of long filters, on which Convoy can be slower");
     const int64_t channels = transposed ? grouped : filter.shape[0];
     u->convolves = u->constant_filter = true;
     if (tensors.quantized)

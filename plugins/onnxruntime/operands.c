@@ -149,5 +149,7 @@ bool cvy_ort_reduced_axes(cvy_ort_unit *u, const cvy_ort_node *node, int rank, b
             return false;
         marked[axis] = true;
     }
+    /* If that axis is the batch, it passes for a spatial one only while its size is 1. */
+    u->fixed |= marked[0];
     return true;
 }

@@ -62,8 +62,13 @@ static convoy_status add_step(builder *b, const cvy_ort_unit *u, const cvy_ort_s
         return convoy_graph_add(b->part->graph, &node, value);
     if (node.kind == CONVOY_NODE_INPUT)
         return add_input(b, step, &node, value);
-    const convoy_status status = convoy_graph_add(b->part->graph, &node, value);
-    return status ? status : add_port(&b->part->parameters, step->source, &step->form);
+    cvy_ort_ports *parameters = &b->part->parameters;
+    convoy_status status = convoy_graph_add(b->part->graph, &node, value);
+    if (!status)
+        status = add_port(parameters, step->source, &step->form);
+    if (!status)
+        parameters->at[parameters->count - 1].converted = node.dtype != cvy_ort_dtype(step->source);
+    return status;
 }
 
 static convoy_status add_unit(builder *b, const cvy_ort_unit *u)

@@ -12,7 +12,8 @@ typedef struct cvy_ort_port {
     cvy_ort_shape declared;
     cvy_ort_form form; /* of an input or an output */
     bool constant;
-    void *copy; /* of a constant in a part that packs on each run */
+    bool converted; /* the model has int32, and the graph f32 */
+    void *copy;     /* of a constant that is converted, or in a part that packs on each run */
 } cvy_ort_port;
 
 typedef struct cvy_ort_ports {

@@ -213,6 +213,18 @@ static convoy_value read_x(cvy_ort_unit *u, const cvy_ort_convolved *c, const cv
     return cvy_ort_binary(u, CONVOY_NODE_DEQUANTIZE, x, zero);
 }
 
+/* The tools stretch a nearly dead channel's bias over all of s32. QLinearConv lets its addition
+ * wrap, but behind a DequantizeLinear it is a real number. */
+static bool needs_real_bias(const cvy_ort_convolved *c, int64_t channels)
+{
+    const int32_t *bias = c->y_scale ? NULL : cvy_ort_data(c->bias);
+    const double terms = (double)cvy_ort_count(&c->w->shape) / (double)channels;
+    for (int64_t k = 0; bias && k < channels; k++)
+        if (fabs((double)bias[k]) + 255 * 255 * terms > INT32_MAX)
+            return true;
+    return false;
+}
+
 convoy_value cvy_ort_convolve_integers(cvy_ort_unit *u, const cvy_ort_convolved *c,
                                        const cvy_ort_form *form, convoy_node layer,
                                        convoy_node filter, int64_t channels)
@@ -229,10 +241,19 @@ convoy_value cvy_ort_convolve_integers(cvy_ort_unit *u, const cvy_ort_convolved 
     convoy_value operands[3] = {read_x(u, c, form)};
     filter.dtype = cvy_ort_dtype(c->w);
     operands[1] = cvy_ort_parameter(u, c->w, filter);
-    if (summed)
+    float x_scale;
+    const bool real =
+        summed && needs_real_bias(c, channels) && cvy_ort_scalar(c->x_scale, &x_scale);
+    if (summed && !real)
         operands[2] = cvy_ort_parameter(
             u, c->bias, (convoy_node){.dims = 1, .shape = {channels}, .dtype = CONVOY_S32});
     convoy_value y = cvy_ort_add(u, layer, 3, operands);
+    if (real) {
+        const convoy_value bias = cvy_ort_vector(u, c->bias, channels);
+        const convoy_value unit = cvy_ort_number(u, x_scale);
+        y = cvy_ort_binary(u, CONVOY_NODE_ADD, y,
+                           cvy_ort_binary(u, CONVOY_NODE_MULTIPLY, bias, unit));
+    }
     if (c->w_scale)
         y = cvy_ort_binary(
             u, CONVOY_NODE_MULTIPLY, y,

@@ -42,6 +42,7 @@ typedef struct {
 typedef struct {
     const cvy_ort_value *x;
     const cvy_ort_shape *x_shape;
+    int named_axes; /* of x, from the first: those whose names are believed */
     int visits, depth;
 } interpreter;
 
@@ -74,13 +75,15 @@ static int64_t clamp(int64_t index, int64_t count, int64_t low, int64_t high)
     return index < low ? low : index > high ? high : index;
 }
 
-/* Another tensor's size is known where the model gives it the same name as one of x's. */
+/* Another tensor's size is known where the model gives it the same name as one of x's. Nothing
+ * checks those names, though, and people call the rows of every tensor "height". So past the batch,
+ * they are believed only for a Reshape, whose number of elements must agree too. */
 static double size_of(const interpreter *in, const cvy_ort_value *tensor, int64_t axis)
 {
     const char *symbol = tensor->symbols[axis];
     if (tensor == in->x)
         return (double)in->x_shape->dims[axis];
-    for (int i = 0; symbol && *symbol && i < in->x_shape->rank; i++)
+    for (int i = 0; symbol && *symbol && i < in->named_axes; i++)
         if (in->x->symbols[i] && !strcmp(in->x->symbols[i], symbol))
             return (double)in->x_shape->dims[i];
     return tensor->shape.dims[axis] == CVY_ORT_UNKNOWN ? NAN : (double)tensor->shape.dims[axis];
@@ -263,11 +266,10 @@ static bool evaluate(interpreter *in, const cvy_ort_value *value, numbers *y)
     return known;
 }
 
-bool cvy_ort_evaluate(const cvy_ort_value *value, const cvy_ort_value *x,
-                      const cvy_ort_shape *x_shape, cvy_ort_list *list)
+static bool integers_of(interpreter in, const cvy_ort_value *value, cvy_ort_list *list)
 {
     numbers y;
-    if (!evaluate(&(interpreter){.x = x, .x_shape = x_shape}, value, &y))
+    if (!evaluate(&in, value, &y))
         return false;
     for (list->count = 0; list->count < y.count; list->count++) {
         if (!(fabs(y.at[list->count]) < 0x1p53))
@@ -277,12 +279,19 @@ bool cvy_ort_evaluate(const cvy_ort_value *value, const cvy_ort_value *x,
     return true;
 }
 
+bool cvy_ort_evaluate(const cvy_ort_value *value, const cvy_ort_value *x,
+                      const cvy_ort_shape *x_shape, cvy_ort_list *list)
+{
+    return integers_of((interpreter){.x = x, .x_shape = x_shape, .named_axes = 1}, value, list);
+}
+
 bool cvy_ort_reshaped(const cvy_ort_node *reshape, const cvy_ort_value *x,
                       const cvy_ort_shape *x_shape, const cvy_ort_shape *from, cvy_ort_shape *to)
 {
     cvy_ort_list given = {0};
     int open = CVY_ORT_NO_AXIS;
-    if (!cvy_ort_evaluate(reshape->inputs[1], x, x_shape, &given) || given.count > CVY_ORT_MAX_RANK)
+    const interpreter in = {.x = x, .x_shape = x_shape, .named_axes = x_shape->rank};
+    if (!integers_of(in, reshape->inputs[1], &given) || given.count > CVY_ORT_MAX_RANK)
         return false;
     *to = (cvy_ort_shape){.rank = given.count};
     for (int i = 0; i < to->rank; i++) {

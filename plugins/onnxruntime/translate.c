@@ -175,6 +175,25 @@ static bool implies_its_size(const cvy_ort_node *node)
            cvy_ort_int(node, "ceil_mode", 0);
 }
 
+static int unknown_sizes(const cvy_ort_shape *shape)
+{
+    int count = 0;
+    for (int i = 0; i < shape->rank; i++)
+        count += shape->dims[i] == CVY_ORT_UNKNOWN;
+    return count;
+}
+
+/* Whether the model declares a size that cannot follow from the node's input. Only reductions, and
+ * operators that are told a size, make a fixed one of one that changes. */
+static bool has_stale_sizes(const cvy_ort_node *node)
+{
+    const cvy_ort_value *x = cvy_ort_input(node, 0);
+    const cvy_ort_value *y = node->output_count ? node->outputs[0] : NULL;
+    return node->input_count == 1 && x && y && x->shape.rank == y->shape.rank &&
+           unknown_sizes(&y->shape) < unknown_sizes(&x->shape) && y->type == CVY_ORT_FLOAT &&
+           !strstr(node->op, "Reduce") && !strstr(node->op, "Global");
+}
+
 /* Forgets the sizes that the model declares after a tensor whose own it may have got wrong. */
 static void pass_doubt_on(cvy_ort_translation *t, const cvy_ort_node *node, bool doubted)
 {
@@ -204,7 +223,7 @@ OrtStatus *cvy_ort_translate(cvy_ort_model *model, bool claim_all, cvy_ort_trans
         cvy_ort_unit *u = &t->units[n];
         *u = (cvy_ort_unit){.translation = t, .node = &model->nodes[n], .owner = u};
         pass_doubt_on(t, u->node, false);
-        if (!translate_node(u) && implies_its_size(u->node))
+        if (!translate_node(u) && (implies_its_size(u->node) || has_stale_sizes(u->node)))
             pass_doubt_on(t, u->node, true);
     }
     return cvy_ort_release_conversions(t);

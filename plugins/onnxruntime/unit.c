@@ -135,7 +135,8 @@ convoy_value cvy_ort_read_any_type(cvy_ort_unit *u, cvy_ort_value *value, const 
 
 convoy_value cvy_ort_parameter(cvy_ort_unit *u, cvy_ort_value *value, convoy_node node)
 {
-    if (node.dtype == CONVOY_F32 && value->type != CVY_ORT_FLOAT)
+    const bool convertible = value->constant && value->type == CVY_ORT_INT32;
+    if (node.dtype == CONVOY_F32 && value->type != CVY_ORT_FLOAT && !convertible)
         return cvy_ort_decline(u, "%s is not float32", value->name);
     if (value->constant && !cvy_ort_data(value))
         return cvy_ort_decline(u, "the values of %s cannot be read", value->name);
@@ -178,18 +179,21 @@ static bool is_closed(cvy_ort_unit *u)
 /* Whether the outputs' size along one of the graph's axes is the same in every run. */
 static bool is_static(const cvy_ort_unit *u, int axis)
 {
-    const convoy_node_kind last = u->steps[u->step_count - 1].node.kind;
-    if (axis >= CVY_ORT_SPATIAL &&
-        (last == CONVOY_NODE_GLOBAL_AVGPOOL || last == CONVOY_NODE_GLOBAL_MAXPOOL))
-        return true;
-    for (const cvy_ort_step *step = u->steps; step < u->steps + u->step_count; step++)
+    bool known = true, forced = false; /* by a pooling, or an operand that the others must match */
+    for (const cvy_ort_step *step = u->steps; step < u->steps + u->step_count; step++) {
+        forced |= axis >= CVY_ORT_SPATIAL && (step->node.kind == CONVOY_NODE_GLOBAL_AVGPOOL ||
+                                              step->node.kind == CONVOY_NODE_GLOBAL_MAXPOOL);
         for (int i = 0; i < step->form.rank; i++)
-            if (step->form.axis[i] == axis && step->source->shape.dims[i] == CVY_ORT_UNKNOWN)
-                return false;
-    return true;
+            if (step->form.axis[i] == axis) {
+                known &= step->source->shape.dims[i] != CVY_ORT_UNKNOWN;
+                forced |= step->source->shape.dims[i] > 1;
+            }
+    }
+    return known || forced;
 }
 
-/* Fills in what the model leaves open, and corrects what it has wrong. */
+/* Fills in what the model leaves open, and corrects what it has wrong. A model whose inputs were
+ * made dynamic after its export still declares the old sizes within. */
 static void settle_shape(cvy_ort_unit *u, cvy_ort_value *value, const convoy_view *view)
 {
     cvy_ort_tensor *tensor = cvy_ort_tensor_of(u->translation, value);
@@ -197,12 +201,12 @@ static void settle_shape(cvy_ort_unit *u, cvy_ort_value *value, const convoy_vie
     memcpy(tensor->form.shape, view->shape, sizeof view->shape);
     cvy_ort_shape found = cvy_ort_shape_of(&tensor->form, view->shape);
     bool agrees = stated->rank == found.rank;
-    for (int i = 0; agrees && i < found.rank; i++)
-        agrees = stated->dims[i] == CVY_ORT_UNKNOWN || stated->dims[i] == found.dims[i];
-    tensor->doubted |= !agrees && stated->rank != CVY_ORT_UNKNOWN;
-    for (int i = 0; i < found.rank; i++)
-        if ((!agrees || stated->dims[i] == CVY_ORT_UNKNOWN) && !is_static(u, tensor->form.axis[i]))
+    for (int i = 0; i < found.rank; i++) {
+        if (!is_static(u, tensor->form.axis[i]))
             found.dims[i] = CVY_ORT_UNKNOWN;
+        agrees &= stated->dims[i] == CVY_ORT_UNKNOWN || stated->dims[i] == found.dims[i];
+    }
+    tensor->doubted |= !agrees && stated->rank != CVY_ORT_UNKNOWN;
     value->shape = found;
 }
 

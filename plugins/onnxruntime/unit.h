@@ -95,7 +95,8 @@ convoy_value cvy_ort_read(cvy_ort_unit *u, cvy_ort_value *value, const cvy_ort_f
 /* The caller has checked that it holds floats or bytes. */
 convoy_value cvy_ort_read_any_type(cvy_ort_unit *u, cvy_ort_value *value, const cvy_ort_form *form);
 
-/* `node` gives the dims, shape and w_layout, and for integers the dtype and zero. */
+/* `node` gives the dims, shape and w_layout, and for integers the dtype and zero. A constant of
+ * int32 may also be taken as f32. */
 convoy_value cvy_ort_parameter(cvy_ort_unit *u, cvy_ort_value *value, convoy_node node);
 
 /* A parameter with `count` values, or 0 if the value is NULL. */

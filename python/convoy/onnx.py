@@ -6,10 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnx import load_model
-
 from convoy._onnx import inputs
-from convoy._onnx.files import MALFORMED
+from convoy._onnx.files import MALFORMED, read_model
 from convoy._onnx.graph import Graph, UnknownShape
 from convoy._onnx.layers import lacking_shapes, layers
 
@@ -40,7 +38,7 @@ def _fill_in_from_a_run(graph: Graph, options: argparse.Namespace) -> None:
         return
     from convoy._onnx.observe import observed_shapes
 
-    model = load_model(options.model, load_external_data=False)
+    model = read_model(options.model)
     try:
         arrays, made_up = inputs.feed(model, options)
         graph.fill_in(observed_shapes(model, options.model, arrays))
@@ -52,7 +50,7 @@ def _fill_in_from_a_run(graph: Graph, options: argparse.Namespace) -> None:
 
 
 def _read(options: argparse.Namespace) -> Graph:
-    model = load_model(options.model, load_external_data=False)
+    model = read_model(options.model)
     names = [value.name for value in inputs.required(model)]
     given = {n: list(a.shape) for n, a in inputs.given_values(model, dict(options.input)).items()}
     graph = Graph(model)

@@ -148,6 +148,14 @@ def test_what_onnxruntime_runs_faster_is_left_unless_all_is_claimed():
     assert left(check(model, b.feed(), claim="all")) == []
 
 
+def test_a_short_time_fourier_transform_is_left():
+    b = Builder()
+    spectrum = b.Conv(b.input(1, 1, 576), b.filter(258, 1, 256), strides=[128])
+    model = b.model(b.conv(spectrum, 258, 8, rank=1))
+    assert left(check(model, b.feed())) == ["Conv"]
+    assert left(check(model, b.feed(), claim="all")) == []
+
+
 def test_sizes_change_from_run_to_run():
     b, model = residual_block("n", 16, "h", "w")
     sizes = [(1, 1, 1), (0, 5, 5), *((1 + i % 2, 2 + i, 30 - i // 2) for i in range(40)), (1, 1, 1)]
@@ -167,6 +175,48 @@ def test_shapes_that_inference_gets_wrong_are_not_relied_on():
     pooled = b.Sin(b.MaxPool(b.conv(b.input(1, 4, 5, 5), 4, 4), **window))
     model = b.model(b.conv(pooled, 4, 4, strides=[2, 2], auto_pad="SAME_LOWER"))
     assert "MaxPool" not in left(check(model, b.feed()))
+
+
+def declaring(model, name, *shape):
+    model.graph.value_info.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+    return model
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        lambda b, x: b.Resize(x, "", "", [1, 8, 64, 64]),
+        lambda b, x: b.ReduceMean(x, [0, 2, 3]),
+        lambda b, x: b.Reshape(b.GlobalAveragePool(x), [1, -1]),
+        lambda b, x: b.conv(b.Sin(x), 8, 8, strides=[2, 2], auto_pad="SAME_LOWER"),
+    ],
+)
+@pytest.mark.parametrize("first_is_ours", [True, False])
+def test_sizes_from_before_the_inputs_were_made_dynamic_are_not_believed(tail, first_is_ours):
+    b = Builder()
+    x = b.input("n", 8, "h", "w")
+    first = b.conv(x, 8, 8) if first_is_ours else b.Sin(x)
+    model = declaring(b.model(tail(b, b.conv(first, 8, 8))), first, 1, 8, 32, 32)
+    assert "Conv" in {node.op for node in check(model, b.feed(n=3, h=7, w=7)).taken}
+
+
+def test_axes_of_one_name_may_differ_in_size():
+    b = Builder()
+    x = b.input(1, 8, "h", "w")
+    coarse = b.conv(x, 8, 8, strides=[2, 2])
+    model = declaring(b.model(b.Resize(coarse, "", "", b.Shape(x))), coarse, 1, 8, "h", "w")
+    assert "Resize" in left(check(model, b.feed(h=8, w=8)))
+
+
+@pytest.mark.parametrize(("op", "odd"), [("Div", 0), ("Mul", np.inf)])
+def test_an_infinite_factor_gives_infinities(op, odd):
+    b = Builder()
+    factors = np.array([2, odd], np.float32).reshape(2, 1, 1)
+    model, feed = b.model(getattr(b, op)(b.conv(b.input(1, 4, 5, 5), 4, 2), factors)), b.feed()
+    ours, _ = with_convoy(model, optimize=False)  # or ONNX Runtime folds the Mul itself
+    got, expected = (session.run(None, feed)[0] for session in (ours, alone(model)))
+    assert np.isinf(expected).any()
+    assert difference(got, expected) < 1e-5
 
 
 def test_a_node_on_which_onnx_and_its_runtime_disagree_is_left():
@@ -369,12 +419,14 @@ def test_the_command_tells_a_fault_from_magnified_rounding(command, monkeypatch,
 
 def test_the_command_names_what_is_wrong(command, tmp_path):
     (tmp_path / "text.onnx").write_text("version https://git-lfs")
+    (tmp_path / "empty.onnx").touch()
     for flags, model, message in (
         (["--dim", "t=3"], "m.onnx", "one of the axes ['batch', 'time']"),
         (["--shape", "y=1x2"], "m.onnx", "the model's inputs are ['x0']"),
         (["--shape", "x0=1x5x9"], "m.onnx", "Got: 5 Expected: 4"),
         ([], "missing.onnx", "No such file"),
-        ([], "text.onnx", "text.onnx: "),
+        ([], "text.onnx", "text.onnx: this is no ONNX model"),
+        ([], "empty.onnx", "empty.onnx: this is no ONNX model"),
     ):
         status, text = command(*flags, model=tmp_path / model)
         assert (status, message in text) == (2, True), text

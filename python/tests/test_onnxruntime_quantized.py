@@ -142,6 +142,18 @@ def test_a_node_that_stays_with_the_runtime_keeps_its_conversions():
     np.testing.assert_array_equal(got, expected, strict=True)
 
 
+@pytest.mark.parametrize("bias", [2**31 - 1000, -(2**31)])
+def test_a_bias_between_conversions_does_not_wrap(bias):
+    b = Builder()
+    x = b.input(1, 8, 6, 6, dtype=TYPES[np.int8])
+    w = b.DequantizeLinear(whole_range(b, np.int8, 4, 8, 3, 3), 0.25)
+    biases = np.array([bias, 5, -7000, bias], np.int32)
+    y = b.Conv(b.DequantizeLinear(x, 0.5), w, b.DequantizeLinear(biases, 0.125))
+    got, expected, left = results(b.model(y), {x: whole_range(b, np.int8, 1, 8, 6, 6)})
+    np.testing.assert_allclose(got, expected, rtol=1e-5)
+    assert not left
+
+
 @pytest.mark.parametrize("per_channel", [False, True])
 def test_a_classifier_stays_in_the_part(tmp_path, per_channel):
     b = Builder()

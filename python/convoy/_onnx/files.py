@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, helper, load_model
 from onnx.checker import ValidationError
 from onnx.parser import ParseError
 from onnx.shape_inference import InferenceError
@@ -23,6 +23,17 @@ MALFORMED = (
 )
 
 _RANDOM = ("RandomNormal", "RandomUniform", "Multinomial", "Bernoulli")
+
+
+def read_model(path: Path) -> ModelProto:
+    """Without its external data. Many short files parse, as a model that has no graph."""
+    try:
+        model = load_model(path, load_external_data=False)
+    except DecodeError as error:
+        raise DecodeError("this is no ONNX model, or only a part of one") from error
+    if not model.HasField("graph"):
+        raise DecodeError("this is no ONNX model: it has no graph")
+    return model
 
 
 def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:

@@ -12,11 +12,16 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import load_model
 
 import convoy.onnxruntime
 from convoy._onnx import inputs
-from convoy._onnx.files import MALFORMED, runtime_errors, seed_random_nodes, session_options
+from convoy._onnx.files import (
+    MALFORMED,
+    read_model,
+    runtime_errors,
+    seed_random_nodes,
+    session_options,
+)
 from convoy._onnx.graph import UnknownShape, spell
 from convoy.onnxruntime._report import Report
 
@@ -103,7 +108,7 @@ def _race(sessions: Sequence[Any], arrays: inputs.Arrays, seconds: float) -> Any
 
 
 def _compare(options: argparse.Namespace, report: Path) -> bool:
-    model = load_model(options.model, load_external_data=False)
+    model = read_model(options.model)
     names = [value.name for value in inputs.required(model)]
     for name, _ in options.shape:
         if name not in names:
