@@ -80,6 +80,9 @@ int main(int argc, char **argv)
         {"cuda depthwise", on_gpu, NULL, NULL, DEPTHWISE},
         {"cuda pooling", on_gpu, NULL, NULL, POOLING},
         {"cuda upsampling", on_gpu, NULL, NULL, UPSAMPLING},
+        {"cuda dw far images", on_gpu, NULL, NULL, FAR_IMAGES " pass=dw bias=1"},
+        {"cuda dw batch", on_gpu, NULL, NULL, BATCH " pass=dw bias=1"},
+        {"cuda dx pooling", on_gpu, NULL, NULL, POOLING " pass=dx"},
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
