@@ -91,7 +91,9 @@ def diagnose(
     w = None if w is None else usable_weights(_on_host(w))
     named = {"scale": scale, "bias": bias, "slope": slope, "statistics": statistics}
     named |= {"pre_scale": pre_scale, "pre_bias": pre_bias}
-    floats = {name: per_channel(name, _on_host(array)) for name, array in named.items()}
+    floats: dict[str, Array] = {
+        name: per_channel(name, _on_host(array)) for name, array in named.items()
+    }
     if _problem.lacks_batch(x, w, keys):
         x, y = x[None], y[None]
     given, result = geometry_of("x", x), geometry_of("y", y)

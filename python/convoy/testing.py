@@ -21,6 +21,6 @@ def assert_gradient_close(
     __tracebackhide__ = True
     results = [{"dx": keys.pop("dx", None)}, {n: keys.pop(n, None) for n in ("dw", "dbias")}]
     for given in [r for r in results if any(t is not None for t in r.values())] or [{}]:
-        report = diagnose_gradient(x, w, dy, *arguments, **given, **keys)
+        report = diagnose_gradient(x, w, dy, *arguments, **keys | given)
         if not report.ok:
             raise AssertionError(report.text)

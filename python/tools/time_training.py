@@ -77,7 +77,7 @@ def prepare(device: str, case: str, ways: list[str]) -> Callable[[int], dict[str
     model, x = build(device, name, int(batch))
     if layout:
         last = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
-        model, x = model.to(memory_format=last), x.contiguous(memory_format=last)  # type: ignore[call-overload]
+        model, x = model.to(memory_format=last), x.contiguous(memory_format=last)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = mode != "fp32"
     steps, gradients = {way: stepper(way, model, x, mode) for way in ways}, {}

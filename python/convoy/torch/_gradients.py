@@ -228,7 +228,7 @@ def window(
     """A differentiable layer. x has its batch, and only a convolution has an epilogue. y is
     channels-last if `last`; by default, where PyTorch's would be."""
     if is_transformed():
-        y = window_in_pytorch(layer, x, w)
+        y: Tensor = window_in_pytorch(layer, x, w)
         y = y if bias is None else y + bias.to(y.dtype).view(-1, *[1] * layer.rank)
         y = y if residual is None else y + residual
         return y.relu() if relu else y

@@ -45,7 +45,7 @@ def _arguments(node: fx.Node, math: str) -> tuple[Any, ...] | None:
     if step.op is None or step.op.overloadpacket not in _aten.WINDOWS:
         return None
     a = step.arguments
-    x, w, bias = a.get("input", a.get("self")), a.get("weight"), a.get("bias")
+    x, w, bias = a["input" if "input" in a else "self"], a.get("weight"), a.get("bias")
     fakes = fx.map_arg(a, value)
     try:
         layer = _aten.window(step.op, fakes, value(x), w and value(w), y.dtype)
