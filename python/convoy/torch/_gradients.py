@@ -6,7 +6,7 @@ derivatives of their own; plain tensors skip those, which saves a trip through t
 """
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -228,7 +228,7 @@ def window(
     """A differentiable layer. x has its batch, and only a convolution has an epilogue. y is
     channels-last if `last`; by default, where PyTorch's would be."""
     if is_transformed():
-        y: Tensor = window_in_pytorch(layer, x, w)
+        y = window_in_pytorch(layer, x, w)
         y = y if bias is None else y + bias.to(y.dtype).view(-1, *[1] * layer.rank)
         y = y if residual is None else y + residual
         return y.relu() if relu else y
@@ -236,9 +236,7 @@ def window(
         last = memory_format(layer, x, w) != torch.contiguous_format
     shapes = _Shapes(layer, x, w, last)
     if layer.op == "maxpool":
-        y = _MaxPool.apply(shapes, x)
-    else:
-        bias = bias if bias is None else bias.float()
-        residual = residual if residual is None else residual.expand(shapes.y[0])
-        y = _Forward.apply(shapes, relu, x, w, bias, residual)
-    return y
+        return cast(Tensor, _MaxPool.apply(shapes, x))
+    bias = bias if bias is None else bias.float()
+    residual = residual if residual is None else residual.expand(shapes.y[0])
+    return cast(Tensor, _Forward.apply(shapes, relu, x, w, bias, residual))
