@@ -24,7 +24,7 @@ hopper_sources =
 unit_tests =
 cli_tests =
 
-include_HEADERS = include/convoy.h include/convoy_graph.h
+include_HEADERS = include/convoy.h
 pkgconfig_DATA = convoy.pc
 cmakedir = $(libdir)/cmake/convoy
 cmake_DATA = cmake/convoy-config.cmake cmake/convoy-config-version.cmake

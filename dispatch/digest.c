@@ -6,7 +6,6 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "convoy_graph.h"
 #include "core/arith.h"
 #include "core/mix.h"
 #include "cpu/parallel.h"

@@ -2,7 +2,7 @@
 #ifndef CVY_GRAPH_GRAPH_H
 #define CVY_GRAPH_GRAPH_H
 
-#include "convoy_graph.h"
+#include "convoy.h"
 #include "core/shape.h"
 
 enum { CVY_NODE_NAME_SIZE = 96, CVY_MOST_OPERANDS = 1024 };

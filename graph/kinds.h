@@ -2,7 +2,7 @@
 #ifndef CVY_GRAPH_KINDS_H
 #define CVY_GRAPH_KINDS_H
 
-#include "convoy_graph.h"
+#include "convoy.h"
 #include "core/keys.h"
 
 typedef struct cvy_node_kind {

@@ -64,7 +64,6 @@ class NativeBuild(BuildHookInterface[Any]):
 
         ffi = FFI()
         ffi.cdef(declarations((source / "include/convoy.h").read_text()))
-        ffi.cdef(declarations((source / "include/convoy_graph.h").read_text()))
         ffi.cdef((source / "python/dlpack.cdef").read_text())
         ffi.set_source("convoy._declarations", None)
         ffi.emit_python_code(str(scratch / "declarations.py"))

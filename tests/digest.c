@@ -1,7 +1,6 @@
 /* convoy_digest() notices every kind of change to weights, and nothing else. */
 #include <stdlib.h>
 
-#include "convoy_graph.h"
 #include "tests/fixture.h"
 
 enum { COUNT = 150001, BYTES = COUNT * sizeof(float) }; /* three tasks, and a part of a block */

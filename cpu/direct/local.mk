@@ -1,4 +1,4 @@
-library_sources += cpu/simd/vector.h cpu/simd/avx512.h cpu/simd/avx2.h cpu/simd/generic.h cpu/simd/activation.h \
+library_sources += cpu/simd/vector.h cpu/simd/avx512.h cpu/simd/avx2.h cpu/simd/generic.h \
 	cpu/simd/slots.h \
 	cpu/direct/ahead.c cpu/direct/ahead.h cpu/direct/blocks.c cpu/direct/estimate.c \
 	cpu/direct/estimate.h cpu/direct/filter.c cpu/direct/filter.h cpu/direct/epilogue.h \

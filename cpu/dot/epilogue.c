@@ -2,7 +2,7 @@
  * the sums, and everything else takes two. */
 #include "cpu/dot/epilogue.h"
 
-#include "cpu/simd/activation.h"
+#include "cpu/io/activation.h"
 #include "cpu/simd/bytes.h"
 
 enum { ACTIVATED_ROWS = 4 }; /* at once, to overlap their long chains */

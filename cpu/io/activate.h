@@ -4,7 +4,7 @@
 #ifndef CVY_CPU_IO_ACTIVATE_H
 #define CVY_CPU_IO_ACTIVATE_H
 
-#include "cpu/simd/activation.h"
+#include "cpu/io/activation.h"
 
 /* Where vector i goes: to y + i * y_step, with lanes - i * lane_step lanes or all. */
 typedef struct cvy_vector_targets {

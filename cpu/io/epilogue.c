@@ -6,9 +6,9 @@
 #endif
 
 #include "core/arith.h"
+#include "cpu/io/activation.h"
 #include "cpu/io/copy.h"
 #include "cpu/io/paths.h"
-#include "cpu/simd/activation.h"
 
 enum { CHAINS = 4, PATCH_LINES = 16, PATCH_LENGTH = 64 };
 

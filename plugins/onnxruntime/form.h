@@ -3,7 +3,7 @@
 #ifndef CVY_ORT_FORM_H
 #define CVY_ORT_FORM_H
 
-#include "convoy_graph.h"
+#include "convoy.h"
 #include "plugins/onnxruntime/api.h"
 
 enum { CVY_ORT_BATCH, CVY_ORT_CHANNELS, CVY_ORT_SPATIAL, CVY_ORT_NO_AXIS = -1 };

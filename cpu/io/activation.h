@@ -1,6 +1,6 @@
 /* Activations of a vector. NaN passes through each, and an infinity gives the limit. */
-#ifndef CVY_CPU_SIMD_ACTIVATION_H
-#define CVY_CPU_SIMD_ACTIVATION_H
+#ifndef CVY_CPU_IO_ACTIVATION_H
+#define CVY_CPU_IO_ACTIVATION_H
 
 #include "core/arith.h"
 #include "cpu/io/io.h"
