@@ -25,7 +25,7 @@ enum {
     CVY_DW_MOST_SPAN = 1 << 14,    /* pixels along an axis, from a stage's first to its last */
     CVY_DW_MATRIX_ROW_BYTES = 128, /* of a channel, in the K-major stages of matrix.cu */
     CVY_DW_ITEM_BYTES = 16,
-    CVY_DW_STAGE_ALIGNMENT = 1024,   /* the period of the widest swizzle */
+    CVY_DW_STAGE_ALIGNMENT = 1024,  /* the period of the widest swizzle */
     CVY_DW_CONTROL_BYTES = 21 << 9, /* of shared memory, that alignment included */
 };
 
