@@ -60,29 +60,34 @@ CVY_DEVICE bool stages_by_threads(const cvy_dw_product_run &p)
     return p.operand[A].runs + p.operand[B].runs > 0;
 }
 
+/* Queuing copies takes longer than multiplying a small box, so each stage has a warp for that. */
+static_assert(CVY_DW_MOST_STAGES <= PRODUCERS, "");
+
+template <bool K_MAJOR>
+CVY_DEVICE void copy_stages(const cvy_dw_product_run &p, const block &b, int stage)
+{
+    cvy_await_previous();
+    for (int box = b.first_box + stage, parity = 1; stage < p.stages && box < b.end_box;
+         box += p.stages, parity ^= 1) {
+        cvy_barrier_wait(empty_barrier(stage), parity);
+        copy_stage<K_MAJOR>(p, b, stage, box);
+    }
+}
+
 template <typename Layout, typename Producer>
 CVY_DEVICE void produce(const cvy_dw_product_run &p, int warp)
 {
     const block b(p);
-    /* Queuing copies takes longer than multiplying a small box, so each stage has a warp. */
-    static_assert(CVY_DW_MOST_STAGES <= PRODUCERS, "");
-    if (!stages_by_threads(p) && PRODUCERS - 1 - warp >= p.stages)
-        return;
-    const int copied_stage = Layout::PARTS == 1 && p.tma_bytes > 0 ? PRODUCERS - 1 - warp : -1;
+    if (Layout::PARTS == 1 && !stages_by_threads(p))
+        return copy_stages<Layout::K_MAJOR>(p, b, warp);
     cvy_ring ring;
     Producer own(p, b, warp);
-    if (stages_by_threads(p))
-        own.prepare([] { cvy_sync_threads(1, 32 * PRODUCERS); });
+    own.prepare([] { cvy_sync_threads(1, 32 * PRODUCERS); });
     cvy_await_previous();
     for (int box = b.first_box; box < b.end_box; box++, ring.advance(p.stages)) {
-        const bool copies = ring.index == copied_stage;
-        if (!copies && !stages_by_threads(p))
-            continue;
         cvy_barrier_wait(empty_barrier(ring.index), ring.parity ^ 1);
-        if (copies)
+        if (Layout::PARTS == 1 && p.tma_bytes > 0 && ring.index == warp)
             copy_stage<Layout::K_MAJOR>(p, b, ring.index, box);
-        if (!stages_by_threads(p))
-            continue;
         own.fill(ring.index, box);
         cvy_async_fence();
         __syncwarp();
