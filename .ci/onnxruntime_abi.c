@@ -11,9 +11,11 @@ CVY_ORT_CONSTANTS(CONSTANT)
 
 _Static_assert(CVY_ORT_API_VERSION <= ORT_API_VERSION, "the headers are too old");
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type and a list of parameters take none */
 #define ENTRY(index, result, name, parameters)                                                     \
     _Static_assert(offsetof(THEIRS, name) == (index) * sizeof(void (*)(void)), "place of " #name); \
     _Static_assert(SAME_TYPE(((THEIRS *)0)->name, result(*) parameters), "type of " #name);
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define THEIRS OrtApiBase
 CVY_ORT_BASE_CALLS(ENTRY)

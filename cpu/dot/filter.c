@@ -1,6 +1,7 @@
 /* Cuts up a filter, and packs it. */
 #include "cpu/dot/filter.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "core/arith.h"
@@ -80,10 +81,11 @@ static int choose_span(const cvy_problem *p, const cvy_dot_filter *f)
 cvy_dot_filter cvy_dot_filter_of(const cvy_problem *p, const cvy_dot_kernel *kernel,
                                  cvy_dot_form form)
 {
+    assert(kernel || form != CVY_DOT_DENSE); /* only a pooling has no kernel */
     cvy_dot_filter f = {.kernel = kernel, .form = form, .span = 1, .phases = 1};
     f.terms = kernel ? cvy_dot_terms(kernel->operands) : 1;
     f.word_taps = (int)cvy_min(f.terms, most_row_taps(p));
-    if (kernel && form == CVY_DOT_DENSE)
+    if (form == CVY_DOT_DENSE)
         group_channels(p, &f);
     else
         f.block_in = f.block_out = f.set_in = f.set_out = cvy_min(p->groups, CVY_DOT_PANEL);
@@ -91,7 +93,7 @@ cvy_dot_filter cvy_dot_filter_of(const cvy_problem *p, const cvy_dot_kernel *ker
     f.columns = cvy_round_up(f.set_out, kernel ? kernel->lanes : 1);
     for (int a = 0; a < CVY_AXES; a++)
         f.phases *= cvy_dot_axis_phases(p, a);
-    if (kernel && form == CVY_DOT_DENSE)
+    if (form == CVY_DOT_DENSE)
         f.span = choose_span(p, &f);
     for (int64_t i = 0; i < f.phases; i++)
         f.steps += cvy_dot_phase_at(p, &f, i).steps;
