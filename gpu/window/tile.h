@@ -35,7 +35,7 @@ typedef enum cvy_tile_kind { CVY_TILE_WEIGH, CVY_TILE_POOL, CVY_TILE_BAND } cvy_
     X(1, 4, 8, 0, 8) X(1, 4, 7, 0, 8)
 /* Across, these sum over the channels of a unit, and pad their outputs to a unit. */
 #define CVY_WIDE_WEIGH_CORES(X) \
-    X(0, 2, 12, 1, 12) X(0, 3, 16, 1, 8) X(0, 4, 8, 1, 8) X(0, 4, 8, 2, 8) \
+    X(0, 3, 16, 1, 8) X(0, 4, 8, 1, 8) X(0, 4, 8, 2, 8) \
     X(1, 1, 7, 0, 5) X(1, 2, 7, 0, 5) X(1, 3, 7, 0, 5) X(1, 4, 7, 0, 5)
 #define CVY_POOL32_CORES(X) X(0, 1, 16, 1, 4) X(0, 1, 16, 1, 8) X(0, 1, 8, 2, 8) X(1, 4, 7, 0, 3)
 #define CVY_POOL16_CORES(X) X(0, 1, 16, 1, 8) X(0, 1, 16, 1, 12) X(0, 1, 8, 2, 12) X(1, 8, 4, 0, 3)

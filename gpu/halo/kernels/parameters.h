@@ -47,9 +47,9 @@ enum {
  * of accumulators, so their shapes are half as large. */
 #define CVY_HALO_SMALL_SHAPES(X)                                                                   \
     X(64, 32)                                                                                      \
-    X(64, 64) X(64, 88) X(64, 112) X(64, 128) X(16, 256) X(32, 128) X(32, 256) X(48, 128) X(96, 64)
+    X(64, 64) X(64, 88) X(64, 112) X(64, 128) X(16, 256) X(32, 128) X(32, 256) X(96, 64)
 #define CVY_HALO_LARGE_SHAPES(X)                                                                   \
-    X(64, 144) X(64, 168) X(64, 176) X(64, 200) X(64, 224) X(64, 256) X(48, 256) X(96, 128)
+    X(64, 144) X(64, 168) X(64, 176) X(64, 200) X(64, 224) X(64, 256) X(96, 128)
 #define CVY_HALO_SHAPE_ID(rows, positions) ((rows)*1024 + (positions))
 
 /* How x reaches shared memory. */
