@@ -259,7 +259,7 @@ typedef struct convoy_plan_options {
     size_t workspace_cap;    /* bytes; 0 means no cap */
     int32_t allow_vendors;   /* let oneDNN and cuDNN compete */
     int32_t batch_invariant; /* an image gets the same bits in any batch */
-    /* How many runs will follow each packing; 0 means so many that packing costs nothing. A CPU
+    /* How many runs will follow each packing; 0 means so many that packing costs nothing. The
      * plan then counts that share of its packing time, unless weight_format is given. */
     int64_t runs_per_packing;
 } convoy_plan_options;
@@ -633,8 +633,8 @@ typedef struct convoy_report {
 CONVOY_API convoy_status convoy_diagnose(convoy_context *context, const convoy_problem *problem,
                                          const convoy_tensors *tensors, convoy_report **report);
 
-/* Computes tensors->y and returns 0. The problem has every default filled in. Any other return
- * value ends the audit with CONVOY_ERROR_DECLINED. */
+/* Computes the problem's results in `tensors`, and returns 0. The problem has every default filled
+ * in. Any other value ends the audit with CONVOY_ERROR_DECLINED. */
 typedef int32_t (*convoy_implementation)(void *argument, const convoy_problem *problem,
                                          const convoy_tensors *tensors);
 
