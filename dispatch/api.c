@@ -73,12 +73,17 @@ convoy_status cvy_take_problem(const convoy_problem *callers, convoy_problem *no
     return status == CONVOY_OK ? cvy_normalise(&given, normal, why) : status;
 }
 
-void cvy_give_text(const char *ours, char *text, size_t capacity, size_t *needed)
+convoy_status cvy_give_text(convoy_status status, char *ours, char *text, size_t capacity,
+                            size_t *needed)
 {
+    if (status != CONVOY_OK)
+        return status;
     if (text)
         snprintf(text, capacity, "%s", ours);
     if (needed)
         *needed = strlen(ours) + 1;
+    free(ours);
+    return CONVOY_OK;
 }
 
 const char *convoy_version(void)
@@ -136,7 +141,7 @@ convoy_status convoy_problem_format(const convoy_problem *problem, char *text, s
     if (strlen(line.text) >= capacity)
         return cvy_invalid(&last_error, "the problem's text needs %zu bytes, but there are %zu",
                            strlen(line.text) + 1, capacity);
-    cvy_give_text(line.text, text, capacity, NULL);
+    memcpy(text, line.text, strlen(line.text) + 1);
     return CONVOY_OK;
 }
 
@@ -175,13 +180,9 @@ convoy_status convoy_tuning_export(const convoy_context *context, char *text, si
                                    size_t *needed)
 {
     CVY_REQUIRE(context);
-    char *whole;
+    char *whole = NULL;
     const convoy_status status = cvy_tuning_write(&context->tuning, &whole, &last_error);
-    if (status == CONVOY_OK) {
-        cvy_give_text(whole, text, capacity, needed);
-        free(whole);
-    }
-    return status;
+    return cvy_give_text(status, whole, text, capacity, needed);
 }
 
 convoy_status convoy_plan_create(convoy_context *context, const convoy_problem *problem,
@@ -225,13 +226,9 @@ convoy_status convoy_plan_explain(const convoy_plan *plan, char *text, size_t ca
 {
     CVY_REQUIRE(plan);
     cvy_reason why;
-    char *explanation;
+    char *explanation = NULL;
     const convoy_status status = cvy_plan_explanation(plan, &explanation, &why);
-    if (status == CONVOY_OK) {
-        cvy_give_text(explanation, text, capacity, needed);
-        free(explanation);
-    }
-    return cvy_publish(status, &why);
+    return cvy_publish(cvy_give_text(status, explanation, text, capacity, needed), &why);
 }
 
 convoy_status convoy_pack(const convoy_plan *plan, const void *w, void *packed, void *stream)

@@ -21,8 +21,10 @@ convoy_status cvy_give_struct(const char *type, const void *ours, size_t size, v
 convoy_status cvy_take_problem(const convoy_problem *callers, convoy_problem *normal,
                                cvy_reason *why);
 
-/* Hands over text as snprintf does, with the capacity that all of it needs in *needed. */
-void cvy_give_text(const char *ours, char *text, size_t capacity, size_t *needed);
+/* Where `status` says that `ours` was made, hands it over as snprintf does, with the capacity that
+ * all of it needs in *needed, and frees it. Returns the status. */
+convoy_status cvy_give_text(convoy_status status, char *ours, char *text, size_t capacity,
+                            size_t *needed);
 
 /* Refuses a NULL argument of a public call. */
 #define CVY_REQUIRE(argument)                                                                      \

@@ -48,4 +48,15 @@ convoy_status cvy_run_child(const cvy_plan *plan, const cvy_args *args, cvy_reas
 void cvy_describe_child(const cvy_plan *plan, cvy_description *description);
 void cvy_release_child(cvy_plan *plan);
 
+/* A solver that takes one feature out of any forward float problem, and runs it as a pass. */
+#define CVY_SEPARATE_PASS_SOLVER(its_name, its_device, its_list, its_prepare, its_run)             \
+    {                                                                                              \
+        .name = (its_name), .device = (its_device),                                                \
+        .capabilities = {CVY_FORWARD,     CVY_CONVOLUTIONS | CVY_POOLINGS,                         \
+                         CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,                                     \
+                         CVY_ALL_ACTS,    CVY_PROLOGUE | CVY_STATISTICS},                          \
+        .list = (its_list), .prepare = (its_prepare), .pack = cvy_pack_child, .run = (its_run),    \
+        .describe = cvy_describe_child, .release = cvy_release_child                               \
+    }
+
 #endif

@@ -106,17 +106,7 @@ static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason 
     return status;
 }
 
-#define STATISTICS_SOLVER(solver_name, solver_device, solver_list)                                 \
-    {                                                                                              \
-        .name = (solver_name), .device = (solver_device),                                          \
-        .capabilities = {CVY_FORWARD,     CVY_CONVOLUTIONS | CVY_POOLINGS,                         \
-                         CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,                                     \
-                         CVY_ALL_ACTS,    CVY_PROLOGUE | CVY_STATISTICS},                          \
-        .list = (solver_list), .prepare = prepare, .pack = cvy_pack_child, .run = run,             \
-        .describe = cvy_describe_child, .release = cvy_release_child                               \
-    }
-
 const cvy_solver cvy_cpu_statistics_solver =
-    STATISTICS_SOLVER("cpu.statistics", CONVOY_DEVICE_CPU, list_cpu);
+    CVY_SEPARATE_PASS_SOLVER("cpu.statistics", CONVOY_DEVICE_CPU, list_cpu, prepare, run);
 const cvy_solver cvy_cuda_statistics_solver =
-    STATISTICS_SOLVER("cuda.statistics", CONVOY_DEVICE_CUDA, list_cuda);
+    CVY_SEPARATE_PASS_SOLVER("cuda.statistics", CONVOY_DEVICE_CUDA, list_cuda, prepare, run);

@@ -51,13 +51,9 @@ convoy_status convoy_graph_format(const convoy_graph *graph, char *text, size_t 
 {
     CVY_REQUIRE(graph);
     cvy_reason why;
-    char *whole;
+    char *whole = NULL;
     const convoy_status status = cvy_graph_format(graph, &whole, &why);
-    if (status == CONVOY_OK) {
-        cvy_give_text(whole, text, capacity, needed);
-        free(whole);
-    }
-    return cvy_publish(status, &why);
+    return cvy_publish(cvy_give_text(status, whole, text, capacity, needed), &why);
 }
 
 convoy_status convoy_graph_output_shapes(const convoy_graph *graph, const convoy_view *inputs,
@@ -138,15 +134,11 @@ convoy_status convoy_graph_plan_explain(const convoy_graph_plan *plan, char *tex
     CVY_REQUIRE(plan);
     cvy_reason why;
     cvy_writer writer;
-    char *whole;
+    char *whole = NULL;
     if (cvy_writer_open(&writer))
         cvy_write_graph_explanation(writer.stream, plan);
     const convoy_status status = cvy_writer_close(&writer, &whole, &why);
-    if (status == CONVOY_OK) {
-        cvy_give_text(whole, text, capacity, needed);
-        free(whole);
-    }
-    return cvy_publish(status, &why);
+    return cvy_publish(cvy_give_text(status, whole, text, capacity, needed), &why);
 }
 
 convoy_status convoy_graph_pack(const convoy_graph_plan *plan, const convoy_graph_pack_args *args)
