@@ -54,8 +54,8 @@ static void winograd_takes_both_over_many_blocks(void **state)
 static void direct_takes_both_over_many_blocks(void **state)
 {
     static const char *const layers[] = {
-        "x=3x3x70x61 w=24x3x3x3 stride=2 pad=1 act=hardswish pre_scale=1 pre_bias=1 "
-        "pre_per_image=1 statistics=1",
+        ("x=3x3x70x61 w=24x3x3x3 stride=2 pad=1 act=hardswish pre_scale=1 pre_bias=1 "
+         "pre_per_image=1 statistics=1"),
         "op=transposed x=2x8x25x27 w=8x20x3x3 stride=2 pad=1 pre_act=gelu statistics=1",
         /* The images share their x, but not their factors. */
         "x=3x24x20x20 w=16x24x1x1 x_strides=0x400x20x1 pre_scale=1 pre_per_image=1 statistics=1"};
