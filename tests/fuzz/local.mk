@@ -6,18 +6,18 @@ FUZZ_SEED = 1
 FUZZ_TARGETS = problem graph npy tuning cudnn onednn benchdnn pasted
 
 fuzz_flags = -std=c11 -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
-fuzz_objects = $(patsubst %.c,fuzz/%.o,$(filter %.c,$(core_sources) dispatch/quota.c dispatch/tuning.c \
+fuzz_objects = $(patsubst %.c,fuzz/objects/%.o,$(filter %.c,$(core_sources) dispatch/quota.c dispatch/tuning.c \
 	formats/file.c formats/lines.c formats/npy.c formats/problems.c $(import_sources) \
-	graph/format.c graph/graph.c graph/kinds.c graph/parse.c graph/shapes.c))
+	graph/format.c graph/graph.c graph/kinds.c graph/parse.c graph/shapes.c graph/types.c))
 fuzz_programs = fuzz/problem fuzz/graph fuzz/npy fuzz/tuning fuzz/import
 
-$(fuzz_objects) $(fuzz_programs:fuzz/%=fuzz/tests/fuzz/%.o): fuzz/%.o: %.c
+$(fuzz_objects) $(fuzz_programs:fuzz/%=fuzz/objects/tests/fuzz/%.o): fuzz/objects/%.o: %.c
 	@$(MKDIR_P) $(@D)
 	$(AM_V_CC)$(FUZZ_CC) $(DEFS) $(AM_CPPFLAGS) $(fuzz_flags) -fsanitize=fuzzer-no-link -MMD -MP \
 	  -c -o $@ $<
 -include $(fuzz_objects:.o=.d)
 
-$(fuzz_programs): fuzz/%: fuzz/tests/fuzz/%.o $(fuzz_objects)
+$(fuzz_programs): fuzz/%: fuzz/objects/tests/fuzz/%.o $(fuzz_objects)
 	$(AM_V_CCLD)$(FUZZ_CC) $(fuzz_flags) -fsanitize=fuzzer -o $@ $^ $(JANSSON_LIBS) -lm
 
 .PHONY: fuzz clean-fuzz
