@@ -33,6 +33,13 @@ typedef struct cvy_gpu_prologue {
     cvy_gpu_activation activation;
 } cvy_gpu_prologue;
 
+/* Of some of the pixels of one image and channel. All zero where there are none. */
+typedef struct __attribute__((aligned(16))) cvy_partial_moments {
+    double mean;
+    float variance;
+    int32_t count;
+} cvy_partial_moments;
+
 #ifndef __cplusplus
 struct cvy_args;
 

@@ -111,6 +111,12 @@ typedef struct cvy_halo_prices {
     double shared_loop; /* likewise, for any activation but ReLU */
     double short_run;   /* likewise, where rows are no multiple of 64 */
 
+    /* Statistics */
+    double moments[2];     /* for a warp's 16 rows of one image, and for each position of them */
+    double write_back;     /* more for a round of the epilogue */
+    double shared_moments; /* shared memory, for each sum that is read or written again */
+    double merge;          /* the second launch */
+
     /* Global memory */
     double l2_byte;         /* with the cache to itself */
     double l2_byte_crowded; /* with all multiprocessors at work */

@@ -57,7 +57,7 @@ static void the_planner_chooses_well_on_ice_lake(void **state)
 static void the_planner_chooses_well_on_hopper(void **state)
 {
     (void)state;
-    assert_chooses_well(timings_of("hopper-unfitted"), 0.045, 1.35);
+    assert_chooses_well(timings_of("hopper-unfitted"), 0.042, 1.35);
 }
 
 static cvy_entry choice_of(const convoy_context *context, const char *text,

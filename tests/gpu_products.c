@@ -97,6 +97,22 @@ static void prologues_and_slopes_reach_their_channels(void **state)
     sweep_gpu_layers(fused, CVY_COUNT(fused), 4, 3);
 }
 
+static void statistics_follow_tiles_across_images_and_phases(void **state)
+{
+    (void)state;
+    static const char *const measured[] = {
+        "x=14x40x58x62 w=136x40x3x3 pad=1 bias=1 statistics=1",
+        "x=9x48x50x60 w=80x48x3x3 pad=1 bias=1 residual=1 act=relu statistics=1",
+        "x=70x32x5x7 w=42x16x3x3 groups=2 pad=1 bias=1 act=silu statistics=1",
+        "x=2x16x3x3001 w=24x16x3x3 pad=1 bias=1 residual=1 statistics=1",
+        "x=1x16x21x40x46 w=32x16x3x3x3 pad=1 bias=1 pre_scale=1 pre_act=leaky_relu statistics=1",
+        "op=transposed x=3x32x30x50 w=32x48x4x4 stride=2 pad=1 bias=1 residual=1 statistics=1",
+        "op=transposed x=4x48x700 w=48x32x16 stride=8 pad=4 bias=1 act=tanh statistics=1",
+        /* from split sums */
+        "x=3x520x9x9 w=72x520x3x3 pad=1 bias=1 residual=1 statistics=1"};
+    sweep_gpu_layers(measured, CVY_COUNT(measured), 4, 3);
+}
+
 enum { PIXELS = 64, OUTPUTS = 32, MOST_TERMS = 4096 };
 
 typedef struct operands {
@@ -198,6 +214,7 @@ int main(void)
         cmocka_unit_test(linear_layers_and_strips_are_right),
         cmocka_unit_test(dense_layers_of_many_tiles_are_right),
         cmocka_unit_test(prologues_and_slopes_reach_their_channels),
+        cmocka_unit_test(statistics_follow_tiles_across_images_and_phases),
         cmocka_unit_test(split_products_are_as_accurate_as_fp32),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

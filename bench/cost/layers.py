@@ -205,18 +205,31 @@ def draw_weight_gradient(d: Draw, device: str) -> str:
     return text + (d.choice(["", " math=tf32", *[" dtype=bf16"] * 2]) if device == "cuda" else "")
 
 
+def draw_normed(d: Draw, device: str) -> str:
+    """A layer whose output goes to a group or instance norm."""
+    kind, text = d.choice([dense] * 4 + [audio, volume, transposed]), None
+    while text is None:
+        text = shape_text(kind(d), d.choice(LIMITS[device][3]), device)
+    text += " bias=1 statistics=1" + d.choice(["", "", " residual=1"]) + d.choice(["", "", NORMED])
+    text += d.choice(["", " layout=nhwc", " layout=nhwc"])
+    return text + (d.choice(["", " math=tf32", " dtype=bf16"]) if device == "cuda" else "")
+
+
+KINDS_OF_TEXT = {"any": draw_text, "dw": draw_weight_gradient, "normed": draw_normed}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=LIMITS)
     parser.add_argument("seed", type=int)
     parser.add_argument("count", type=int)
-    parser.add_argument("--dw", action="store_true", help="weight gradients")
+    parser.add_argument("--kind", choices=KINDS_OF_TEXT, default="any")
     arguments = parser.parse_args()
     d = Draw(arguments.seed)
     for step in range(PASSES):
         print(f"pass {int(2 ** (12 + (step + d.random()) * 16 / PASSES))}")
     for _ in range(arguments.count):
-        print((draw_weight_gradient if arguments.dw else draw_text)(d, arguments.device))
+        print(KINDS_OF_TEXT[arguments.kind](d, arguments.device))
 
 
 if __name__ == "__main__":

@@ -82,11 +82,13 @@ static double multiplying(const cvy_halo_layer *layer, const cvy_halo_tiling *t,
 static double sharing(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w)
 {
     const double products = layer->math == CVY_HALO_SPLIT ? 3 : 1;
+    const double again = layer->problem.statistics + layer->writes_back;
     const double by_threads = t->choice.tma ? 0 : w->input_bytes;
     return w->price->shared_read * products * w->steps *
                shared_reads(t->choice.rows, t->choice.positions) +
            w->price->shared_write * (w->staged_bytes + w->weight_bytes) +
-           w->price->shared_load * by_threads + w->price->shared_output[t->storer] * w->outputs;
+           w->price->shared_load * by_threads +
+           (w->price->shared_output[t->storer] + again * w->price->shared_moments) * w->outputs;
 }
 
 /* The time from asking for one stage to having it. */
@@ -146,6 +148,17 @@ static double weighting(const cvy_halo_layer *layer, const cvy_halo_tiling *t, c
     return t->weights_stay ? 0 : w->pieces * larger(latency / ahead, w->price->weight_copy);
 }
 
+static double measuring(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w,
+                        int warps)
+{
+    if (!layer->problem.statistics)
+        return 0;
+    const double images = larger((double)t->tile_positions / t->image_period, 1);
+    return ceil((double)t->tile_rows / (CVY_HALO_MOMENT_ROWS * warps)) *
+           (images * w->price->moments[0] +
+            w->price->moments[1] * t->tile_positions / t->choice.splits);
+}
+
 /* The time that some warps take to store their block's share of a tile. */
 static double epilogue_clocks(const cvy_halo_layer *layer, const cvy_halo_tiling *t, const work *w,
                               int warps)
@@ -154,13 +167,15 @@ static double epilogue_clocks(const cvy_halo_layer *layer, const cvy_halo_tiling
     const bool smooth = !cvy_act_is_piecewise(e->act);
     const double rounds = w->output_bytes / (layer->element_bytes * t->choice.splits * WARP * WARP);
     const bool by_pixel = cvy_halo_by_pixels(t->storer);
+    const bool shared_loop =
+        layer->writes_back || (e->act != CONVOY_ACT_NONE && e->act != CONVOY_ACT_RELU);
     const double round =
         w->price->round[t->storer] + (layer->element_bytes == 4) * w->price->wide_round +
         by_pixel * (layer->line[CVY_W].up > 2) * w->price->interleaved +
         e->residual * w->price->residual[w->uncached] + smooth * w->price->smooth +
-        (e->act != CONVOY_ACT_NONE && e->act != CONVOY_ACT_RELU) * w->price->shared_loop +
+        shared_loop * w->price->shared_loop + layer->writes_back * w->price->write_back +
         (t->tile_rows % M != 0) * w->price->short_run;
-    return ceil(rounds / warps) * round;
+    return ceil(rounds / warps) * round + measuring(layer, t, w, warps);
 }
 
 /* A cluster stays within one group of multiprocessors, so large ones leave some unused. */
@@ -255,6 +270,7 @@ double cvy_halo_seconds(const cvy_halo_layer *layer, const cvy_gpu *gpu, const c
     const double end = price->last_epilogue * epilogue_clocks(layer, t, &w, WARPS) + stored +
                        joining(price, splits, w.outputs);
     const double weights = t->weights_stay ? price->first_weights * w.pieces * t->piece_bytes : 0;
-    return launches * price->by_splits[splits > 4 ? splits / 2 + 1 : splits - 1] *
-           (start + weights + items * item + end) / gpu->hertz;
+    const double launch = price->by_splits[splits > 4 ? splits / 2 + 1 : splits - 1] *
+                          (start + weights + items * item + end);
+    return (launches * launch + layer->problem.statistics * price->merge) / gpu->hertz;
 }

@@ -134,6 +134,7 @@ static bool count_taps(cvy_halo_layer *layer, cvy_reason *why)
         return cvy_decline(why, "an output channel's phases have %.0f weights, too many to pack",
                            taps * phases * (double)p->in_channels);
     layer->taps = (int)taps;
+    layer->phases = (int)phases;
     layer->lacks_taps = padding > 1;
     return true;
 }
@@ -245,6 +246,8 @@ bool cvy_halo_layer_of(const cvy_problem *p, cvy_halo_form form, cvy_halo_layer 
     layer->planes = layer->math == CVY_HALO_SPLIT ? 2 : 1;
     layer->scaled = form.math == CVY_HALO_SCALED || form.math == CVY_HALO_SPLIT;
     layer->step_channels = CVY_HALO_STEP_BYTES / (form.math == CVY_HALO_TF32 ? 4 : 2);
+    layer->writes_back =
+        p->statistics && (p->epilogue.residual || p->epilogue.act != CONVOY_ACT_NONE);
     layer->traffic_bytes = cvy_traffic_bytes(p);
     layer->loader = best_loader(layer);
     layer->storer = best_storer(layer);

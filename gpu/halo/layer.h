@@ -31,8 +31,9 @@ typedef struct cvy_halo_layer {
     int paired_axis;
     bool scaled;                 /* f32 tensors in f16 operands */
     int rows, granule, granules; /* as in cvy_halo_rows */
-    int channel_steps, taps;
+    int channel_steps, taps, phases;
     bool prologue;        /* which only threads can apply, as they stage x */
+    bool writes_back;     /* as in cvy_halo_parameter */
     bool lacks_taps;      /* some phase has zeros in the place of a tap */
     double traffic_bytes; /* of all its tensors */
     int element_bytes, step_channels, planes;

@@ -9,4 +9,4 @@ hopper_sources += gpu/halo/kernels/tf32.cu gpu/halo/kernels/f16.cu gpu/halo/kern
 	gpu/halo/kernels/table.cuh gpu/halo/kernels/loader.cuh gpu/halo/kernels/factors.cuh \
 	gpu/halo/kernels/block.cuh gpu/halo/kernels/copy.cuh gpu/halo/kernels/stage.cuh \
 	gpu/halo/kernels/multiply.cuh gpu/halo/kernels/epilogue.cuh gpu/halo/kernels/split.cuh \
-	gpu/halo/kernels/round.cuh
+	gpu/halo/kernels/round.cuh gpu/halo/kernels/moments.cuh

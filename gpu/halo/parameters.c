@@ -146,6 +146,7 @@ static void set_items(const cvy_halo_layer *layer, const cvy_halo_tiling *t, cvy
     k->depth = layer->line[CVY_D].positions;
     k->band_width = t->band_width;
     k->images_per_tile = t->images_per_tile;
+    k->tiles = t->tiles;
     k->items = t->items;
     k->last_wave = (t->items - 1) / t->blocks * t->blocks;
     k->tile_positions = t->tile_positions;
@@ -199,6 +200,9 @@ void cvy_halo_parameter_of(const cvy_halo_layer *layer, const cvy_halo_tiling *t
     parameter->pad_mode = p->pad_mode;
     parameter->has_prologue = layer->prologue;
     parameter->repairs = layer->lacks_taps || layer->math == CVY_HALO_TF32;
+    parameter->phases = layer->phases;
+    parameter->moment_parts = tiling->moment_parts;
+    parameter->writes_back = layer->writes_back;
     fill_taps(layer, parameter->taps);
     set_items(layer, tiling, parameter);
     set_stages(layer, tiling, parameter);
@@ -269,6 +273,7 @@ convoy_status cvy_halo_bind(const cvy_halo_layer *layer, const cvy_halo_tiling *
 {
     parameter->x = args->x;
     parameter->y = args->y;
+    parameter->moments = layer->problem.statistics ? args->workspace : NULL;
     parameter->row_scale = args->packed;
     parameter->channel_scale =
         parameter->row_scale + cvy_halo_row_scale_bytes(layer) / sizeof(float);

@@ -9,6 +9,7 @@
 #include "gpu/halo/parameters.h"
 #include "gpu/halo/shortlist.h"
 #include "gpu/launch.h"
+#include "gpu/norm/merge.h"
 #include "gpu/variant.h"
 
 enum { HOPPER = 90, WARP = 32, MOST_GRID_ROWS = 65535 };
@@ -31,7 +32,8 @@ typedef struct {
     cvy_halo_layer layer;
     cvy_halo_tiling tiling;
     cvy_halo_chunks chunks; /* without the pointers */
-    cvy_call call, find_scales, pack;
+    cvy_reduction merging;
+    cvy_call call, merge, find_scales, pack;
 } state;
 
 /* Such as 64x200r-hw64-b2-tma-s4-w3: docs/gpu-halo.md has the key. */
@@ -73,6 +75,7 @@ static bool offer_tiling(const cvy_request *request, const cvy_halo_layer *layer
     const note n = {*choice, {layer->math, layer->paired_axis}};
     cvy_candidate candidate = {
         .seconds = cvy_halo_seconds(layer, &request->machine->gpu, &tiling),
+        .workspace_bytes = cvy_halo_moment_bytes(layer, &tiling),
         .packed_bytes = cvy_halo_packed_bytes(layer),
         .weight_format = cvy_halo_format(layer),
         .accuracy = {.tf32 = layer->math == CVY_HALO_TF32 || layer->math == CVY_HALO_SCALED,
@@ -128,7 +131,9 @@ static bool offer_layer(const cvy_request *request, cvy_halo_form form, cvy_offe
     bool any = false;
     for (int i = 0; i < count; i++)
         any |= offer_tiling(request, &layer, &choices[i], offers);
-    return any || cvy_decline(why, "no tiling keeps its positions and offsets within 32 bits");
+    return any ||
+           cvy_decline(why, "no tiling keeps its positions and offsets within 32 bits%s",
+                       request->problem->statistics ? ", and its moments within 32 MiB" : "");
 }
 
 static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why)
@@ -137,6 +142,8 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
     if (capability != HOPPER)
         return cvy_decline(why, "compute capability is %d.%d, needs 9.0", capability / 10,
                            capability % 10);
+    if (request->problem->statistics && request->batch_invariant)
+        return cvy_decline(why, "its statistics follow its tiles, which depend on the batch");
     cvy_halo_form forms[CVY_HALO_MAX_FORMS];
     const int count = cvy_halo_forms(request->problem, forms);
     for (int i = 0; i < count && request->variant; i++)
@@ -184,6 +191,19 @@ static convoy_status find_packers(const cvy_device *device, state *s, cvy_reason
                   : cvy_call_find(&s->pack, device, 0, why, "halo.pack.%s", math_names[l->math]);
 }
 
+static convoy_status find_merger(const cvy_device *device, state *s, cvy_reason *why)
+{
+    const cvy_problem *p = &s->layer.problem;
+    if (!p->statistics)
+        return CONVOY_OK;
+    s->merging = cvy_merge_reduction(p->batch * p->groups * p->out_channels,
+                                     (int64_t)s->layer.phases * s->tiling.moment_parts);
+    s->merge.launch = (cvy_launch){.grid = {(uint32_t)cvy_reduction_blocks(&s->merging)},
+                                   .threads = CVY_PASS_THREADS,
+                                   .start_early = true};
+    return cvy_call_find(&s->merge, device, 0, why, "moments.merge");
+}
+
 static convoy_status set_up(const cvy_plan *plan, state *s, cvy_reason *why)
 {
     note n;
@@ -200,7 +220,9 @@ static convoy_status set_up(const cvy_plan *plan, state *s, cvy_reason *why)
         .cluster = n.choice.splits > 1 ? (uint32_t)n.choice.splits : 0,
         .start_early = true,
     };
-    const convoy_status status = find_packers(plan->device, s, why);
+    convoy_status status = find_packers(plan->device, s, why);
+    if (status == CONVOY_OK)
+        status = find_merger(plan->device, s, why);
     return status ? status
                   : cvy_call_find(&s->call, plan->device, CVY_HALO_REGISTERS, why, "halo.%s",
                                   math_names[s->layer.math]);
@@ -236,11 +258,14 @@ static convoy_status run(const cvy_plan *plan, const cvy_args *args, cvy_reason 
 {
     const state *s = plan->state;
     cvy_halo_parameter parameter = s->parameter;
-    const convoy_status status =
+    convoy_status status =
         cvy_halo_bind(&s->layer, &s->tiling, plan->device, args, &parameter, why);
-    return status == CONVOY_OK
-               ? cvy_call_launch(&s->call, plan->device, &parameter, args->stream, why)
-               : status;
+    if (status == CONVOY_OK)
+        status = cvy_call_launch(&s->call, plan->device, &parameter, args->stream, why);
+    if (status != CONVOY_OK || !parameter.moments)
+        return status;
+    const cvy_merge_parameter merge = {s->merging, parameter.moments, args->statistics};
+    return cvy_call_launch(&s->merge, plan->device, &merge, args->stream, why);
 }
 
 static void describe(const cvy_plan *plan, cvy_description *description)
@@ -254,13 +279,15 @@ static void describe(const cvy_plan *plan, cvy_description *description)
              t->choice.splits > 1 ? "s" : "", t->stages, t->choice.tma ? "TMA" : "threads",
              t->pixel_ring, t->weights_stay ? "stay in shared memory" : "stream past");
     cvy_call_describe(&s->call, description);
+    if (plan->problem.statistics)
+        cvy_call_describe(&s->merge, description);
 }
 
 static const cvy_solver halo = {
     .name = "cuda.halo",
     .device = CONVOY_DEVICE_CUDA,
     .capabilities = {CVY_FORWARD, CVY_CONVOLUTIONS, CVY_FLOAT_TYPES, CVY_MAPPED_PADDINGS,
-                     CVY_ALL_ACTS, CVY_PROLOGUE},
+                     CVY_ALL_ACTS, CVY_PROLOGUE | CVY_STATISTICS},
     .list = list,
     .prepare = prepare,
     .pack = pack,

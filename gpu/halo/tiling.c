@@ -4,6 +4,7 @@
 #include "core/arith.h"
 
 enum {
+    MOST_MOMENT_BYTES = 32 << 20,
     SWIZZLE_ROWS = 8,
     STAGE_ALIGNMENT = 1024, /* the period of the widest swizzle */
     BUFFER_SLACK = 128,     /* an epilogue warp reads 32 sums, even where a position has fewer */
@@ -103,6 +104,20 @@ static bool offsets_fit(const cvy_problem *p, int images)
            INT32_MAX;
 }
 
+/* The most that one image meets. */
+static int tiles_of_image(const cvy_halo_tiling *t)
+{
+    const bool straddles = t->image_period % t->tile_positions != 0;
+    return (int)cvy_min(cvy_parts(t->image_period, t->tile_positions) + straddles, t->tiles);
+}
+
+size_t cvy_halo_moment_bytes(const cvy_halo_layer *layer, const cvy_halo_tiling *tiling)
+{
+    const cvy_problem *p = &layer->problem;
+    return (size_t)(p->batch * p->groups * p->out_channels * layer->phases) *
+           (size_t)tiling->moment_parts * sizeof(cvy_partial_moments);
+}
+
 /* Images that are kept apart each start a tile, which sees no other. That keeps offsets within 32
  * bits. A scaled tile follows its largest value, so it needs this for the same bits in any batch.
  * So does a prologue with factors for each image, since a producer holds one set. */
@@ -125,13 +140,14 @@ static bool count_items(const cvy_halo_layer *layer, const cvy_gpu *gpu, cvy_hal
     const int unused = (rows - layer->line[CVY_H].positions + 1) * pitch - t->band_width;
     const int used = (int)(p->batch - 1) * t->image_period + (int)period - unused;
     t->row_tiles = cvy_parts(layer->rows, t->tile_rows);
-    const int64_t items =
-        cvy_parts(used, t->tile_positions) * p->groups * t->row_tiles * t->choice.splits;
+    t->tiles = cvy_parts(used, t->tile_positions);
+    const int64_t items = t->tiles * p->groups * t->row_tiles * t->choice.splits;
     if (items > MOST_POSITIONS)
         return false;
     t->items = (int)items;
     t->blocks = t->choice.splits > 1 ? t->items : (int)cvy_min(items, gpu->multiprocessors);
-    return true;
+    t->moment_parts = p->statistics ? tiles_of_image(t) * t->choice.splits : 0;
+    return cvy_halo_moment_bytes(layer, t) <= MOST_MOMENT_BYTES;
 }
 
 static bool count_stages(const cvy_halo_layer *layer, cvy_halo_tiling *t)

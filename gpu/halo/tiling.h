@@ -31,7 +31,8 @@ typedef struct cvy_halo_tiling {
     cvy_halo_loader loader;
     cvy_halo_cut cut[CVY_AXES];
     int band_width, image_period, images_per_tile;
-    int tile_rows, tile_positions, row_tiles, items, blocks;
+    int tile_rows, tile_positions, tiles, row_tiles, items, blocks; /* tiles: of positions */
+    int moment_parts; /* of one image, channel and phase; 0 without statistics */
     int inner_taps, stage_channel_steps, stages_per_tap, stages, stages_per_split;
     int span, slots, phase_bytes, stage_bytes, piece_steps, piece_bytes;
     int piece_taps, piece_channel_steps, pieces; /* of a whole sum */
@@ -45,6 +46,9 @@ typedef struct cvy_halo_tiling {
 /* False where the choice does not suit the layer or does not fit the GPU. */
 bool cvy_halo_tile(const cvy_halo_layer *layer, const cvy_gpu *gpu, const cvy_halo_choice *choice,
                    cvy_halo_tiling *tiling);
+
+/* The workspace, which holds the tiles' moments. */
+size_t cvy_halo_moment_bytes(const cvy_halo_layer *layer, const cvy_halo_tiling *tiling);
 
 /* The length of the flat run, with one band. */
 double cvy_halo_run_length(const cvy_halo_layer *layer, cvy_halo_inner inner);

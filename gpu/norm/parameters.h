@@ -68,13 +68,6 @@ typedef struct cvy_reduction {
     bool outputs_inner; /* neighbouring threads, and a vector's elements, are different outputs */
 } cvy_reduction;
 
-/* Of the inputs that one block has summed. */
-typedef struct __attribute__((aligned(16))) cvy_partial_moments {
-    double mean;
-    float variance;
-    int32_t count;
-} cvy_partial_moments;
-
 /* `splits` blocks share each output. An output's offset in y is its number. */
 typedef struct cvy_moments_parameter {
     cvy_pass_operand x;
@@ -86,9 +79,9 @@ typedef struct cvy_moments_parameter {
 } cvy_moments_parameter;
 
 typedef struct cvy_merge_parameter {
-    const cvy_partial_moments *partial;
+    cvy_reduction reduction;            /* its items are an output's parts */
+    const cvy_partial_moments *partial; /* [output][part] */
     float *statistics;
-    int32_t outputs, splits, member_bits;
 } cvy_merge_parameter;
 
 /* The outputs of the reduction are the pixels. */

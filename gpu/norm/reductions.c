@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/arith.h"
+#include "gpu/norm/merge.h"
 #include "gpu/norm/ops.h"
 
 enum {
@@ -20,19 +21,6 @@ enum {
     CHANNEL_ITEMS = 16,
     FEWEST_WIDE_VECTORS = 1 << 14
 };
-
-static int bits_for(int64_t count)
-{
-    int bits = 0;
-    while (bits < CVY_PASS_THREAD_BITS && (1 << bits) < count)
-        bits++;
-    return bits;
-}
-
-static int64_t blocks_of(const cvy_reduction *r)
-{
-    return cvy_ceil_div(r->outputs.count, CVY_PASS_THREADS >> r->member_bits);
-}
 
 /* An operand's vectors along the first axis of `along`, which all of `others` must keep aligned. */
 static int width_of(const cvy_nest *along, const cvy_nest *others, int operand, int most)
@@ -99,10 +87,10 @@ convoy_status cvy_cuda_moments(const cvy_device *d, const cvy_moments *op, void 
     cvy_nest_index(&pixels, across ? 1 : width, 1, &p.pixels);
     const int64_t of_image = cvy_ceil_div(e->channels, across ? width : 1);
     const int output_bits =
-        across ? bits_for(cvy_min(of_image, width == 1 ? WARP : ROW_VECTORS)) : 0;
+        across ? cvy_thread_bits(cvy_min(of_image, width == 1 ? WARP : ROW_VECTORS)) : 0;
     r->items = p.pixels.count;
     r->outputs_inner = across;
-    r->member_bits = (int32_t)cvy_min(bits_for(cvy_ceil_div(r->items, USUAL_ITEMS)),
+    r->member_bits = (int32_t)cvy_min(cvy_thread_bits(cvy_ceil_div(r->items, USUAL_ITEMS)),
                                       CVY_PASS_THREAD_BITS - output_bits);
     const int64_t image_blocks = cvy_ceil_div(of_image, CVY_PASS_THREADS >> r->member_bits);
     const bool one_launch = r->items <= MOST_UNSPLIT_ITEMS << r->member_bits;
@@ -112,13 +100,12 @@ convoy_status cvy_cuda_moments(const cvy_device *d, const cvy_moments *op, void 
 
     const cvy_pass_target target = {d, stream, why};
     const convoy_status status =
-        cvy_launch_pass(&target, names[width][across], blocks_of(r) * splits, &p);
+        cvy_launch_pass(&target, names[width][across], cvy_reduction_blocks(r) * splits, &p);
     if (status != CONVOY_OK || splits == 1)
         return status;
-    const cvy_merge_parameter merge = {p.partial, p.statistics, (int32_t)count, (int32_t)splits,
-                                       bits_for(cvy_min(cvy_ceil_div(splits, 4), WARP))};
-    return cvy_launch_pass(&target, "moments.merge",
-                           cvy_ceil_div(count, CVY_PASS_THREADS >> merge.member_bits), &merge);
+    const cvy_merge_parameter merge = {cvy_merge_reduction(count, splits), p.partial, p.statistics};
+    return cvy_launch_pass(&target, "moments.merge", cvy_reduction_blocks(&merge.reduction),
+                           &merge);
 }
 
 /* ----------------------------------------------------------------------------- channel norm */
@@ -179,10 +166,12 @@ static convoy_status normalise_part(cvy_nest *pixels, const void *argument)
     /* Along channels, a pixel that fits its threads' registers is read only once. Across, a block
      * keeps enough pixels to fill its sectors. */
     const int64_t most_across = CVY_PASS_THREADS / (width == 1 ? WARP / 2 : WARP / 4);
-    r->member_bits = bits_for(across ? cvy_min(cvy_ceil_div(r->items, CHANNEL_ITEMS), most_across)
-                                     : cvy_ceil_div(r->items, CVY_REDUCTION_ITEMS(width)));
+    r->member_bits =
+        cvy_thread_bits(across ? cvy_min(cvy_ceil_div(r->items, CHANNEL_ITEMS), most_across)
+                               : cvy_ceil_div(r->items, CVY_REDUCTION_ITEMS(width)));
     const bool three = r->items <= 3 << r->member_bits;
-    return cvy_launch_pass(&request->target, norm_kernel(width, across, three), blocks_of(r), &p);
+    return cvy_launch_pass(&request->target, norm_kernel(width, across, three),
+                           cvy_reduction_blocks(r), &p);
 }
 
 convoy_status cvy_cuda_channel_norm(const cvy_device *d, const cvy_channel_norm *op, void *stream,

@@ -16,7 +16,13 @@ using parameter = cvy_halo_parameter;
 constexpr int WARP = 32, WARPGROUP = 128, WARPS = CVY_HALO_THREADS / WARP;
 constexpr int CONSUMER_THREADS = CVY_HALO_CONSUMERS * WARPGROUP;
 constexpr int CONSUMER_WARPS = CONSUMER_THREADS / WARP;
-enum named_barrier { AMONG_ALL = 1, AMONG_CONSUMERS, AMONG_PRODUCERS, WITHIN_CONSUMER };
+enum named_barrier {
+    AMONG_ALL = 1,
+    AMONG_CONSUMERS,
+    AMONG_PRODUCERS,
+    AMONG_EPILOGUE_WARPS,
+    WITHIN_CONSUMER
+};
 
 /* `element` is what tensors hold, and `operand` what the tensor cores multiply. */
 template <typename Element, typename Operand, int PARTS = 1> struct arithmetic {
@@ -66,7 +72,7 @@ CVY_DEVICE void warp_arrive(uint32_t barrier)
 }
 
 struct item {
-    int split, first_row, group;
+    int split, first_row, group, tile;
     int image, first_position; /* the position counts from the start of that image */
     int first_stage, end_stage;
 
@@ -75,6 +81,7 @@ struct item {
         split = cvy_take(n, p.splits);
         first_row = cvy_take(n, p.row_tiles) * p.tile_rows;
         group = cvy_take(n, p.groups);
+        tile = n;
         image = n * p.tile_positions;
         first_position = cvy_take(image, p.image_period);
         first_stage = split * p.stages_per_split;
@@ -86,6 +93,17 @@ CVY_DEVICE bool is_last_item(const parameter &p, int n)
 {
     return n + (int)gridDim.x >= p.items;
 }
+
+/* The positions of a tile that one block of a cluster adds up and stores. It cuts no pair. */
+struct split_range {
+    int first, end;
+
+    CVY_DEVICE split_range(const parameter &p, const item &it)
+        : first(2 * cvy_divide(it.split * (p.tile_positions / 2), p.splits)),
+          end(2 * cvy_divide((it.split + 1) * (p.tile_positions / 2), p.splits))
+    {
+    }
+};
 
 struct stage {
     int outer_tap, first_channel_step, steps;
@@ -125,6 +143,17 @@ struct position {
         at[CVY_W] = cvy_take(n, p.bands) * p.band_width + band_column;
         at[CVY_D] = n;
         exists = (image < min(p.images - it.image, p.images_per_tile)) & (n < p.depth);
+    }
+
+    /* Whether its sums in that phase go to y. */
+    CVY_DEVICE bool has_output(const parameter &p, const int (&phase)[CVY_AXES]) const
+    {
+        bool stored = exists & (band_column < p.band_width);
+        CVY_UNROLL
+        for (int a = 0; a < CVY_AXES; a++)
+            stored &= (unsigned)(at[a] * (int)p.axis[a].up.value + phase[a] - p.axis[a].crop) <
+                      (unsigned)p.axis[a].out;
+        return stored;
     }
 };
 

@@ -3,21 +3,11 @@
 #ifndef CVY_GPU_HALO_KERNELS_EPILOGUE_CUH
 #define CVY_GPU_HALO_KERNELS_EPILOGUE_CUH
 
+#include "gpu/halo/kernels/moments.cuh"
 #include "gpu/halo/kernels/round.cuh"
 
 namespace halo
 {
-
-/* The positions of a tile that one block of a cluster adds up and stores. It cuts no pair. */
-struct split_range {
-    int first, end;
-
-    CVY_DEVICE split_range(const parameter &p, const item &it)
-        : first(2 * cvy_divide(it.split * (p.tile_positions / 2), p.splits)),
-          end(2 * cvy_divide((it.split + 1) * (p.tile_positions / 2), p.splits))
-    {
-    }
-};
 
 /* A lane's place in the n-th column of units, which differ only in their rows. */
 struct lane_output {
@@ -146,6 +136,12 @@ template <typename T> CVY_DEVICE void store_items(const parameter &p, int n, int
             run = 0;
             column += in_turn ? p.epilogue_warps : 1;
         } while (round < end);
+        if (p.moments) {
+            const int warps = last ? WARPS : p.epilogue_warps;
+            if (p.writes_back)
+                cvy_sync_threads(last ? AMONG_ALL : AMONG_EPILOGUE_WARPS, warps * WARP);
+            measure_tile(p, it, rank, warps);
+        }
         if (!last)
             warp_arrive(address_of(control().buffer_empty));
     }

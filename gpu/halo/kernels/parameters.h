@@ -39,6 +39,7 @@ enum {
     CVY_HALO_VERDICTS = 10,      /* in the ring that tells how each pass ended */
     CVY_HALO_BUFFER_PADDING = 4, /* floats after each position, against bank conflicts */
     CVY_HALO_LOAD_WORDS = 48,    /* that a staging thread keeps in flight */
+    CVY_HALO_MOMENT_ROWS = 16,   /* that a warp measures at once; they share a phase */
     CVY_HALO_PACK_THREADS = 256
 };
 
@@ -162,6 +163,11 @@ typedef struct cvy_halo_parameter {
                             rounds */
     cvy_divider runs;
     int repairs; /* a sum that is not finite may be wrong */
+
+    /* Statistics. A part is what one block of one tile has of an image. */
+    cvy_partial_moments *moments; /* [image][channel][phase][part], or NULL */
+    int tiles, phases, moment_parts;
+    int writes_back; /* the epilogue changes the sums, so it returns its results to the buffer */
 
     uint32_t step_offset[CVY_HALO_MAX_STEPS]; /* of each step's pixels in a stage, in 16 bytes */
     uint8_t piece_end[CVY_HALO_MAX_STEPS];    /* the step after the piece that starts at each */

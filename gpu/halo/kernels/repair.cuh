@@ -132,12 +132,7 @@ template <typename A> class patch
     /* For one thread. A look at one input spares the rest where x is NaN over a large area. */
     CVY_DEVICE bool is_suspect() const
     {
-        bool stored = where.exists && where.band_column < p.band_width && row < p.rows.count;
-        CVY_UNROLL
-        for (int a = 0; a < CVY_AXES; a++)
-            stored &= (unsigned)(where.at[a] * (int)p.axis[a].up.value + place.phase[a] -
-                                 p.axis[a].crop) < (unsigned)p.axis[a].out;
-        if (!stored)
+        if (!where.has_output(p, place.phase) || row >= p.rows.count)
             return false;
         float sums[PATCH_ROWS];
         cvy_load_vector(sums, buffered);

@@ -41,7 +41,7 @@ template <typename T> struct unit {
     int lane;
     int position, row, last_position; /* in the epilogue buffer */
 
-    CVY_DEVICE const float *buffered(const parameter &p, int at) const
+    CVY_DEVICE float *buffered(const parameter &p, int at) const
     {
         return shared_at<float>(p.buffer_at) +
                min(at, last_position) * (p.tile_rows + CVY_HALO_BUFFER_PADDING) + row;
@@ -59,16 +59,33 @@ template <typename T, int N, bool RAGGED = false> struct pixel_round {
     CVY_DEVICE bool has(int i) const { return !RAGGED || first() + i < u.channels; }
 
     /* The second of a pair is the next W phase, or without those the next position. */
-    template <int COUNT> CVY_DEVICE void gather(float (&v)[COUNT], int from) const
+    CVY_DEVICE float *buffered(int pixel) const
     {
         const int apart = p.phase_shift ? 1 << p.run_shift : p.tile_rows + CVY_HALO_BUFFER_PADDING;
+        return u.buffered(p, u.position) + pixel * apart + first();
+    }
+
+    template <int COUNT> CVY_DEVICE void gather(float (&v)[COUNT], int from) const
+    {
         CVY_UNROLL
         for (int pixel = 0; pixel < N; pixel++) {
             float sums[COUNT / N];
-            cvy_load_vector(sums, u.buffered(p, u.position) + pixel * apart + first() + from / N);
+            cvy_load_vector(sums, buffered(pixel) + from / N);
             CVY_UNROLL
             for (int i = 0; i < COUNT / N; i++)
                 v[N * i + pixel] = sums[i];
+        }
+    }
+
+    CVY_DEVICE void write_back(const float (&v)[ROUND]) const
+    {
+        CVY_UNROLL
+        for (int i = 0; i < ROUND / 4; i++) {
+            const int pixel = i % N, channel = i / N * 4;
+            const float *four = v + N * channel + pixel;
+            if (u.y_offset >= 0 && has(channel))
+                *(float4 *)(buffered(pixel) + channel) = {four[0], four[N], four[2 * N],
+                                                          four[3 * N]};
         }
     }
 
@@ -113,6 +130,16 @@ template <typename T, int N> struct channel_round {
         for (int i = 0; i < COUNT / N; i++)
             cvy_load_vector(*(float(*)[N])(v + i * N),
                             u.buffered(p, u.position - u.lane + pixel(from / N + i)) + channel());
+    }
+
+    CVY_DEVICE void write_back(const float (&v)[ROUND]) const
+    {
+        CVY_UNROLL
+        for (int i = 0; i < ROUND / N; i++) {
+            const int at = u.position - u.lane + pixel(i);
+            if (pixel(i) < WARP && at <= u.last_position)
+                cvy_store_vector(u.buffered(p, at) + channel(), *(const float(*)[N])(v + i * N));
+        }
     }
 
     CVY_DEVICE void load(raw_elements<T, N> (&extra)[ROUND / N]) const
@@ -209,7 +236,7 @@ CVY_DEVICE void store_rounds(const parameter &p, unit<T> u, int first, int end)
         return;
     float v[ROUND];
     const cvy_gpu_activation &a = p.epilogue.activation;
-    if (cvy_act_is(a, CONVOY_ACT_NONE, CONVOY_ACT_RELU)) {
+    if (cvy_act_is(a, CONVOY_ACT_NONE, CONVOY_ACT_RELU) && !p.writes_back) {
         return with_round(p, u, first, [&](auto round) {
             CVY_NO_UNROLL
             do {
@@ -225,7 +252,11 @@ CVY_DEVICE void store_rounds(const parameter &p, unit<T> u, int first, int end)
         cvy_activate(v, a, [&](int i) {
             return u.first_channel + min(channel_in_run(p, u.lane, first, i), u.channels - 1);
         });
-        with_round(p, u, first, [&](auto round) { round.store(v); });
+        with_round(p, u, first, [&](auto round) {
+            round.store(v);
+            if (p.writes_back)
+                round.write_back(v);
+        });
     } while (++first < end);
 }
 

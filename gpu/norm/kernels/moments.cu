@@ -64,31 +64,31 @@ __global__ void __launch_bounds__(CVY_PASS_THREADS, 4)
     }
 }
 
-/* 2^member_bits lanes share each output. They sum in f64 about the first split's mean. */
+/* Sums in f64 about the first part's mean. */
 __global__ void merge_moments(CVY_PARAMETER cvy_merge_parameter p)
 {
+    enum { COUNT, SUM, SQUARES };
+    const cvy_reduction &r = p.reduction;
     cvy_admit_next();
-    const int members = 1 << p.member_bits, rank = threadIdx.x & (members - 1);
-    const int64_t wanted = ((int64_t)blockIdx.x * CVY_PASS_THREADS + threadIdx.x) >> p.member_bits;
-    const int64_t output = min(wanted, (int64_t)p.outputs - 1);
-    const cvy_partial_moments *partial = p.partial + output * p.splits;
+    const member own(r, blockIdx.x);
+    const cvy_partial_moments *partial = p.partial + (int64_t)own.output * r.items;
     cvy_await_previous();
     const double pivot = partial->mean;
-    double count = 0, sum = 0, squares = 0;
+    double total[3] = {};
 #pragma unroll 8
-    for (int split = rank; split < p.splits; split += members) {
-        const cvy_partial_moments part = partial[split];
-        const double apart = part.mean - pivot;
-        count += part.count;
-        sum += part.count * apart;
-        squares += part.count * (apart * apart + part.variance);
+    for (int i = own.rank; i < r.items; i += 1 << r.member_bits) {
+        const cvy_partial_moments part = partial[i];
+        const double apart = part.count > 0 ? part.mean - pivot : 0;
+        total[COUNT] += part.count;
+        total[SUM] += part.count * apart;
+        total[SQUARES] += part.count * (apart * apart + part.variance);
     }
-    count = lane_sum(count, members);
-    const double shift = lane_sum(sum, members) / count;
-    const double variance = lane_sum(squares, members) / count - shift * shift;
-    if (rank == 0 && wanted == output) {
-        p.statistics[2 * output] = (float)(pivot + shift);
-        p.statistics[2 * output + 1] = cvy_max_nan((float)variance, 0);
+    own.add_up(total);
+    const double shift = total[SUM] / total[COUNT];
+    const double variance = total[SQUARES] / total[COUNT] - shift * shift;
+    if (own.stores && own.rank == 0) {
+        p.statistics[2 * (int64_t)own.output] = (float)(pivot + shift);
+        p.statistics[2 * (int64_t)own.output + 1] = cvy_max_nan((float)variance, 0);
     }
 }
 

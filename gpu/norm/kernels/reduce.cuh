@@ -11,10 +11,9 @@ namespace pass
 
 constexpr int WARP_BITS = 5, WARP = 1 << WARP_BITS;
 
-/* Over each `lanes` neighbours, a power of two. */
-CVY_DEVICE double lane_sum(double value, int lanes = WARP)
+CVY_DEVICE double lane_sum(double value)
 {
-    for (int other = 1; other < lanes; other *= 2)
+    for (int other = 1; other < WARP; other *= 2)
         value += __shfl_xor_sync(~0u, value, other);
     return value;
 }
