@@ -6,8 +6,8 @@ AC_ARG_WITH([cuda],
   [], [with_cuda=check])
 AC_ARG_WITH([cuda-archs],
   [AS_HELP_STRING([--with-cuda-archs=LIST],
-    [compute capabilities, oldest first; the last is also kept as PTX (default: 75,80,90)])],
-  [], [with_cuda_archs=75,80,90])
+    [compute capabilities; the last is also kept as PTX, for newer cards (default: 75,80,90,
+     and then 120,100 where nvcc has them)])])
 AC_ARG_VAR([NVCC], [CUDA compiler])
 AC_ARG_VAR([NVCCFLAGS], [CUDA compiler flags])
 
@@ -33,6 +33,9 @@ AS_IF([test "$with_cuda" != no], [
 AS_IF([test "$have_cuda" = yes], [
   test "$cuda_root" = /usr || CUDA_CFLAGS="-isystem $cuda_root/include"
   CUDA_LIBS="-L$cuda_lib -lcudart_static -lstdc++ -ldl -lrt -lpthread"
+  AS_IF([test -z "$with_cuda_archs"], [
+    with_cuda_archs=75,80,90
+    $NVCC --list-gpu-arch | grep -qx compute_120 && with_cuda_archs=$with_cuda_archs,120,100])
   for arch in `echo "$with_cuda_archs" | sed 's/,/ /g; s/sm_//g; s/90a/90/'`; do
     AS_IF([$NVCC --list-gpu-arch | grep -qx "compute_$arch"], [],
           [AC_MSG_ERROR([--with-cuda-archs: $NVCC cannot build for compute capability $arch])])
