@@ -6,6 +6,7 @@
 #include "core/element.h"
 #include "core/units.h"
 #include "dispatch/quota.h"
+#include "formats/file.h"
 
 enum { MAX_BUFFERS = CVY_OPERANDS + 2 };
 
@@ -107,6 +108,10 @@ static convoy_status run_layer(const cli_options *options, const convoy_context 
     const cvy_query query = {context, &layer->problem, options->plan, CVY_LIKELY};
     convoy_plan *plan;
     convoy_status status = make_results(options, layer, why);
+    /* So that a bad path for one result does not leave another written. */
+    for (cvy_operand_id id = CVY_INPUT_OPERANDS; id < CVY_OPERANDS && status == CONVOY_OK; id++)
+        if (layer->arrays[id].data)
+            status = cvy_output_probe(path_for(options, layer, id), why);
     if (status != CONVOY_OK || (status = cvy_plan_create(&query, &plan, why)) != CONVOY_OK)
         return status;
     status = compute(plan, layer, why);

@@ -133,6 +133,9 @@ static void gradients_go_through_files(void **state)
     assert_contains(expect(1, "convoy diagnose " DX "--dx dx.npy --set flip=1")->out, "flipped");
     assert_contains(expect(2, "convoy diagnose " DX "--y dx.npy")->err, "pass=dx takes no --y");
     assert_contains(expect(2, "convoy run " DW "-o dw.npy --set bias=1")->err, "needs --dbias");
+    assert_contains(expect(2, "convoy run " DW "-o half.npy --dbias absent/db.npy")->err,
+                    "absent/db.npy");
+    expect(1, "test -e half.npy");
     assert_contains(expect(2, "convoy run pass=dx --w dw.npy --dy dy.npy -o dx.npy")->err, "x=");
 }
 
