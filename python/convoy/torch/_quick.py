@@ -39,6 +39,7 @@ class _Snapshot:
         self._method_type = type(method)
         self._modules: list[nn.Module] = []
         self._tables: list[dict[Any, Any]] = []
+        self._empty_tables: list[dict[Any, Any]] = []  # most are, and that is quicker to check
         self._places: dict[int, tuple[dict[str, Any], str]] = {}  # of the tensors, each once
         self._add("L['method'].module", method.module, ())
         self._kinds = list({type(module) for module in self._modules})
@@ -73,7 +74,7 @@ class _Snapshot:
             self._add_table(f"{path}.{name}", table, (*parents, id(module)))
 
     def _add_table(self, path: str, table: Any, parents: tuple[int, ...]) -> None:
-        self._tables.append(table)
+        (self._tables if table else self._empty_tables).append(table)
         if type(table) is dict or not table:  # else its order can change without its version
             self.settled |= {path, *(f"list(dict.keys({path}))[{i}]" for i in range(len(table)))}
         for key, value in table.items():
@@ -97,8 +98,10 @@ class _Snapshot:
         return map(operator.getitem, self._holders, self._keys)
 
     def holds(self) -> bool:
-        return self._present_state() == self._state and self._tensors.check(
-            *self._present_tensors()
+        return (
+            not any(self._empty_tables)
+            and self._present_state() == self._state
+            and self._tensors.check(*self._present_tensors())
         )
 
 
