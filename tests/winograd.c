@@ -97,6 +97,46 @@ static void every_variant_is_right_on_every_kind_of_layer(void **state)
     sweep_conclude(&s);
 }
 
+static int plans_together;
+
+static bool is_right_together(sweep *s, cvy_trial *trial, cvy_binding *binding, cvy_reason *why)
+{
+    const cvy_pool pool = {run_backwards, NULL, s->checked % 2 ? 12 : 100};
+    cvy_plan shared = binding->plan->core;
+    cvy_winograd divided = *(const cvy_winograd *)shared.state;
+    shared.workers = pool.threads;
+    cvy_winograd_divide(&shared, &divided);
+    plans_together += divided.together;
+    return sweep_judge(s, trial, binding, why) &&
+           sweep_same_bits_on(&pool, trial, binding->plan, cvy_trial_digest(trial), why);
+}
+
+/* The last kind of data has uneven cells, for which the workers go back to tasks of their own. */
+static void workers_that_share_blocks_change_no_bit(void **state)
+{
+    static const char *const layers[] = {
+        "x=1x200x14x14 w=210x200x3x3 pad=1 bias=1 residual=1 act=gelu",
+        "x=2x256x9x9 w=256x128x3x3 groups=2 stride=2 pad=1 pre_scale=1 pre_per_image=1",
+        "x=1x192x17x11 w=160x192x3x3 pad=2 dilation=2 dtype=bf16",
+        "op=transposed x=1x192x7x6 w=192x100x3x4 stride=2 pad=1 bias=1",
+        "op=transposed x=1x256x40 w=256x96x16 stride=8 pad=4"};
+    static const cvy_data_kind kinds[] = {CVY_DATA_NORMAL, CVY_DATA_FILL_VALUES};
+    convoy_context *context = sweep_open_cpu(isa_of(state));
+    sweep s = {context, .data.budget = 300000, .check = is_right_together, .solver = TRANSFORMS,
+               .most_variants = 2};
+    plans_together = 0;
+    for (int i = 0; i < CVY_COUNT(layers) + 1; i++) {
+        const convoy_problem p =
+            problem_with(layers[i % CVY_COUNT(layers)], layouts[(i + isa_of(state)) % 2]);
+        s.data.kind = kinds[i / CVY_COUNT(layers)];
+        s.place = (fence_place)(i % FENCE_PLACES);
+        sweep_problem(&s, &p);
+    }
+    assert_true(2 * plans_together > s.checked);
+    convoy_context_destroy(context);
+    sweep_conclude(&s);
+}
+
 static bool fetches_and_is_right(sweep *s, cvy_trial *trial, cvy_binding *binding, cvy_reason *why)
 {
     const cvy_winograd *w = binding->plan->core.state;
@@ -487,6 +527,22 @@ static void uneven_data_gets_the_same_bits_however_the_work_is_cut(void **state)
 
 /* -------------------------------------------------------------------------------- planning */
 
+static void a_named_shape_is_found_however_it_ranks(void **state)
+{
+    (void)state;
+    convoy_context *context = context_with((convoy_context_options){.threads = 1});
+    const convoy_problem p = problem_of("x=1x512x7x7 w=512x512x3x3 pad=1");
+    char name[CONVOY_SOLVER_NAME_SIZE];
+    for (int i = 0; i < 8; i++) {
+        snprintf(name, sizeof name, "%s:m%dx%dr3x3", SOLVER, i & 4 ? 4 : 2, i & 2 ? 4 : 2);
+        const convoy_plan_options options = {.solver = name, .runs_per_packing = i % 2};
+        convoy_plan *plan = plan_with(context, &p, options);
+        assert_string_equal(plan->entry.name, name);
+        convoy_plan_destroy(plan);
+    }
+    convoy_context_destroy(context);
+}
+
 static void declines_with_the_offending_value(void **state)
 {
     static const char *const cases[][2] = {
@@ -560,6 +616,8 @@ int main(void)
         AT_EACH_ISA(every_kind_of_layer_keeps_each_error_in_its_window),
         AT_EACH_ISA(an_odd_value_anywhere_reaches_only_its_own_outputs),
         AT_EACH_ISA(even_data_is_transformed_throughout),
+        AT_EACH_ISA(workers_that_share_blocks_change_no_bit),
+        cmocka_unit_test(a_named_shape_is_found_however_it_ranks),
         AT_EACH_ISA(uneven_data_gets_the_same_bits_however_the_work_is_cut),
         cmocka_unit_test(rms_error_is_under_40_up_to_2500_terms),
         cmocka_unit_test(rms_error_is_under_70_up_to_10000_terms),

@@ -19,8 +19,10 @@ typedef struct cvy_transform_shape {
     int outputs[CVY_AXES], taps[CVY_AXES];
 } cvy_transform_shape;
 
-/* Writes the most promising shapes that are accurate enough, and returns how many. */
-int cvy_shortlist_shapes(const cvy_request *request, cvy_transform_shape shapes[CVY_MAX_SHORTLIST]);
+/* Writes the most promising shapes that are accurate enough, and returns how many. Unless
+ * `named` is NULL, only that one competes. */
+int cvy_shortlist_shapes(const cvy_request *request, const cvy_transform_shape *named,
+                         cvy_transform_shape shapes[CVY_MAX_SHORTLIST]);
 
 /* False where that shape is no transform, or not accurate enough for this filter. */
 bool cvy_make_tiling(const cvy_problem *p, const cvy_transform_shape *shape, int widest_panel,

@@ -8,6 +8,7 @@ typedef struct {
     int64_t origin[CVY_AXES]; /* of the first tile */
     int64_t lowest_offset;    /* among the pieces along W */
     int64_t runs, run_pixels;
+    int64_t first_line, end_line;
     int64_t ahead; /* elements from this line of x to the one that is staged next */
 } source;
 
@@ -232,8 +233,9 @@ static void input_strip(const strip *s, source *from, int piece_d, int piece_h, 
                              from->origin[CVY_H] + cvy_piece_offset(&t->axis[CVY_H], piece_h)};
     const int64_t piece = (piece_d * t->axis[CVY_H].pieces + piece_h) * t->axis[CVY_W].pieces;
     const int64_t to_line = CVY_LINE * s->block->problem->x.channel;
-    for (int64_t line = 0; line < t->in_lines; line++) {
-        from->ahead = line + 1 < t->in_lines ? to_line : to_next - line * to_line;
+    for (int64_t line = from->first_line; line < from->end_line; line++) {
+        from->ahead =
+            line + 1 < from->end_line ? to_line : to_next - (line - from->first_line) * to_line;
         const pixels in = transform_across(s, from, first, line);
         transform_along(s, from, &in,
                         s->block->inputs + s->done * t->cell_tiles * CVY_LINE +
@@ -241,7 +243,7 @@ static void input_strip(const strip *s, source *from, int piece_d, int piece_h, 
     }
 }
 
-void cvy_winograd_input(const cvy_cell_block *block)
+void cvy_winograd_input(const cvy_cell_block *block, int64_t first, int64_t end)
 {
     const cvy_axis_tiling *axis = block->winograd->tiling.axis;
     const cvy_strides *x = &block->problem->x;
@@ -250,6 +252,8 @@ void cvy_winograd_input(const cvy_cell_block *block)
         const strip s = next;
         more = next_strip(&next);
         source from = find_source(&s);
+        from.first_line = first;
+        from.end_line = end;
         const int64_t to_next = element_index(x, next.image, 0, find_source(&next).origin) -
                                 element_index(x, s.image, 0, from.origin);
         for (int d = 0; d < axis[CVY_D].pieces; d++)

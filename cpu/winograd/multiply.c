@@ -89,7 +89,8 @@ static void multiply_position(walk *w, const int live[CVY_AXES])
         memset(w->sums, 0, w->columns->lines * winograd->scratch.line_stride * sizeof(float));
 }
 
-static void multiply_phase(const cvy_cell_block *block, const cvy_columns *columns, queue *q)
+static void multiply_phase(const cvy_cell_block *block, const cvy_columns *columns, int64_t first,
+                           int64_t end, queue *q)
 {
     const cvy_winograd_tiling *t = &block->winograd->tiling;
     const cvy_scratch_layout *scratch = &block->winograd->scratch;
@@ -107,10 +108,14 @@ static void multiply_phase(const cvy_cell_block *block, const cvy_columns *colum
         for (int point = 0; point < t->axis[a].points; point++)
             live[a][point] = cvy_live_pieces(&t->axis[a], columns->phase[a], point);
     }
+    int64_t position = 0;
     for (int d = 0; d < t->axis[CVY_D].points; d++)
         for (int h = 0; h < t->axis[CVY_H].points; h++)
-            for (int i = 0; i < t->axis[CVY_W].points; i++) {
-                multiply_position(&w, (int[]){live[CVY_D][d], live[CVY_H][h], live[CVY_W][i]});
+            for (int i = 0; i < t->axis[CVY_W].points && position < end; i++, position++) {
+                if (position < first)
+                    w.row += t->depth * live[CVY_D][d] * live[CVY_H][h] * live[CVY_W][i];
+                else
+                    multiply_position(&w, (int[]){live[CVY_D][d], live[CVY_H][h], live[CVY_W][i]});
                 w.inputs += scratch->input_stride;
                 w.sums += scratch->sum_stride;
             }
@@ -124,7 +129,8 @@ static int64_t count_weight_lines(const cvy_winograd_tiling *t, const cvy_column
            cvy_products_before(&t->axis[CVY_W], t->axis[CVY_W].phases) * t->depth * columns->lines;
 }
 
-void cvy_winograd_multiply(const cvy_cell_block *block, const cvy_columns *columns)
+void cvy_winograd_multiply(const cvy_cell_block *block, const cvy_columns *columns, int64_t first,
+                           int64_t end)
 {
     const cvy_winograd_tiling *t = &block->winograd->tiling;
     const cvy_line_list wanted = cvy_winograd_list_outputs(block, columns);
@@ -139,7 +145,7 @@ void cvy_winograd_multiply(const cvy_cell_block *block, const cvy_columns *colum
     cvy_columns phase = *columns;
     for (int i = 0; i < t->axis[CVY_W].phases; i++) {
         phase.phase[CVY_W] = i;
-        multiply_phase(block, &phase, &q);
+        multiply_phase(block, &phase, first, end, &q);
     }
     release(&q, block->inputs, q.held.weights, 0);
 }

@@ -246,7 +246,17 @@ static void rank_along(ranking *r, const option *d, const option *h, const optio
     }
 }
 
-int cvy_shortlist_shapes(const cvy_request *request, cvy_transform_shape shapes[CVY_MAX_SHORTLIST])
+static void keep_only(options *all, int outputs, int taps)
+{
+    int kept = 0;
+    for (int i = 0; i < all->count; i++)
+        if (all->option[i].outputs == outputs && all->option[i].taps == taps)
+            all->option[kept++] = all->option[i];
+    all->count = kept;
+}
+
+int cvy_shortlist_shapes(const cvy_request *request, const cvy_transform_shape *named,
+                         cvy_transform_shape shapes[CVY_MAX_SHORTLIST])
 {
     static const int capacity[] = {
         [CVY_LIKELY] = 4, [CVY_CONTENDERS] = 8, [CVY_EVERY] = CVY_MAX_SHORTLIST};
@@ -269,8 +279,11 @@ int cvy_shortlist_shapes(const cvy_request *request, cvy_transform_shape shapes[
                  .most_tile_lines = (double)cvy_scratch_cap(request) / CVY_LINE_BYTES};
     r.most_gain = largest_gain(r.promise, 1, SHORT_RUN);
     options axis[CVY_AXES];
-    for (int a = 0; a < CVY_AXES; a++)
+    for (int a = 0; a < CVY_AXES; a++) {
         list_options(p, a, &axis[a]);
+        if (named)
+            keep_only(&axis[a], named->outputs[a], named->taps[a]);
+    }
     for (int d = 0; d < axis[CVY_D].count; d++)
         for (int h = 0; h < axis[CVY_H].count; h++)
             rank_along(&r, &axis[CVY_D].option[d], &axis[CVY_H].option[h], &axis[CVY_W]);

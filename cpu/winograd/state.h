@@ -15,6 +15,7 @@ typedef struct cvy_winograd {
     /* A task is one block of cells of one group, and one of n_splits parts of its output channels.
      */
     int64_t blocks, n_splits;
+    bool together; /* the workers share the blocks, unless some cell is uneven */
     int64_t grain; /* blocks are multiples of so many cells */
     const cvy_io_ops *io;
     const cvy_sweep_kernels *sweeps;
@@ -44,7 +45,10 @@ typedef struct cvy_peak_rows {
     int64_t group, image, origin[CVY_AXES], cells; /* none while cells is 0 */
 } cvy_peak_rows;
 
-/* Sets block->even_cells and the flags, which it moves within their room in the scratch. */
+/* Judges each cell of a block that counts as even so far, and tells whether any is uneven. */
+bool cvy_winograd_flag_uneven(const cvy_cell_block *block, cvy_peak_rows *rows);
+/* Also weighs whole segments. Sets block->even_cells and the flags, which it moves within their
+ * room in the scratch. */
 void cvy_winograd_find_uneven(cvy_cell_block *block, cvy_peak_rows *rows);
 /* The share of uneven cells at which direct sums for all cells are no slower. It depends on neither
  * the batch nor the blocking. */
@@ -60,10 +64,31 @@ typedef struct cvy_columns {
     int64_t first_line, lines;
 } cvy_columns;
 
-/* x to block->inputs. */
-void cvy_winograd_input(const cvy_cell_block *block);
-/* block->inputs to block->sums. */
-void cvy_winograd_multiply(const cvy_cell_block *block, const cvy_columns *columns);
+/* N is split among the panels of every phase of D and H. */
+static inline int64_t cvy_winograd_panels(const cvy_winograd_tiling *t)
+{
+    return t->axis[CVY_D].phases * t->axis[CVY_H].phases * cvy_ceil_div(t->out_lines, t->panel);
+}
+
+/* The n-th, where each phase is cut into columns of so many lines. */
+static inline cvy_columns cvy_winograd_columns(const cvy_winograd_tiling *t, int64_t n,
+                                               int64_t lines)
+{
+    const int64_t of_phase = cvy_ceil_div(t->out_lines, lines), first = n % of_phase * lines;
+    const int phase = (int)(n / of_phase), along_h = t->axis[CVY_H].phases;
+    return (cvy_columns){
+        {phase / along_h, phase % along_h}, first, cvy_min(lines, t->out_lines - first)};
+}
+
+/* Blocks are numbered through the groups. It lies in that worker's scratch. */
+cvy_cell_block cvy_winograd_block(const cvy_plan *plan, const cvy_args *args, int64_t number,
+                                  int worker);
+
+/* Lines [first, end) of x's channels to block->inputs. */
+void cvy_winograd_input(const cvy_cell_block *block, int64_t first, int64_t end);
+/* Positions [first, end) of block->inputs to block->sums. */
+void cvy_winograd_multiply(const cvy_cell_block *block, const cvy_columns *columns, int64_t first,
+                           int64_t end);
 /* block->sums to y, through the epilogue. */
 void cvy_winograd_output(const cvy_cell_block *block, const cvy_columns *columns);
 
@@ -81,7 +106,13 @@ bool *cvy_winograd_postponed(const cvy_problem *p, const cvy_winograd *w, const 
  * lie apart. */
 void cvy_winograd_measure(const cvy_cell_block *block, int64_t first_line, int64_t lines);
 
-/* Sets blocks, n_splits and grain for the plan's workers, and shrinks the blocking to match. */
+/* How many workers' scratch the sums of one block would fill. */
+int64_t cvy_winograd_chunks(const cvy_winograd *w);
+/* False, with y untouched, where some cell is uneven. */
+bool cvy_winograd_run_together(const cvy_plan *plan, const cvy_args *args);
+
+/* Sets blocks, n_splits, together and grain for the plan's workers, and shrinks the blocking to
+ * match. */
 void cvy_winograd_divide(const cvy_plan *plan, cvy_winograd *w);
 
 /* Whether a transform would break a promise for this filter, however even x is. */

@@ -244,6 +244,18 @@ static void spread_over_segments(const cvy_cell_block *block)
     }
 }
 
+bool cvy_winograd_flag_uneven(const cvy_cell_block *block, cvy_peak_rows *rows)
+{
+    bool any = false;
+    for (strip s = {.block = block}; next_strip(&s);) {
+        const survey v = begin_survey(&s, rows->peaks);
+        measure_rows(&v, rows);
+        pool_windows(&v);
+        any |= judge_cells(&v, block->uneven + s.first);
+    }
+    return any;
+}
+
 void cvy_winograd_find_uneven(cvy_cell_block *block, cvy_peak_rows *rows)
 {
     const cvy_winograd_tiling *t = &block->winograd->tiling;
@@ -251,13 +263,7 @@ void cvy_winograd_find_uneven(cvy_cell_block *block, cvy_peak_rows *rows)
     segments.first_cell = segment_start(t, block->first_cell);
     segments.cells = segment_end(t, block->first_cell + block->cells - 1) - segments.first_cell;
     segments.even_cells = segments.cells;
-    bool any = false;
-    for (strip s = {.block = &segments}; next_strip(&s);) {
-        const survey v = begin_survey(&s, rows->peaks);
-        measure_rows(&v, rows);
-        pool_windows(&v);
-        any |= judge_cells(&v, segments.uneven + s.first);
-    }
+    const bool any = cvy_winograd_flag_uneven(&segments, rows);
     block->uneven += block->first_cell - segments.first_cell;
     block->even_cells = block->cells;
     if (!any)

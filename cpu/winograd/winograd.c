@@ -79,6 +79,20 @@ static void name_shape(const cvy_transform_shape *shape, int rank, char *name)
     *name = '\0';
 }
 
+/* False unless the text is the whole name of a shape. */
+static bool read_shape(const char *text, int rank, cvy_transform_shape *shape)
+{
+    char name[CVY_VARIANT_SIZE];
+    if (!text || strlen(text) != 4 * (size_t)rank)
+        return false;
+    for (int a = 0, i = rank - CVY_AXES; a < CVY_AXES; a++, i++) {
+        shape->outputs[a] = i < 0 ? 1 : text[2 * i + 1] - '0';
+        shape->taps[a] = i < 0 ? 1 : text[2 * (rank + i) + 1] - '0';
+    }
+    name_shape(shape, rank, name);
+    return strcmp(name, text) == 0;
+}
+
 static int widest_panel(const cvy_cpu *cpu)
 {
     return CVY_ISA_PICK(cvy_winograd_product, cpu->isa)->widest;
@@ -230,8 +244,9 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
         return false;
     if (request->weight_format)
         return list_for_format(request, offers, why);
-    cvy_transform_shape shapes[CVY_MAX_SHORTLIST];
-    const int count = cvy_shortlist_shapes(request, shapes);
+    cvy_transform_shape named, shapes[CVY_MAX_SHORTLIST];
+    const bool is_named = read_shape(request->variant, request->given->rank, &named);
+    const int count = cvy_shortlist_shapes(request, is_named ? &named : NULL, shapes);
     const fallback f = choose_fallback(request);
     bool offered = false;
     for (int i = 0; i < count; i++) {
