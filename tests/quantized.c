@@ -172,8 +172,12 @@ static void a_workspace_cap_is_met(void **state)
     (void)state;
     convoy_context *context = context_with((convoy_context_options){0});
     const convoy_problem p = problem_of("x=1x64x40x40 w=64x64x3x3 pad=1 dtype=u8 scale=1");
-    layer l = open_layer(context, &p, (convoy_plan_options){.workspace_cap = 20000});
-    assert_true(l.plan->entry.workspace_bytes <= 20000);
+    const size_t cap = 32 << 10;
+    convoy_plan *uncapped = plan_with(context, &p, (convoy_plan_options){0});
+    assert_true(uncapped->entry.workspace_bytes > cap);
+    convoy_plan_destroy(uncapped);
+    layer l = open_layer(context, &p, (convoy_plan_options){.workspace_cap = cap});
+    assert_true(l.plan->entry.workspace_bytes <= cap);
     judge_layer(&l);
     close_layer(&l);
     convoy_context_destroy(context);

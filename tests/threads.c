@@ -56,8 +56,10 @@ static atomic_int pool_calls;
 
 static convoy_context *pooled_context(int threads)
 {
-    return context_with((convoy_context_options){
+    convoy_context *context = context_with((convoy_context_options){
         .threads = threads, .parallel_for = spawn_threads, .pool = &pool_calls});
+    context->machine.cpu.node_cores = threads;
+    return context;
 }
 
 /* Runs a plan on the layer's inputs with buffers of its own, and compares with the layer's y. */
