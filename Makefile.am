@@ -48,6 +48,7 @@ include cpu/winograd/local.mk
 include cpu/window/local.mk
 include cpu/pool/local.mk
 include cpu/depthwise/local.mk
+include cpu/col2im/local.mk
 include cpu/dot/local.mk
 include cpu/gradient/local.mk
 include cpu/onednn/local.mk
@@ -82,7 +83,7 @@ libinternal_la_SOURCES = $(library_sources)
 libinternal_la_LIBADD = libcore.la libisa_generic.la $(HWLOC_LIBS)
 
 # Microkernels keep their accumulators in registers only when optimised, and -std=c11 would stop
-# the compiler from fusing the portable kernels' multiplications and additions.
+# the compiler from fusing the multiplications and additions of Winograd's transforms.
 isa_cflags = $(AM_CFLAGS) -O2 -ffp-contract=fast
 libisa_generic_la_SOURCES = $(isa_sources)
 libisa_generic_la_CFLAGS = $(isa_cflags)

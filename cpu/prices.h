@@ -91,8 +91,9 @@ typedef struct cvy_window_prices {
     double gathered_element, converted_element;
     double finishing[2]; /* factors: usual, planes to channels last */
     double staged_row;
-    /* The square kernel. */
-    double square_column, square_row[2], square_conv, square_join[2], square_plane;
+    double kernel_conversion[2]; /* of a 16-bit vector within a kernel: loaded, stored */
+    /* The square kernel. Its convolutions go by stride. */
+    double square_column, square_row[2], square_conv[2], square_join[2], square_plane;
     /* Streaming the tensors: factors on the nominal time. */
     double from_l3, from_memory;
 } cvy_window_prices;
@@ -108,7 +109,8 @@ typedef struct cvy_depthwise_prices {
     /* The sliding kernel, by direction. */
     double column[2], run[2], fma[2], line[2], line_run[2];
     double load[3]; /* along channels, along pixels, and those at a stride of two */
-    double weight_load, refetched_load, stalled_load, masked_run, masked_load, rotation;
+    double weight_load, refetched_load, spilled_load, stalled_load, masked_run, masked_load,
+        rotation;
     double channel_row[2], channel_block, partial_column[2],
         spread_vector;     /* by transposed; spread */
     double pixel_block[3]; /* usual, narrow, a row */
@@ -138,6 +140,12 @@ typedef struct cvy_fusion_prices {
     double scaled_line, smooth_line, measured_line;
     double measured_channel; /* of an image, whose parts are merged */
 } cvy_fusion_prices;
+
+typedef struct cvy_col2im_prices {
+    double tile, product;                 /* the second: a factor on the direct solver's time */
+    double row, vector, tap, lone_output; /* of gathering */
+    double unhidden;
+} cvy_col2im_prices;
 
 enum { CVY_PRICED_ONEDNN_KINDS = 11 };
 
@@ -189,6 +197,7 @@ typedef struct cvy_cpu_prices {
     cvy_depthwise_prices depthwise;
     cvy_pool_prices pool;
     cvy_fusion_prices fusion;
+    cvy_col2im_prices col2im;
     cvy_onednn_prices onednn;
     cvy_gradient_prices gradient;
     cvy_dot_prices dot;

@@ -10,6 +10,7 @@ extern const cvy_solver *const cvy_cpu_direct_solvers[];
 extern const cvy_solver *const cvy_cpu_winograd_solvers[];
 extern const cvy_solver *const cvy_cpu_pool_solvers[];
 extern const cvy_solver *const cvy_cpu_depthwise_solvers[];
+extern const cvy_solver *const cvy_cpu_col2im_solvers[];
 extern const cvy_solver *const cvy_cpu_dot_solvers[];
 extern const cvy_solver *const cvy_cpu_gradient_solvers[];
 extern const cvy_solver *const cvy_gpu_gemm_solvers[];
@@ -33,10 +34,13 @@ static const cvy_solver *const rewriting_solvers[] = {
 };
 
 static const cvy_solver *const *const families[] = {
-    cvy_cpu_direct_solvers,    cvy_cpu_winograd_solvers, cvy_cpu_pool_solvers,
-    cvy_cpu_depthwise_solvers, cvy_cpu_dot_solvers,      cvy_cpu_gradient_solvers,
-    cvy_gpu_gemm_solvers,      cvy_gpu_halo_solvers,     cvy_gpu_window_solvers,
-    cvy_gpu_gradient_solvers,  rewriting_solvers,        cvy_ref_solvers};
+    cvy_cpu_direct_solvers,   cvy_cpu_winograd_solvers,
+    cvy_cpu_pool_solvers,     cvy_cpu_depthwise_solvers,
+    cvy_cpu_col2im_solvers,   cvy_cpu_dot_solvers,
+    cvy_cpu_gradient_solvers, cvy_gpu_gemm_solvers,
+    cvy_gpu_halo_solvers,     cvy_gpu_window_solvers,
+    cvy_gpu_gradient_solvers, rewriting_solvers,
+    cvy_ref_solvers};
 
 const cvy_solver *cvy_solver_at(int index)
 {

@@ -51,7 +51,7 @@ static void assert_chooses_well(cvy_timings timings, double mean_loss, double wo
 static void the_planner_chooses_well_on_ice_lake(void **state)
 {
     (void)state;
-    assert_chooses_well(cpu_timings_of("ice_lake-unfitted"), 0.02, 0.7);
+    assert_chooses_well(cpu_timings_of("ice_lake-unfitted"), 0.02, 0.5);
 }
 
 static void the_planner_chooses_well_on_hopper(void **state)

@@ -7,6 +7,7 @@
 #include "tests/sweep.h"
 
 static const char *const layouts[] = {"layout=nchw", "layout=nhwc"};
+static const char *const types[] = {"dtype=f32", "dtype=f16", "dtype=bf16"};
 
 /* Every variant of a solver, in both layouts, with the data and the fence that `turn` picks. */
 static void sweep_text(sweep *s, const char *solver, const char *text, int turn)
@@ -22,6 +23,15 @@ static void sweep_text(sweep *s, const char *solver, const char *text, int turn)
         if (s->checked == before)
             fail_msg("%s declined %s", solver, text);
     }
+}
+
+/* The same in f32, and in one of the 16-bit types. */
+static void sweep_types(sweep *s, const char *solver, const char *text, int turn)
+{
+    char typed[200];
+    snprintf(typed, sizeof typed, "%s %s", text, types[1 + turn / 5 % 2]);
+    sweep_text(s, solver, text, turn);
+    sweep_text(s, solver, typed, turn + 1);
 }
 
 static void sweep_list(void **state, const char *solver, const char *const *texts, int count)
@@ -52,7 +62,7 @@ static void windows_are_right_around_every_block_size(void **state)
         sweep_text(&s, "cpu.depthwise", text, i);
         snprintf(text, sizeof text, "op=%s x=1x%dx%dx%d kernel=%d stride=%d pad=%d",
                  i % 2 ? "maxpool" : "avgpool", channels, height, width, taps, 1 + i % 5, taps / 2);
-        sweep_text(&s, "cpu.pool", text, i / 2);
+        sweep_types(&s, "cpu.pool", text, i / 2);
         snprintf(text, sizeof text,
                  "op=transposed x=2x%dx%dx%d w=%dx1x4x4 groups=%d stride=2 pad=%dx%d "
                  "output_padding=%d %s",
@@ -82,13 +92,13 @@ static void square_windows_are_right_around_every_band(void **state)
                  i / 4 % 2 ? "maxpool" : "avgpool", 2 * taps, height, width, i % 3 ? 1 : taps, taps,
                  taps, stride, i % 6 == 0, pad, pad, i / 5 % 2,
                  i % 8 < 4 && i % 7 < 3 ? "count_pad=1" : "");
-        sweep_text(&s, "cpu.pool", text, i);
-        snprintf(text, sizeof text, "x=2x5x%dx%d w=5x1x3x3 groups=5 stride=2 pad=%dx%d %s", height,
-                 width + 1, i % 3, i / 3 % 3,
+        sweep_types(&s, "cpu.pool", text, i);
+        snprintf(text, sizeof text, "x=2x5x%dx%d w=5x1x3x3 groups=5 stride=%d pad=%dx%d %s", height,
+                 width + 1, 1 + i / 4 % 2, i % 3, i / 3 % 3,
                  i % 4 == 0   ? "residual=1"
                  : i % 4 == 1 ? "scale=1 bias=1 act=relu6"
                               : "");
-        sweep_text(&s, "cpu.depthwise", text, i);
+        sweep_types(&s, "cpu.depthwise", text, i);
     }
     convoy_context_destroy(context);
     sweep_conclude(&s);
@@ -105,20 +115,20 @@ static void quads_are_right_at_every_edge(void **state)
     sweep s = {context, .data.budget = 30000};
     context->machine.cpu.intel_server = true;
     setenv("CONVOY_TEST_SOLVER", "cpu.depthwise:quad", 1);
-    for (int i = 0; i < 60; i++) {
+    for (int i = 0; i < 120; i++) {
         /* Only AVX-512 takes part of a vector, and not through SiLU. */
         const bool wide = isa_of(state) == CONVOY_ISA_AVX512, ragged = wide && i / 5 % 5 != 3;
         const int channels = (wide ? 16 : 8) * (1 + i % 4) - (ragged ? i % 3 * 7 : 0);
         char text[160];
-        snprintf(text, sizeof text, "x=2x%dx%dx%d groups=%d pad=%dx%d w=%dx1x%s %s", channels,
+        snprintf(text, sizeof text, "x=2x%dx%dx%d groups=%d pad=%dx%d w=%dx1x%s %s %s", channels,
                  5 + i % 7, 7 + i % 11, channels, i / 3 % 5, i / 7 % 4, channels, filters[i % 5],
-                 epilogues[i / 5 % 5]);
+                 epilogues[i / 5 % 5], types[i < 60 ? 0 : 1 + i / 2 % 2]);
         const convoy_problem p = problem_with(text, "layout=nhwc");
         s.data.kind = (cvy_data_kind)(i / 2 % CVY_DATA_KINDS);
         s.place = (fence_place)(i % FENCE_PLACES);
         sweep_problem(&s, &p);
     }
-    assert_int_equal(s.checked, 60);
+    assert_int_equal(s.checked, 120);
     convoy_context_destroy(context);
     sweep_conclude(&s);
 }
@@ -146,6 +156,10 @@ static const char *const depthwise_layers[] = {
     "x=1x70x300 w=70x1x4 groups=70 pad=causal scale=1 bias=1 act=silu",
     "x=1x37x50 w=37x1x3 groups=37 pad=7 stride=2 dilation=2 residual=1 act=sigmoid",
     "x=1x11x430 w=11x1x31 groups=11 pad=15 bias=1 act=relu",
+    "x=1x70x300 w=70x1x4 groups=70 pad=causal scale=1 residual=1 act=silu dtype=bf16",
+    "x=2x37x450 w=37x1x3 groups=37 pad=2 dilation=2 bias=1 act=relu dtype=f16",
+    "x=1x3x700 w=6x1x70 groups=3 pad=20 residual=1 dtype=f16",
+    "x=1x5x1100 w=5x1x1100 groups=5 pad=causal bias=1",
     "x=1x3x700 w=6x1x150 groups=3 pad=20 residual=1",
     "x=1x3x900 w=3x1x41 groups=3 pad=20 stride=2 dilation=3",
     "op=transposed x=1x20x9x17 w=20x1x4x4 groups=20 stride=2 pad=1 bias=1",
@@ -265,6 +279,7 @@ static void a_nan_in_any_tap_passes_through_the_maximum(void **state)
 static uint64_t digest_with(int threads, const convoy_problem *p, convoy_plan_options options)
 {
     convoy_context *context = context_with((convoy_context_options){.threads = threads});
+    context->machine.cpu.node_cores = threads;
     layer l = open_layer(context, p, options);
     assert_int_equal(l.plan->core.workers > 1, threads > 1);
     if (options.workspace_cap)
@@ -371,7 +386,6 @@ static void declines_with_the_offending_value(void **state)
     static const char *const cases[][3] = {
         {"cpu.pool", "x=1x4x9 w=4x1x3 groups=4", "op is conv, needs maxpool"},
         {"cpu.depthwise", "x=1x4x9 w=4x2x3 groups=2", "2 input channels"},
-        {"cpu.depthwise", "x=1x4x900 w=4x1x513 groups=4", "513 long"},
         {"cpu.depthwise", "op=transposed x=1x4x9 w=4x1x64 groups=4 stride=33", "stride is 33"},
         {"cpu.depthwise", "x=1x4x999x999 w=4x1x3x3 groups=4 dilation=400", "spans"},
         {"cpu.grouped", "x=1x34x9 w=4x17x3 groups=2", "17 input channels"},

@@ -134,6 +134,16 @@ def transposed(d: Draw) -> Layer:
     return Layer(inputs, outputs, size, [taps] * len(size), stride, 1, groups, "transposed", pad)
 
 
+def last_transposed(d: Draw) -> Layer:
+    """A decoder's last layer, or the data gradient of a stem."""
+    size, inputs = d.space(), d.of(16, 32, 48, 64, 64, 96, 128, 256, 512, 1024)
+    stride = d.of(2, 4, 8, 16) if len(size) == 1 else d.of(1, 2, 2, 2)
+    taps = max(d.of(stride, stride + 1, 2 * stride, 2 * stride, 3 * stride + 1), 2)
+    pad = [(taps - stride + 1) // 2] * len(size)
+    outputs = d.of(1, 1, 2, 3, 3, 3, 4, 8, 16)
+    return Layer(inputs, outputs, size, [taps] * len(size), stride, 1, 1, "transposed", pad)
+
+
 def pooling(d: Draw) -> Layer:
     size, channels, op = d.space(), d.channels(), d.choice(["maxpool", "avgpool"])
     windows = [(2, 2), (2, 2), (3, 2), (3, 2), (3, 1), (3, 1), (3, 3), (4, 4), (5, 1), (5, 3)]
@@ -181,8 +191,8 @@ def shape_text(layer: Layer, batch: int, device: str) -> str | None:
     return f"{text} pad={joined(pad)}"
 
 
-def draw_text(d: Draw, device: str) -> str:
-    kind, text = d.choice(KINDS), None
+def draw_text(d: Draw, device: str, kinds: list[Callable[[Draw], Layer]] = KINDS) -> str:
+    kind, text = d.choice(kinds), None
     while text is None:
         text = shape_text(kind(d), d.choice(LIMITS[device][3]), device)
     text += d.choice(["", " layout=nhwc"] * 12 + [" y_layout=nhwc", " layout=nhwc y_layout=nchw"])
@@ -215,7 +225,22 @@ def draw_normed(d: Draw, device: str) -> str:
     return text + (d.choice(["", " math=tf32", " dtype=bf16"]) if device == "cuda" else "")
 
 
-KINDS_OF_TEXT = {"any": draw_text, "dw": draw_weight_gradient, "normed": draw_normed}
+def draw_rare(d: Draw, device: str) -> str:
+    """Kinds with kernels of their own, of which draw_text() gives too few to fit."""
+    if d.random() < 0.5:
+        return draw_text(d, device, [last_transposed, last_transposed, head])
+    text = draw_text(d, device, [depthwise, pooling])
+    return (
+        text if "dtype" in text or "math" in text else f"{text} dtype={d.choice(['f16', 'bf16'])}"
+    )
+
+
+KINDS_OF_TEXT: dict[str, Callable[[Draw, str], str]] = {
+    "any": draw_text,
+    "dw": draw_weight_gradient,
+    "normed": draw_normed,
+    "rare": draw_rare,
+}
 
 
 def main() -> None:

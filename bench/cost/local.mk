@@ -11,7 +11,7 @@ bench_cost_packing_SOURCES = bench/cost/packing.c $(stage_sources)
 bench_cost_packing_LDADD = libinternal.la
 bench_cost_record_SOURCES = bench/cost/record.c $(stage_sources) $(timings_sources)
 bench_cost_record_LDADD = libinternal.la
-EXTRA_DIST += bench/cost/layers.py bench/timings
+EXTRA_DIST += bench/cost/best.py bench/cost/layers.py bench/timings
 
 unit_tests += tests/cost
 tests_cost_SOURCES = tests/cost.c $(descent_sources)

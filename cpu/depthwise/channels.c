@@ -84,13 +84,13 @@ static void find_inputs(tile_state *t, float *scratch)
     spread_inputs(t, &narrow, t->in.channels.first);
 }
 
-static void begin_slide(tile_state *t)
+static void begin_slide(tile_state *t, float *scratch)
 {
     const cvy_depthwise_layout *layout = &t->plan->layout;
     const cvy_depthwise_packing *packing = &layout->packing;
     const int64_t first = t->out.channels.first;
     cvy_slide *s = &t->slide;
-    cvy_slide_begin(s, t->p, layout);
+    cvy_slide_begin(s, t->p, layout, scratch);
     s->lines = t->lines;
     s->x_position = t->x.axis[CVY_W];
     s->x_lane_mask = layout->spreads ? -1 : -t->p->in_channels;
@@ -211,11 +211,11 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
                                              cvy_round_up(tile->channels.count, VEC_LANES))
                           : cvy_patch_within(args->y, &p->y, tile);
     t.residual = cvy_patch_or_none(layout->stage_y ? NULL : args->residual, &p->residual, tile);
-    begin_slide(&t);
+    begin_slide(&t, scratch);
     sweep_tile(&t);
     if (layout->stage_y)
         cvy_store_box(p, args, tile, &t.y, layout->fuses_epilogue);
 }
 
 const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_channels) = {VEC_LANES, CVY_SLIDE_OUTPUTS,
-                                                                   convolve_tile};
+                                                                   convolve_tile, false};

@@ -18,9 +18,6 @@ static bool accepts_filter(const cvy_problem *p, cvy_reason *why)
 {
     double window = 1;
     for (int a = 0; a < CVY_AXES; a++) {
-        if (p->kernel[a] > CVY_DEPTHWISE_MAX_TAPS)
-            return cvy_decline(why, "the kernel is %" PRId64 " long, needs at most %d",
-                               p->kernel[a], CVY_DEPTHWISE_MAX_TAPS);
         if (cvy_phase_count(p, a) > CVY_DEPTHWISE_MAX_PHASES)
             return cvy_decline(why, "the transposed stride is %" PRId64 ", needs at most %d",
                                p->stride[a], CVY_DEPTHWISE_MAX_PHASES);

@@ -10,7 +10,6 @@ enum {
     CVY_SHORT_TAPS = 4,           /* of the filters that short.c takes */
     CVY_DOUBLING_TAPS = 4,        /* along H and W, of the filters that doubling.c takes */
     CVY_PREFETCH_FLOATS = 512,    /* how far ahead in a stream */
-    CVY_DEPTHWISE_MAX_TAPS = 512, /* along one axis */
     CVY_DEPTHWISE_MAX_PHASES = 32 /* along one axis */
 };
 
@@ -82,7 +81,7 @@ typedef struct cvy_depthwise_layout {
     int64_t run_stride; /* inputs of a run from one output to the next: 1, or 2 for a single run */
     int64_t ring_planes;
     /* Where the parts of a worker's scratch start, in floats. The table of lines comes first. */
-    int64_t x_at, y_at, extra_at, scratch_floats;
+    int64_t present_at, runs_at, offsets_at, x_at, y_at, extra_at, scratch_floats;
 } cvy_depthwise_layout;
 
 typedef struct cvy_depthwise_plan {
@@ -96,6 +95,7 @@ typedef struct cvy_depthwise_plan {
 typedef struct cvy_depthwise_kernel {
     int lanes, outputs; /* of the microkernel */
     cvy_tile_work work;
+    bool converts; /* it can take 16-bit tensors where they lie, if it stages neither */
 } cvy_depthwise_kernel;
 
 CVY_ISA_DECLARE(cvy_depthwise_kernel, cvy_depthwise_channels);

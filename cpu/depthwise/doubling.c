@@ -265,4 +265,5 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
         double_pixels(&im, tile);
 }
 
-const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_doubling) = {VEC_LANES, 1, convolve_tile};
+const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_doubling) = {VEC_LANES, 1, convolve_tile,
+                                                                   false};

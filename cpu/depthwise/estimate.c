@@ -60,6 +60,15 @@ static double refetched_share(const cvy_problem *p, const cvy_depthwise_layout *
     return fmin(fmax(excess, 0), 1);
 }
 
+/* The same where the block's staged inputs and its weights are simply too many. */
+static double spilled_share(const model *m, double vectors)
+{
+    const double bytes = vectors * m->layout->vector * sizeof(float);
+    return m->layout->variant == CVY_DEPTHWISE_STAGED_CHANNELS
+               ? cvy_share_beyond(2 * bytes, (double)m->window.cpu->l1_bytes)
+               : 0;
+}
+
 /* The share of the lines of pixels that hang over an end of their row. */
 static double masked_share(const cvy_problem *p, const cvy_depthwise_layout *layout)
 {
@@ -89,6 +98,7 @@ static double column_cycles(const model *m)
     /* Loads from the second level hide behind multiplications, until even stores evict each other.
      */
     const double load = price->load[d + (d && layout->run_stride == 2)] +
+                        price->spilled_load * spilled_share(m, across * (inputs + slid)) +
                         price->refetched_load * refetched_share(p, layout, across * inputs);
     const bool stalls = crowding_of(p, layout, inputs / runs) > 1.3;
     const double line =
@@ -184,15 +194,18 @@ static double row_tile_cycles(const model *m)
     return (double)tile->channels *
            (price->row_channel +
             (vectors - edge) * (price->row_vector + taps * price->row_tap[shares_loads]) +
-            edge * (price->edge_vector + taps * price->edge_tap) + vectors * m->epilogue);
+            edge * (price->edge_vector + taps * price->edge_tap) +
+            vectors * (m->epilogue + cvy_conversion_cycles(&m->window, taps)));
 }
 
 static double short_tile_cycles(const model *m)
 {
     const cvy_depthwise_prices *price = m->price;
     const cvy_tile_size *tile = m->window.tile;
-    const double vector = price->short_vector + price->short_tap * taps_along(m->window.p, CVY_W) +
-                          price->short_epilogue * m->epilogue;
+    const double vector =
+        price->short_vector + price->short_tap * taps_along(m->window.p, CVY_W) +
+        price->short_epilogue * m->epilogue +
+        cvy_conversion_cycles(&m->window, (double)(m->window.p->kernel[CVY_W] + 1) / 2);
     return (double)tile->axis[CVY_W] *
            (price->short_pixel + cvy_real_parts(tile->channels, m->layout->vector) * vector);
 }
@@ -239,8 +252,10 @@ static double tile_2x2_cycles(const model *m)
             size / (2 * spacing) * spacing + cvy_min(size % (2 * spacing), spacing);
         blocks *= (double)pairs;
     }
-    return blocks * (price->block_2x2 + cvy_real_parts(tile->channels, layout->vector) *
-                                            (four_vectors + 4 * m->epilogue));
+    return blocks *
+           (price->block_2x2 +
+            cvy_real_parts(tile->channels, layout->vector) *
+                (four_vectors + 4 * (m->epilogue + cvy_conversion_cycles(&m->window, inputs / 4))));
 }
 
 static double tile_cycles(const model *m)
@@ -263,7 +278,8 @@ double cvy_depthwise_seconds(const cvy_problem *p, const cvy_cpu *cpu,
                              const cvy_depthwise_layout *layout)
 {
     const cvy_depthwise_prices *price = &cpu->prices->depthwise;
-    const model m = {{p, cpu, &layout->tiling.tile, layout->lanes, layout->vector},
+    const model m = {{p, cpu, &layout->tiling.tile, layout->lanes, layout->vector,
+                      !layout->stage_x && p->dtype != CONVOY_F32},
                      layout,
                      price,
                      epilogue_cycles(p, price)};

@@ -95,6 +95,13 @@ static double lay_out_scratch(const cvy_problem *p, const cvy_tile_size *tile,
         x = cvy_input_pixels(p, tile) * (double)width;
     }
     cvy_reserve_floats(&floats, (double)lines * sizeof(cvy_slide_line) / sizeof(float));
+    const double runs = (double)p->kernel[cvy_sliding_axis(layout)] / sizeof(float);
+    layout->present_at = cvy_reserve_floats(&floats, runs * sizeof(uint64_t));
+    if (!by_channel) {
+        layout->runs_at = cvy_reserve_floats(&floats, runs * sizeof(cvy_slide_run));
+        layout->offsets_at =
+            cvy_reserve_floats(&floats, (double)p->kernel[CVY_W] * sizeof(int64_t) / sizeof(float));
+    }
     layout->x_at = cvy_reserve_floats(&floats, x);
     layout->extra_at = cvy_reserve_floats(&floats, extra);
     layout->y_at = cvy_reserve_floats(
@@ -192,7 +199,7 @@ static bool is_one_row(const cvy_problem *p)
 
 static bool reads_in_place(const cvy_problem *p, cvy_lanes lanes)
 {
-    if (!cvy_suits_lanes(p, &p->x, lanes) || p->pad_mode != CONVOY_PAD_ZEROS)
+    if (!cvy_lies_along(&p->x, lanes) || p->pad_mode != CONVOY_PAD_ZEROS)
         return false;
     if (lanes == CVY_LANES_CHANNELS)
         return lanes_line_up(p);
@@ -223,8 +230,8 @@ static const cvy_depthwise_kernel *pick_kernel(const cvy_problem *p, cvy_depthwi
 
 static bool writes_in_place(const cvy_problem *p, cvy_lanes lanes)
 {
-    return cvy_suits_lanes(p, &p->y, lanes) && cvy_kernels_can_apply(p->epilogue.act) &&
-           (!p->epilogue.residual || cvy_suits_lanes(p, &p->residual, lanes));
+    return cvy_lies_along(&p->y, lanes) && cvy_kernels_can_apply(p->epilogue.act) &&
+           (!p->epilogue.residual || cvy_lies_along(&p->residual, lanes));
 }
 
 /* Whether values after the epilogue need only a transposition or a change of type to become y. */
@@ -234,7 +241,7 @@ static bool only_moves(const cvy_problem *p, cvy_lanes lanes)
         return false;
     if (p->dtype == CONVOY_F32)
         return lanes == CVY_LANES_CHANNELS && p->y.axis[CVY_W] == 1;
-    return (lanes == CVY_LANES_CHANNELS ? p->y.channel : p->y.axis[CVY_W]) == 1;
+    return cvy_lies_along(&p->y, lanes);
 }
 
 static bool only_clamps(const cvy_problem *p)
@@ -281,7 +288,8 @@ static bool lay_out_doubling(const cvy_problem *p, const cvy_cpu *cpu, cvy_depth
 {
     const bool by_channel = p->x.axis[CVY_W] != 1;
     const cvy_lanes lanes = by_channel ? CVY_LANES_CHANNELS : CVY_LANES_PIXELS;
-    if (!doubles(p) || !cvy_suits_lanes(p, &p->x, lanes) || !writes_in_place(p, lanes))
+    if (!doubles(p) || p->dtype != CONVOY_F32 || !cvy_lies_along(&p->x, lanes) ||
+        !writes_in_place(p, lanes))
         return false;
     *layout = unstaged_layout(p, CVY_DEPTHWISE_DOUBLING,
                               CVY_ISA_PICK(cvy_depthwise_doubling, cpu->isa), lanes);
@@ -306,18 +314,19 @@ static bool suits_2x2(const cvy_problem *p)
             stride > (taps == 3 && p->dilation[a] == 1 ? 2 : 1))
             return false;
     return (taps == 3 || taps == 4) && p->op == CONVOY_OP_CONV && is_plain_image(p) &&
-           !p->epilogue.residual && cvy_suits_lanes(p, &p->x, CVY_LANES_CHANNELS) &&
+           !p->epilogue.residual && cvy_lies_along(&p->x, CVY_LANES_CHANNELS) &&
            writes_in_place(p, CVY_LANES_CHANNELS);
 }
 
-/* Vectors of a whole line have registers enough to slide, and never come back to a line. They need
- * 2x2 output tiles only on Intel servers, whose caches serve lines fastest in order. They also have
- * masks for the last channels. */
+/* Vectors of a whole line have registers enough to slide, and never come back to a line. In f32
+ * they need 2x2 output tiles only on Intel servers, whose caches serve lines fastest in order. They
+ * also have masks for the last channels. */
 static bool lay_out_2x2(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwise_layout *layout)
 {
     const cvy_depthwise_kernel *kernel = CVY_ISA_PICK(cvy_depthwise_2x2, cpu->isa);
     const bool wide = kernel->lanes == CVY_LINE_FLOATS;
-    if (!suits_2x2(p) || (wide && !cpu->intel_server) || (p->groups % kernel->lanes != 0 && !wide))
+    if (!suits_2x2(p) || (wide && !cpu->intel_server && p->dtype == CONVOY_F32) ||
+        (p->groups % kernel->lanes != 0 && !wide))
         return false;
     *layout = unstaged_layout(p, CVY_DEPTHWISE_2X2, kernel, CVY_LANES_CHANNELS);
     return true;
@@ -351,12 +360,13 @@ bool cvy_depthwise_lay_out(const cvy_problem *p, const cvy_cpu *cpu, cvy_depthwi
     if ((!by_channel && p->op == CONVOY_OP_TRANSPOSED) || (!staged && !reads_in_place(p, lanes)))
         return false;
     const bool along_row = !by_channel && (staged ? p->out[CVY_H] == 1 : is_one_row(p));
-    const bool in_place = writes_in_place(p, lanes) && (!square || only_clamps(p));
-    if ((variant == CVY_DEPTHWISE_SHORT && !(is_short(p) && in_place)) ||
-        (square && !cvy_is_square(p)))
-        return false;
     const cvy_depthwise_kernel *kernel =
         pick_kernel(p, variant, by_channel ? cpu->isa : cvy_isa_for_pixels(p, cpu));
+    const bool in_place = writes_in_place(p, lanes) && (!square || only_clamps(p)) &&
+                          (p->dtype == CONVOY_F32 || kernel->converts);
+    if ((variant == CVY_DEPTHWISE_SHORT && !(is_short(p) && in_place)) ||
+        (square && !cvy_is_square(p)) || (p->dtype != CONVOY_F32 && !staged && !in_place))
+        return false;
     *layout = (cvy_depthwise_layout){.tiling.work = kernel->work,
                                      .packing = choose_packing(p, by_channel ? kernel->lanes : 1),
                                      .vector = kernel->lanes,

@@ -16,8 +16,8 @@ typedef struct {
     float *ring;
     int64_t guard; /* zeros before the first row of a channel */
     int64_t phase_pitch, row_pitch, channel_pitch;
-    int64_t tap_offsets[CVY_DEPTHWISE_MAX_TAPS]; /* along W */
-    cvy_slide_run runs[CVY_DEPTHWISE_MAX_TAPS];
+    int64_t *tap_offsets; /* along W */
+    cvy_slide_run *runs;
     cvy_slide_line *lines;
     cvy_slide slide;
 } tile_state;
@@ -335,7 +335,9 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
     t.y = layout->stage_y ? cvy_packed_patch(scratch + layout->y_at, tile, CVY_LANES_PIXELS, 1)
                           : cvy_patch_within(args->y, &p->y, tile);
     t.residual = cvy_patch_or_none(layout->stage_y ? NULL : args->residual, &p->residual, tile);
-    cvy_slide_begin(&t.slide, p, layout);
+    t.tap_offsets = (int64_t *)(scratch + layout->offsets_at);
+    t.runs = (cvy_slide_run *)(scratch + layout->runs_at);
+    cvy_slide_begin(&t.slide, p, layout, scratch);
     t.slide.lines = t.lines;
     t.slide.lanes = tile->axis[CVY_W].count;
     find_inputs(&t);
@@ -348,4 +350,4 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
 }
 
 const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_pixels) = {VEC_LANES, CVY_SLIDE_OUTPUTS,
-                                                                 convolve_tile};
+                                                                 convolve_tile, false};

@@ -5,15 +5,16 @@
  * sliding microkernel would keep more of them in use than the cache has ways. */
 #include "cpu/depthwise/depthwise.h"
 #include "cpu/io/activate.h"
-#include "cpu/simd/lanes.h"
+#include "cpu/simd/typed.h"
 
 enum { BLOCK = VEC_REGISTERS / 8, PAIR = 2 };
 
 /* One output, or a pair whose windows lie a tap apart, and which then have all their taps. */
 typedef struct {
-    const float *x, *w; /* at the first tap that falls on an input */
-    const float *scale, *bias, *residual;
-    float *y;
+    const void *x; /* at the first tap that falls on an input, as is w */
+    const float *w, *scale, *bias;
+    const void *residual;
+    void *y;
     int64_t channels, x_step, y_step, residual_step, w_column;
     int taps;
     const cvy_activation *activation;
@@ -22,12 +23,13 @@ typedef struct {
 
 /* The constants of one instance. */
 typedef struct {
+    convoy_dtype dtype;
     int taps, outputs, vectors;
 } form;
 
-CVY_INLINE vec load(const float *p, int64_t c, int v, int lanes)
+CVY_INLINE vec load(const void *p, convoy_dtype dtype, int64_t c, int v, int lanes)
 {
-    return vec_load_as(p + c, CONVOY_F32, v * VEC_LANES, lanes);
+    return vec_load_as(cvy_element_at(p, dtype, c), dtype, v * VEC_LANES, lanes);
 }
 
 CVY_INLINE void sum_block(form f, const pixels *s, int64_t c, int lanes, vec sums[PAIR * BLOCK])
@@ -36,7 +38,7 @@ CVY_INLINE void sum_block(form f, const pixels *s, int64_t c, int lanes, vec sum
     CVY_OPAQUE(w);
     CVY_UNROLL
     for (int v = 0; v < f.vectors; v++) {
-        vec next = f.outputs == PAIR ? load(s->x, c, v, lanes) : vec_zero();
+        vec next = f.outputs == PAIR ? load(s->x, f.dtype, c, v, lanes) : vec_zero();
         sums[v] = sums[f.vectors + v] = vec_zero();
         CVY_UNROLL
         for (int t = 0; t < CVY_SHORT_TAPS; t++) {
@@ -44,7 +46,8 @@ CVY_INLINE void sum_block(form f, const pixels *s, int64_t c, int lanes, vec sum
                 continue;
             const vec weight = vec_in_register(vec_load(w + v * s->w_column + t * VEC_LANES));
             const vec before = next;
-            next = vec_in_register(load(s->x + (t + f.outputs - 1) * s->x_step, c, v, lanes));
+            next =
+                vec_in_register(load(s->x, f.dtype, (t + f.outputs - 1) * s->x_step + c, v, lanes));
             sums[v] = vec_fma(f.outputs == PAIR ? before : next, weight, sums[v]);
             sums[f.vectors + v] = vec_fma(next, weight, sums[f.vectors + v]);
         }
@@ -60,32 +63,34 @@ CVY_INLINE void convolve_block(form f, const pixels *s, int64_t c, int lanes)
     if (s->scale) {
         CVY_UNROLL
         for (int i = 0; i < count; i++)
-            sums[i] *= load(s->scale, c, i % f.vectors, lanes);
+            sums[i] *= load(s->scale, CONVOY_F32, c, i % f.vectors, lanes);
     }
     if (s->bias) {
         CVY_UNROLL
         for (int i = 0; i < count; i++)
-            sums[i] += load(s->bias, c, i % f.vectors, lanes);
+            sums[i] += load(s->bias, CONVOY_F32, c, i % f.vectors, lanes);
     }
     if (s->residual) {
         CVY_UNROLL
         for (int i = 0; i < count; i++)
-            sums[i] +=
-                load(s->residual + i / f.vectors * s->residual_step, c, i % f.vectors, lanes);
+            sums[i] += load(s->residual, f.dtype, i / f.vectors * s->residual_step + c,
+                            i % f.vectors, lanes);
     }
     vec_activate_registers(sums, count, s->activation);
     CVY_UNROLL
     for (int i = 0; i < count; i++)
-        vec_store_part(s->y + i / f.vectors * s->y_step + c + i % f.vectors * VEC_LANES, sums[i],
-                       lanes);
+        vec_store_as(s->y, f.dtype, i / f.vectors * s->y_step + c + i % f.vectors * VEC_LANES,
+                     sums[i], lanes);
 }
 
 CVY_INLINE void prefetch_block(form f, const pixels *s, int64_t c)
 {
     for (int o = 0; o < f.outputs; o++) {
-        for (int at = 0; at < f.vectors * VEC_LANES; at += CVY_LINE_FLOATS) {
-            vec_prefetch_l2(s->x + (f.taps - 1 + f.outputs + o) * s->x_step + c + at);
-            vec_prefetch_l2(s->y + (f.outputs + o) * s->y_step + c + at);
+        for (int at = 0; at < f.vectors * VEC_LANES;
+             at += CVY_LINE_BYTES / (int)cvy_element_bytes(f.dtype)) {
+            vec_prefetch_l2(
+                cvy_element_at(s->x, f.dtype, (f.taps - 1 + f.outputs + o) * s->x_step + c + at));
+            vec_prefetch_l2(cvy_element_at(s->y, f.dtype, (f.outputs + o) * s->y_step + c + at));
         }
     }
 }
@@ -102,17 +107,22 @@ CVY_INLINE void convolve_as(form f, pixels s)
         convolve_block(f, &s, c, VEC_LANES);
     }
     for (; c < s.channels; c += VEC_LANES, s.w += s.w_column)
-        convolve_block((form){f.taps, f.outputs, 1}, &s, c, vec_count(s.channels - c));
+        convolve_block((form){f.dtype, f.taps, f.outputs, 1}, &s, c, vec_count(s.channels - c));
 }
 
-static void convolve_pixels(const pixels *s, bool pair)
+CVY_INLINE void convolve_pixels_as(convoy_dtype dtype, const pixels *s, bool pair)
 {
     if (!pair)
-        convolve_as((form){s->taps, 1, BLOCK}, *s);
+        convolve_as((form){dtype, s->taps, 1, BLOCK}, *s);
     else if (s->taps == 3)
-        convolve_as((form){3, PAIR, BLOCK}, *s);
+        convolve_as((form){dtype, 3, PAIR, BLOCK}, *s);
     else
-        convolve_as((form){CVY_SHORT_TAPS, PAIR, BLOCK}, *s);
+        convolve_as((form){dtype, CVY_SHORT_TAPS, PAIR, BLOCK}, *s);
+}
+
+static void convolve_pixels(convoy_dtype dtype, const pixels *s, bool pair)
+{
+    CVY_WITH_TYPE(dtype, convolve_pixels_as, s, pair);
 }
 
 static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_image_box *tile,
@@ -121,11 +131,11 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
     (void)scratch;
     const cvy_problem *p = &plan->problem;
     const int64_t first = tile->channels.first, dilation = p->dilation[CVY_W];
-    const float *x = (const float *)args->x + tile->image * p->x.image + first;
+    const void *x = cvy_element_at(args->x, p->dtype, tile->image * p->x.image + first);
     const float *w = (const float *)args->packed + first * p->kernel[CVY_W];
-    const float *residual =
-        args->residual ? cvy_patch_within(args->residual, &p->residual, tile).data : NULL;
-    float *y = cvy_patch_within(args->y, &p->y, tile).data;
+    const void *residual =
+        args->residual ? cvy_patch_as(p->dtype, args->residual, &p->residual, tile).elements : NULL;
+    void *y = cvy_patch_as(p->dtype, args->y, &p->y, tile).elements;
     const int64_t outputs = tile->axis[CVY_W].count, stride = p->stride[CVY_W];
     const int64_t spacing = cvy_steps(dilation, stride); /* between the outputs of a pair */
     const bool pairs = spacing * stride == dilation && p->kernel[CVY_W] >= 3;
@@ -148,13 +158,15 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
         s.w = w + taps.first * VEC_LANES;
         s.taps = (int)taps.count;
         for (int64_t j = i; j < i + (pair ? spacing : 1); j++) {
-            s.x = x + (start + (j - i) * stride + taps.first * dilation) * p->x.axis[CVY_W];
-            s.y = y + j * p->y.axis[CVY_W];
-            s.residual = residual ? residual + j * p->residual.axis[CVY_W] : NULL;
-            convolve_pixels(&s, pair);
+            const int64_t input = start + (j - i) * stride + taps.first * dilation;
+            s.x = cvy_element_at(x, p->dtype, input * p->x.axis[CVY_W]);
+            s.y = cvy_element_at(y, p->dtype, j * p->y.axis[CVY_W]);
+            s.residual =
+                residual ? cvy_element_at(residual, p->dtype, j * p->residual.axis[CVY_W]) : NULL;
+            convolve_pixels(p->dtype, &s, pair);
         }
         i += pair ? 2 * spacing - 1 : 0;
     }
 }
 
-const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_short) = {VEC_LANES, 1, convolve_tile};
+const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_short) = {VEC_LANES, 1, convolve_tile, true};

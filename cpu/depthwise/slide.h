@@ -57,7 +57,7 @@ struct cvy_slide {
     int64_t x_ahead, y_ahead; /* from a block to the stretch that it prefetches */
     cvy_activation activation;
     /* For each run, bit i says whether its input i exists. */
-    uint64_t present[CVY_DEPTHWISE_MAX_TAPS];
+    uint64_t *present;
 };
 
 /* Neighbouring outputs along the sliding axis. Their windows start `stride` positions apart from
@@ -88,15 +88,7 @@ static inline cvy_image_box cvy_slide_inputs(const cvy_problem *p, const cvy_ima
 {
     cvy_image_box in = *tile;
     for (int a = 0; a < CVY_AXES; a++) {
-        const cvy_span outputs = tile->axis[a];
-        if (p->op == CONVOY_OP_TRANSPOSED) {
-            const int64_t window = (p->kernel[a] - 1) * p->dilation[a];
-            const int64_t first = cvy_steps(outputs.first + p->pad[a] - window, p->stride[a]);
-            in.axis[a] = (cvy_span){
-                first, cvy_steps(cvy_span_end(outputs) + p->pad[a], p->stride[a]) - first};
-        } else {
-            in.axis[a] = cvy_window_span(p, a, outputs);
-        }
+        in.axis[a] = cvy_window_span(p, a, tile->axis[a]);
         if (p->pad_mode == CONVOY_PAD_ZEROS)
             in.axis[a] = cvy_span_clip(in.axis[a], p->in[a]);
     }
@@ -121,8 +113,9 @@ static inline cvy_slide_taps cvy_slide_taps_of(const cvy_phases *axis, int64_t o
 
 /* Fills in the usual values. Staged sums get their epilogue later. */
 static inline void cvy_slide_begin(cvy_slide *s, const cvy_problem *p,
-                                   const cvy_depthwise_layout *layout)
+                                   const cvy_depthwise_layout *layout, float *scratch)
 {
+    s->present = (uint64_t *)(scratch + layout->present_at);
     s->run_stride = layout->run_stride;
     s->x_lanes = INT64_MAX / 2;
     s->x_lane_mask = -1;

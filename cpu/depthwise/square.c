@@ -1,4 +1,4 @@
-/* Depthwise 3x3 tiles with a stride of 2, in vectors of pixels. */
+/* Depthwise 3x3 tiles with a stride of 1 or 2, in vectors of pixels. */
 #include "cpu/depthwise/depthwise.h"
 #include "cpu/io/io.h"
 #include "cpu/window/square_kernel.h"
@@ -18,7 +18,8 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
                          .y = layout->stage_y
                                   ? cvy_packed_patch(scratch + layout->y_at, tile, layout->lanes,
                                                      tile->channels.count)
-                                  : cvy_patch_within(args->y, &p->y, tile),
+                                  : cvy_patch_as(p->dtype, args->y, &p->y, tile),
+                         .dtype = p->dtype,
                          .prefetch = layout->prefetch,
                          .w = (const float *)args->packed + k * layout->packing.taps,
                          .scale = layout->fuses_epilogue && args->scale ? args->scale + k : NULL,
@@ -26,11 +27,12 @@ static void convolve_tile(const cvy_plan *whole, const cvy_args *args, const cvy
     cvy_square s;
     s.low = activation.low;
     s.high = activation.high;
-    t.x = cvy_patch_within(args->x, &p->x, &t.in);
+    t.x = cvy_patch_as(p->dtype, args->x, &p->x, &t.in);
     cvy_enter(args, CVY_MULTIPLYING);
     cvy_sweep_squares(&t, &s);
     if (!layout->fuses_epilogue)
         cvy_box_epilogue(p, args, tile, &t.y);
 }
 
-const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_square) = {VEC_LANES, 1, convolve_tile};
+const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_square) = {VEC_LANES, 1, convolve_tile,
+                                                                 VEC_MASKS_ANY_TYPE};

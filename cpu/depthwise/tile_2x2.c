@@ -5,20 +5,24 @@
  */
 #include "cpu/depthwise/depthwise.h"
 #include "cpu/io/activate.h"
-#include "cpu/simd/lanes.h"
+#include "cpu/simd/typed.h"
 
 enum { MOST_WEIGHTS = 16, SIDE = 2, BOTH = (1 << SIDE) - 1 };
 
-typedef enum { ADDS, ADDS_AND_CLAMPS, SCALES_AND_CLAMPS } epilogue_kind;
+/* An f32 y gets any longer activation afterwards. A 16-bit one must have it before it is rounded.
+ */
+typedef enum { ADDS, ADDS_AND_CLAMPS, SCALES_AND_CLAMPS, ANY_EPILOGUE } epilogue_kind;
 
 /* The constants of one instance. */
 typedef struct {
+    convoy_dtype dtype;
     int taps, stride;
     epilogue_kind kind;
     bool ragged; /* for the last channels, which fill part of a vector */
 } form;
 
-/* What the 2x2 output tiles of a box share. Steps lead to such a tile's next row or pixel. */
+/* What the 2x2 output tiles of a box share. Steps, in bytes, lead to such a tile's next row or
+ * pixel. */
 typedef struct {
     const float *w, *scale, *bias;
     int64_t channels, x_row, x_pixel, y_row, y_pixel;
@@ -27,7 +31,7 @@ typedef struct {
 
 /* A 2x2 tile along one axis. Each bit says whether that input or output exists. */
 typedef struct {
-    int64_t x, y;
+    int64_t x, y; /* in bytes */
     unsigned inputs, outputs;
 } side;
 
@@ -41,9 +45,10 @@ CVY_INLINE int lanes_of(form f, const tile_job *q)
     return f.ragged ? (int)(q->channels % VEC_LANES) : VEC_LANES;
 }
 
-CVY_INLINE vec load(form f, const tile_job *q, const float *from)
+CVY_INLINE vec channel_values(form f, const tile_job *q, const float *values, int64_t c,
+                              float absent)
 {
-    return vec_load_as(from, CONVOY_F32, 0, lanes_of(f, q));
+    return values ? vec_load_as(values, CONVOY_F32, c, lanes_of(f, q)) : vec_splat(absent);
 }
 
 CVY_INLINE void add_input(form f, int row, int pixel, vec input, const vec weights[MOST_WEIGHTS],
@@ -57,7 +62,7 @@ CVY_INLINE void add_input(form f, int row, int pixel, vec input, const vec weigh
     }
 }
 
-CVY_INLINE void sum_2x2(form f, const tile_job *q, const float *x, const float *w, unsigned rows,
+CVY_INLINE void sum_2x2(form f, const tile_job *q, const char *x, const float *w, unsigned rows,
                         unsigned pixels, vec sums[SIDE * SIDE])
 {
     vec weights[MOST_WEIGHTS];
@@ -76,31 +81,42 @@ CVY_INLINE void sum_2x2(form f, const tile_job *q, const float *x, const float *
         CVY_UNROLL
         for (int j = 0; j < inputs_along(f); j++)
             if (pixels >> j & 1)
-                add_input(f, i, j, vec_in_register(load(f, q, x + j * q->x_pixel)), weights, sums);
+                add_input(
+                    f, i, j,
+                    vec_in_register(vec_load_as(x + j * q->x_pixel, f.dtype, 0, lanes_of(f, q))),
+                    weights, sums);
     }
 }
 
-CVY_INLINE void convolve_vector(form f, const tile_job *q, int64_t c, const float *x, float *y,
+CVY_INLINE void convolve_vector(form f, const tile_job *q, int64_t c, const char *x, char *y,
                                 side h, side w)
 {
     vec sums[SIDE * SIDE];
-    sum_2x2(f, q, x + c, q->w + c * f.taps * f.taps, h.inputs, w.inputs, sums);
-    const vec bias = q->bias ? load(f, q, q->bias + c) : vec_zero();
-    float *to = y + c;
+    sum_2x2(f, q, cvy_element_at(x, f.dtype, c), q->w + c * f.taps * f.taps, h.inputs, w.inputs,
+            sums);
+    const vec bias = channel_values(f, q, q->bias, c, 0);
+    CVY_UNROLL
+    for (int o = 0; o < SIDE * SIDE; o++) {
+        if (f.kind == ADDS || f.kind == ADDS_AND_CLAMPS)
+            sums[o] += bias;
+        else
+            sums[o] = vec_fma(sums[o], channel_values(f, q, q->scale, c, 1), bias);
+        if (f.kind == ADDS_AND_CLAMPS || f.kind == SCALES_AND_CLAMPS)
+            sums[o] = vec_clamp(sums[o], q->activation.low, q->activation.high);
+    }
+    if (f.kind == ANY_EPILOGUE)
+        vec_activate_registers(sums, SIDE * SIDE, &q->activation);
+    char *to = cvy_element_at(y, f.dtype, c);
     CVY_UNROLL
     for (int o = 0; o < SIDE * SIDE; o++) {
         CVY_OPAQUE(to);
-        vec v = f.kind == SCALES_AND_CLAMPS ? vec_fma(sums[o], load(f, q, q->scale + c), bias)
-                                            : sums[o] + bias;
-        if (f.kind != ADDS)
-            v = vec_clamp(v, q->activation.low, q->activation.high);
         if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
-            vec_store_as(to, CONVOY_F32, o % SIDE * q->y_pixel, v, lanes_of(f, q));
+            vec_store_as(to + o % SIDE * q->y_pixel, f.dtype, 0, sums[o], lanes_of(f, q));
         to += o % SIDE * q->y_row;
     }
 }
 
-CVY_INLINE void convolve_2x2(form f, const tile_job *q, const float *x, float *y, side h, side w)
+CVY_INLINE void convolve_2x2(form f, const tile_job *q, const char *x, char *y, side h, side w)
 {
     const int64_t whole = q->channels & -VEC_LANES;
     for (int64_t c = 0; c < whole; c += VEC_LANES)
@@ -115,18 +131,20 @@ CVY_INLINE side side_at(form f, const cvy_problem *p, const cvy_image_box *tile,
 {
     const int64_t output = tile->axis[a].first + at, first = output * f.stride - p->pad[a];
     const cvy_span inputs = cvy_inside(first, p->dilation[a], inputs_along(f), p->in[a]);
-    return (side){first * p->x.axis[a], output * p->y.axis[a],
+    const int64_t bytes = cvy_element_bytes(f.dtype);
+    return (side){first * p->x.axis[a] * bytes, output * p->y.axis[a] * bytes,
                   ((1U << inputs.count) - 1) << inputs.first,
                   at + p->dilation[a] < tile->axis[a].count ? BOTH : 1};
 }
 
-static __attribute__((noinline)) void activate_2x2(const tile_job *q, float *y, side h, side w)
+static __attribute__((noinline)) void activate_2x2(const tile_job *q, char *y, side h, side w)
 {
-    const int together = w.outputs == BOTH && q->y_pixel == q->channels ? SIDE : 1;
+    const int together =
+        w.outputs == BOTH && q->y_pixel == q->channels * (int64_t)sizeof(float) ? SIDE : 1;
     for (int o = 0; o < SIDE * SIDE; o += together)
         if (h.outputs >> o / SIDE & w.outputs >> o % SIDE & 1)
-            cvy_activate(y + o / SIDE * q->y_row + o % SIDE * q->y_pixel, together * q->channels,
-                         &q->activation);
+            cvy_activate((float *)(y + o / SIDE * q->y_row + o % SIDE * q->y_pixel),
+                         together * q->channels, &q->activation);
 }
 
 /* Steps through the first output of each pair. */
@@ -141,7 +159,7 @@ CVY_INLINE pairing next_pair(pairing now, int64_t spacing)
 }
 
 CVY_INLINE void convolve_all(form f, const cvy_problem *p, const cvy_image_box *tile, tile_job q,
-                             const float *x, float *y)
+                             const char *x, char *y)
 {
     const unsigned all = (1U << inputs_along(f)) - 1;
     const side inner = {.inputs = all, .outputs = BOTH};
@@ -154,21 +172,23 @@ CVY_INLINE void convolve_all(form f, const cvy_problem *p, const cvy_image_box *
                 convolve_2x2(f, &q, x + h.x + w.x, y + h.y + w.y, inner, inner);
             else
                 convolve_2x2(f, &q, x + h.x + w.x, y + h.y + w.y, h, w);
-            if (!cvy_act_clamps(q.activation.act))
+            if (f.kind != ANY_EPILOGUE && !cvy_act_clamps(q.activation.act))
                 activate_2x2(&q, y + h.y + w.y, h, w);
         }
     }
 }
 
-CVY_INLINE void convolve_as(int taps, int stride, const cvy_problem *p, const cvy_image_box *tile,
-                            tile_job q, const float *x, float *y)
+CVY_INLINE void convolve_as(convoy_dtype dtype, int taps, int stride, const cvy_problem *p,
+                            const cvy_image_box *tile, tile_job q, const char *x, char *y)
 {
-    if (q.scale)
-        convolve_all((form){taps, stride, SCALES_AND_CLAMPS, false}, p, tile, q, x, y);
+    if (dtype != CONVOY_F32)
+        convolve_all((form){dtype, taps, stride, ANY_EPILOGUE, false}, p, tile, q, x, y);
+    else if (q.scale)
+        convolve_all((form){dtype, taps, stride, SCALES_AND_CLAMPS, false}, p, tile, q, x, y);
     else if (q.activation.low != -INFINITY || q.activation.high != INFINITY)
-        convolve_all((form){taps, stride, ADDS_AND_CLAMPS, false}, p, tile, q, x, y);
+        convolve_all((form){dtype, taps, stride, ADDS_AND_CLAMPS, false}, p, tile, q, x, y);
     else
-        convolve_all((form){taps, stride, ADDS, false}, p, tile, q, x, y);
+        convolve_all((form){dtype, taps, stride, ADDS, false}, p, tile, q, x, y);
 }
 
 static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_image_box *tile,
@@ -176,25 +196,25 @@ static void convolve_tile(const cvy_plan *plan, const cvy_args *args, const cvy_
 {
     (void)scratch;
     const cvy_problem *p = &plan->problem;
-    const int64_t first = tile->channels.first;
+    const int64_t first = tile->channels.first, bytes = cvy_element_bytes(p->dtype);
     const tile_job q = {.w = (const float *)args->packed + first * cvy_volume(p->kernel),
                         .scale = args->scale ? args->scale + first : NULL,
                         .bias = args->bias ? args->bias + first : NULL,
                         .channels = tile->channels.count,
-                        .x_row = p->dilation[CVY_H] * p->x.axis[CVY_H],
-                        .x_pixel = p->dilation[CVY_W] * p->x.axis[CVY_W],
-                        .y_row = p->dilation[CVY_H] * p->y.axis[CVY_H],
-                        .y_pixel = p->dilation[CVY_W] * p->y.axis[CVY_W],
+                        .x_row = p->dilation[CVY_H] * p->x.axis[CVY_H] * bytes,
+                        .x_pixel = p->dilation[CVY_W] * p->x.axis[CVY_W] * bytes,
+                        .y_row = p->dilation[CVY_H] * p->y.axis[CVY_H] * bytes,
+                        .y_pixel = p->dilation[CVY_W] * p->y.axis[CVY_W] * bytes,
                         .activation = cvy_activation_of(&p->epilogue)};
-    const float *x = (const float *)args->x + tile->image * p->x.image + first;
-    float *y = (float *)args->y + tile->image * p->y.image + first;
+    const char *x = cvy_element_at(args->x, p->dtype, tile->image * p->x.image + first);
+    char *y = cvy_element_at(args->y, p->dtype, tile->image * p->y.image + first);
     cvy_enter(args, CVY_MULTIPLYING);
     if (p->kernel[CVY_W] == 4)
-        convolve_as(4, 1, p, tile, q, x, y);
+        CVY_WITH_TYPE(p->dtype, convolve_as, 4, 1, p, tile, q, x, y);
     else if (p->stride[CVY_W] == 1)
-        convolve_as(3, 1, p, tile, q, x, y);
+        CVY_WITH_TYPE(p->dtype, convolve_as, 3, 1, p, tile, q, x, y);
     else
-        convolve_as(3, 2, p, tile, q, x, y);
+        CVY_WITH_TYPE(p->dtype, convolve_as, 3, 2, p, tile, q, x, y);
 }
 
-const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_2x2) = {VEC_LANES, SIDE, convolve_tile};
+const cvy_depthwise_kernel CVY_ISA_NAME(cvy_depthwise_2x2) = {VEC_LANES, SIDE, convolve_tile, true};

@@ -245,6 +245,17 @@ static void grow_channels(cvy_scheme *s)
     }
 }
 
+/* A block that ends in part of a vector must stage some of its inputs. Blocks of a long row that is
+ * otherwise read in place leave that part a short block of its own. */
+static void shorten_ragged_block(cvy_scheme *s)
+{
+    const int64_t lanes = s->tiles->lanes, width = extent(s, CVY_W);
+    if (s->method.along_pixels && s->method.in_place && cvy_part_taps(&s->largest) == 1 &&
+        cvy_spares_ragged_rows(&s->problem) && width % lanes != 0 &&
+        s->outputs[CVY_W] >= CVY_LONG_ROW_VECTORS * lanes)
+        s->outputs[CVY_W] = width / lanes / cvy_ceil_div(width, s->outputs[CVY_W]) * lanes;
+}
+
 static void even_out(cvy_scheme *s)
 {
     for (int a = 0; a < CVY_BOX_AXES; a++)
@@ -374,6 +385,8 @@ void cvy_scheme_block(cvy_scheme *s, const cvy_cpu *cpu, int workers)
     even_out(s);
     grow_channels(s);
     split_among(s, p->statistics ? STATISTICS_WORKERS : workers);
+    shorten_ragged_block(s);
+    count_blocks(s);
     fits(s);
     s->small_k = has_small_k(s);
     s->x_is_far &= !s->small_k;

@@ -57,11 +57,20 @@ double cvy_unpadded_share(const cvy_problem *p)
     return unpadded_share(p, CVY_D) * unpadded_share(p, CVY_H) * unpadded_share(p, CVY_W);
 }
 
+static bool stages_ragged_rows(const model *m)
+{
+    const cvy_problem *p = m->p;
+    if (!m->method->along_pixels || m->width >= 512 || fmod(m->width, m->lanes) == 0)
+        return false;
+    const bool long_row = cvy_volume(p->kernel) == 1 && m->width >= CVY_LONG_ROW_VECTORS * m->lanes;
+    const bool hangs_over = m->chunks > 2 && cvy_has_dense_planes(p);
+    return !(cvy_spares_ragged_rows(p) && (long_row || hangs_over));
+}
+
 static bool mostly_in_place(const model *m)
 {
     const cvy_problem *p = m->p;
-    if (!m->method->in_place ||
-        (m->method->along_pixels && m->width < 512 && fmod(m->width, m->lanes) != 0))
+    if (!m->method->in_place || stages_ragged_rows(m))
         return false;
     for (int a = 0; a < CVY_AXES; a++) {
         const bool padded = p->op == CONVOY_OP_TRANSPOSED ? p->kernel[a] > p->stride[a]
@@ -151,10 +160,12 @@ static double panel_cycles(const model *m, int64_t columns)
 static double streamed_factor(const model *m, bool near)
 {
     const cvy_problem *p = m->p;
+    /* With few columns, the wait for the lines themselves hides that they are split. */
+    const double split = (p->x.channel % CVY_LINE_FLOATS != 0) * fmin((double)m->columns / 128, 1);
     if (m->lanes == CVY_LINE_FLOATS)
         return m->price->streamed_planes[!near && p->x.channel % 2048 == 0] *
                (!near && p->x.channel % 1024 == 0 ? m->price->near_crowded_planes : 1) *
-               (p->x.channel % CVY_LINE_FLOATS != 0 ? m->price->split_planes : 1);
+               (1 + split * (m->price->split_planes - 1));
     const bool waits =
         m->cpu->intel_server && cvy_dense_bytes(p, p->in_channels, p->in) > m->cpu->l2_bytes;
     return m->price->narrow_planes[!near && (waits || p->x.channel % 1024 == 0)];

@@ -1,5 +1,5 @@
 library_sources += cpu/simd/vector.h cpu/simd/avx512.h cpu/simd/avx2.h cpu/simd/generic.h \
-	cpu/simd/slots.h \
+	cpu/simd/slots.h cpu/simd/typed.h \
 	cpu/direct/ahead.c cpu/direct/ahead.h cpu/direct/blocks.c cpu/direct/estimate.c \
 	cpu/direct/estimate.h cpu/direct/filter.c cpu/direct/filter.h cpu/direct/epilogue.h \
 	cpu/direct/multiply.c cpu/direct/run.c cpu/direct/run.h cpu/direct/scheme.c cpu/direct/scheme.h \

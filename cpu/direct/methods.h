@@ -4,6 +4,8 @@
 
 #include "cpu/direct/scheme.h"
 
+enum { CVY_MOST_PACKINGS = 5 }; /* of a 1x1 layer */
+
 typedef struct cvy_method_listener {
     bool (*admits)(struct cvy_method_listener *listener, const cvy_packing *packing);
     /* Called for each method whose packing was admitted, with its estimate. */

@@ -77,10 +77,22 @@ static void update_tables(cvy_direct_worker *w, const cvy_chunk_walk *walk,
     }
 }
 
+/* The last vector of a ragged row hangs over. In planes without gaps it then reads more of x,
+ * unless the chunk has x's last plane. */
+static bool may_hang_over(const cvy_scheme *s, const cvy_chunk_walk *walk)
+{
+    const cvy_problem *p = &s->problem;
+    const int64_t planes_after =
+        p->groups * p->in_channels - walk->source.channel - walk->chunk.channels;
+    return cvy_spares_ragged_rows(p) && cvy_has_dense_planes(p) &&
+           planes_after * p->x.channel >= s->tiles->lanes;
+}
+
 static bool reads_in_place(const cvy_scheme *s, const cvy_chunk_walk *walk)
 {
     const cvy_problem *p = &s->problem;
-    if (!s->method.in_place || (s->method.along_pixels && walk->outputs[CVY_W] % s->tiles->lanes))
+    const bool ragged = s->method.along_pixels && walk->outputs[CVY_W] % s->tiles->lanes;
+    if (!s->method.in_place || (ragged && !may_hang_over(s, walk)))
         return false;
     int64_t reach = (walk->chunk.channels - 1) * p->x.channel;
     for (int a = 0; a < CVY_AXES; a++) {

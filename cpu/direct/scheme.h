@@ -81,6 +81,26 @@ static inline int64_t cvy_dense_bytes(const cvy_problem *p, int64_t channels,
     return p->batch * p->groups * channels * cvy_volume(size) * cvy_element_bytes(p->dtype);
 }
 
+/* Whether to avoid staging a row that ends within a vector. Its vectors then straddle cache lines
+ * for each panel, so many output channels do better with an aligned copy. */
+static inline bool cvy_spares_ragged_rows(const cvy_problem *p)
+{
+    return p->out_channels <= 64;
+}
+
+/* A 1x1 layer's row of this length stages only its last part, where that is less than a vector. */
+enum { CVY_LONG_ROW_VECTORS = 16 };
+
+/* Whether each image of x is planes that follow one another without a gap. */
+static inline bool cvy_has_dense_planes(const cvy_problem *p)
+{
+    int64_t size = 1;
+    for (int a = CVY_W; a >= CVY_D; size *= p->in[a--])
+        if (p->in[a] > 1 && p->x.axis[a] != size)
+            return false;
+    return p->x.channel == size;
+}
+
 /* Dot products over a large kernel. Their windows are read so often, and their sums take so much
  * room, that a smaller halo is worth more than L2. */
 static inline bool cvy_wants_large_blocks(const cvy_scheme *s, const cvy_method *method)

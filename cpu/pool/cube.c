@@ -152,4 +152,4 @@ static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_ima
         cvy_box_epilogue(&plan->problem, args, tile, &t.patches.y);
 }
 
-const cvy_pool_kernel CVY_ISA_NAME(cvy_pool_cube) = {VEC_LANES, pool_tile};
+const cvy_pool_kernel CVY_ISA_NAME(cvy_pool_cube) = {VEC_LANES, pool_tile, false};

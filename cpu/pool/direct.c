@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "cpu/pool/pool.h"
-#include "cpu/simd/lanes.h"
+#include "cpu/simd/typed.h"
 #include "cpu/window/transfer.h"
 
 /* Sums are nested, so that their error stays small in a window of millions. */
@@ -147,8 +147,9 @@ CVY_INLINE vec join_lanes(bool maximum, vec v[VEC_LANES])
     return v[VEC_LANES - 2];
 }
 
-/* One contiguous row of f32 in each channel, too short to pay for a loop of its own. */
-CVY_INLINE void pool_short_rows(const window *given, bool maximum, float *results)
+/* One contiguous row in each channel, too short to pay for a loop of its own. */
+CVY_INLINE void pool_short_rows(convoy_dtype dtype, const window *given, bool maximum,
+                                float *results)
 {
     window w = *given;
     w.step[CVY_W] = 1;
@@ -160,12 +161,12 @@ CVY_INLINE void pool_short_rows(const window *given, bool maximum, float *result
         CVY_UNROLL
         for (int i = 0; i < VEC_LANES; i++) {
             start[i] = w.start + cvy_min(c + i, w.channels - 1) * w.channel_step;
-            v[i] = load_taps(&w, maximum, CONVOY_F32, start[i] + whole, rest);
+            v[i] = load_taps(&w, maximum, dtype, start[i] + whole, rest);
         }
         for (int64_t tap = 0; tap < whole; tap += VEC_LANES) {
             CVY_UNROLL
             for (int i = 0; i < VEC_LANES; i++)
-                v[i] = join(maximum, v[i], vec_load((const float *)w.x + start[i] + tap));
+                v[i] = join(maximum, v[i], vec_load_as(w.x, dtype, start[i] + tap, VEC_LANES));
         }
         vec_store(results + c, join_lanes(maximum, v));
     }
@@ -190,9 +191,9 @@ CVY_INLINE void pool_as(const window *w, cvy_lanes lanes, bool maximum, float *r
         pool_channels(w, maximum, CONVOY_F32, results);
     else if (lanes == CVY_LANES_CHANNELS)
         pool_channels(w, maximum, w->dtype, results);
-    else if (w->dtype == CONVOY_F32 && w->count[CVY_D] * w->count[CVY_H] == 1 &&
-             w->step[CVY_W] == 1 && w->count[CVY_W] <= SHORT_ROW_TAPS)
-        pool_short_rows(w, maximum, results);
+    else if (w->count[CVY_D] * w->count[CVY_H] == 1 && w->step[CVY_W] == 1 &&
+             w->count[CVY_W] <= SHORT_ROW_TAPS)
+        CVY_WITH_TYPE(w->dtype, pool_short_rows, w, maximum, results);
     else if (w->dtype == CONVOY_F32)
         pool_rows(w, maximum, CONVOY_F32, results);
     else
@@ -247,4 +248,4 @@ static void pool_tile(const cvy_plan *plan, const cvy_args *args, const cvy_imag
     }
 }
 
-const cvy_pool_kernel CVY_ISA_NAME(cvy_pool_direct) = {VEC_LANES, pool_tile};
+const cvy_pool_kernel CVY_ISA_NAME(cvy_pool_direct) = {VEC_LANES, pool_tile, false};

@@ -47,9 +47,10 @@ static double pass_cycles(const model *m, int64_t taps)
 static double window_tile_cycles(const model *m)
 {
     const cvy_tile_size *tile = m->window.tile;
+    const int64_t taps = cvy_volume(m->window.p->kernel);
+    const double vector = pass_cycles(m, taps) + cvy_conversion_cycles(&m->window, (double)taps);
     return (double)cvy_volume(tile->axis) *
-           (m->price->window_pixel + cvy_real_parts(tile->channels, m->window.vector) *
-                                         pass_cycles(m, cvy_volume(m->window.p->kernel)));
+           (m->price->window_pixel + cvy_real_parts(tile->channels, m->window.vector) * vector);
 }
 
 static double separable_tile_cycles(const model *m)
@@ -138,10 +139,11 @@ double cvy_pool_seconds(const cvy_pool_plan *plan, const cvy_cpu *cpu)
 {
     const cvy_pool_prices *price = &cpu->prices->pool;
     const cvy_problem *p = &plan->problem;
-    const model m = {{p, cpu, &plan->tiling.tile, plan->lanes, plan->vector},
-                     plan,
-                     price,
-                     price->tap[p->op == CONVOY_OP_MAXPOOL]};
+    const model m = {
+        {p, cpu, &plan->tiling.tile, plan->lanes, plan->vector, plan->dtype != CONVOY_F32},
+        plan,
+        price,
+        price->tap[p->op == CONVOY_OP_MAXPOOL]};
     const double unhidden = plan->stage_x ? price->unhidden_staged : price->unhidden[plan->variant];
     return price->call / cpu->hertz + cvy_overlapped_seconds(&m.window, all_cycles(&m), unhidden);
 }

@@ -18,9 +18,9 @@ static inline cvy_pool_patches cvy_pool_begin(const cvy_pool_plan *plan, const c
     const int64_t width = tile->channels.count;
     cvy_pool_patches t = {.in = cvy_window_box(p, tile)};
     t.x = plan->stage_x ? cvy_packed_patch(scratch, &t.in, plan->lanes, width)
-                        : cvy_patch_within(args->x, &p->x, &t.in);
+                        : cvy_patch_as(plan->dtype, args->x, &p->x, &t.in);
     t.y = plan->stage_y ? cvy_packed_patch(scratch + plan->y_at, tile, plan->lanes, width)
-                        : cvy_patch_within(args->y, &p->y, tile);
+                        : cvy_patch_as(plan->dtype, args->y, &p->y, tile);
     if (plan->stage_x)
         cvy_stage_box(p, args, &t.in, &t.x);
     cvy_enter(args, CVY_MULTIPLYING);

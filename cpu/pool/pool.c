@@ -161,7 +161,7 @@ static bool gains_by_prefetching(const draft *d)
            p->out[d->plan.lanes == CVY_LANES_CHANNELS ? CVY_H : CVY_D] > 1;
 }
 
-static bool draft_passes(draft *d)
+static bool draft_passes(draft *d, const cvy_pool_kernel *kernel)
 {
     cvy_pool_plan *plan = &d->plan;
     const cvy_problem *p = &plan->problem;
@@ -172,9 +172,14 @@ static bool draft_passes(draft *d)
     const int64_t stride = p->stride[CVY_W];
     plan->lanes = lanes;
     plan->splits = lanes == CVY_LANES_PIXELS && stride != 1 && stride != 2 && stride != 4;
-    plan->stage_x = plan->variant == CVY_POOL_LONG || !cvy_suits_lanes(p, &p->x, lanes);
-    plan->stage_y = !cvy_suits_lanes(p, &p->y, lanes) || e->scale || e->bias || e->residual ||
+    plan->stage_x = plan->variant == CVY_POOL_LONG || !cvy_lies_along(&p->x, lanes);
+    plan->stage_y = !cvy_lies_along(&p->y, lanes) || e->scale || e->bias || e->residual ||
                     e->act != CONVOY_ACT_NONE;
+    const bool converts = kernel->converts && !plan->stage_x && !plan->stage_y &&
+                          (plan->variant != CVY_POOL_SQUARE || p->kernel[CVY_D] == 1);
+    plan->dtype = converts ? p->dtype : CONVOY_F32;
+    if (plan->dtype != p->dtype)
+        plan->stage_x = plan->stage_y = true;
     plan->prefetch = !plan->stage_x && !plan->stage_y && gains_by_prefetching(d);
     plan->bypasses = plan->prefetch && lanes == CVY_LANES_CHANNELS;
     cvy_tile_size *tile = &plan->tiling.tile;
@@ -247,7 +252,7 @@ static bool make_draft(const cvy_problem *p, const cvy_cpu *cpu, cvy_pool_varian
         .cpu = cpu,
         .scratch_limit = scratch_limit};
     if (v != CVY_POOL_DIRECT)
-        return draft_passes(d);
+        return draft_passes(d, kernel);
     merge_covered_axes(&d->plan.problem);
     draft_direct(d);
     return true;

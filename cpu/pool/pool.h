@@ -29,6 +29,7 @@ typedef struct cvy_pool_plan {
     cvy_problem problem; /* with the axes that a window covers whole merged into W */
     cvy_tile_walk tiling;
     cvy_lanes lanes;
+    convoy_dtype dtype; /* that the kernel reads and writes: f32 unless nothing is staged */
     bool stage_x, stage_y, prefetch, bypasses;
     bool splits; /* lines of pixels are sorted by phase, for strides that the microkernel lacks */
     int64_t planes;     /* of pixels, that pass together */
@@ -43,6 +44,7 @@ typedef struct cvy_pool_plan {
 typedef struct cvy_pool_kernel {
     int lanes;
     cvy_tile_work work;
+    bool converts; /* it can take 16-bit tensors where they lie */
 } cvy_pool_kernel;
 
 CVY_ISA_DECLARE(cvy_pool_kernel, cvy_pool_separable);

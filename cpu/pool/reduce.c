@@ -3,12 +3,13 @@
 
 #include <math.h>
 
-#include "cpu/simd/lanes.h"
+#include "cpu/simd/typed.h"
 
 enum { BLOCK = 4, ANY_TAPS = 0 };
 
 /* The constants of one instance: it stores `items` vectors at a time, `along` a row or not. */
 typedef struct {
+    convoy_dtype dtype;
     bool maximum, along;
     int stride, items, taps;
 } form;
@@ -21,9 +22,9 @@ typedef struct {
     bool factor_by_lane, bypasses;
 } constants;
 
-CVY_INLINE vec load_lanes(form f, const float *p, int lanes)
+CVY_INLINE vec load_lanes(form f, const void *p, int64_t index, int lanes)
 {
-    return lanes == VEC_LANES || f.stride > 1 ? vec_load(p) : vec_load_part(p, lanes);
+    return vec_load_as(p, f.dtype, index, f.stride > 1 ? VEC_LANES : lanes);
 }
 
 CVY_INLINE vec join(form f, vec a, vec b, vec c)
@@ -37,21 +38,21 @@ CVY_INLINE vec join_two(form f, vec a, vec b)
 }
 
 /* `from` is at the first tap. */
-CVY_INLINE void reduce_taps(form f, const constants *s, const float *from, int lanes,
-                            vec all[BLOCK])
+CVY_INLINE void reduce_taps(form f, const constants *s, const void *from, int lanes, vec all[BLOCK])
 {
     const int count = f.items * f.stride;
-    const float *at[BLOCK];
+    const void *at[BLOCK];
     CVY_UNROLL
     for (int v = 0; v < count; v++) {
-        at[v] = from +
-                (f.along ? v * VEC_LANES : v / f.stride * s->from_row + v % f.stride * VEC_LANES);
-        all[v] = load_lanes(f, at[v], lanes);
+        at[v] = cvy_element_at(from, f.dtype,
+                               f.along ? v * VEC_LANES
+                                       : v / f.stride * s->from_row + v % f.stride * VEC_LANES);
+        all[v] = load_lanes(f, at[v], 0, lanes);
         if (f.taps == 2)
-            all[v] = join_two(f, all[v], load_lanes(f, at[v] + s->second, lanes));
+            all[v] = join_two(f, all[v], load_lanes(f, at[v], s->second, lanes));
         if (f.taps == 3)
-            all[v] = join(f, load_lanes(f, at[v] + s->second, lanes), all[v],
-                          load_lanes(f, at[v] + s->third, lanes));
+            all[v] = join(f, load_lanes(f, at[v], s->second, lanes), all[v],
+                          load_lanes(f, at[v], s->third, lanes));
     }
     if (f.taps != ANY_TAPS)
         return;
@@ -61,18 +62,18 @@ CVY_INLINE void reduce_taps(form f, const constants *s, const float *from, int l
         CVY_UNROLL
         for (int v = 0; v < count; v++)
             all[v] =
-                join(f, load_lanes(f, at[v] + a, lanes), all[v], load_lanes(f, at[v] + b, lanes));
+                join(f, load_lanes(f, at[v], a, lanes), all[v], load_lanes(f, at[v], b, lanes));
     }
     if (t < s->taps) {
         CVY_UNROLL
         for (int v = 0; v < count; v++)
             all[v] =
-                join_two(f, all[v], load_lanes(f, at[v] + s->offsets[t] - s->offsets[0], lanes));
+                join_two(f, all[v], load_lanes(f, at[v], s->offsets[t] - s->offsets[0], lanes));
     }
 }
 
 CVY_INLINE void store_block(form f, const constants *s, const vec all[BLOCK], const float *factors,
-                            float *to, int lanes)
+                            void *to, int lanes)
 {
     const bool bypasses = s->bypasses && (uintptr_t)to % CVY_LINE_BYTES == 0;
     CVY_UNROLL
@@ -84,10 +85,11 @@ CVY_INLINE void store_block(form f, const constants *s, const vec all[BLOCK], co
         if (!f.maximum && factors)
             v *= s->factor_by_lane ? vec_load(factors + (f.along ? item * VEC_LANES : 0))
                                    : vec_splat(factors[f.along ? 0 : item * s->factor_step]);
-        if (f.along && f.items == BLOCK && bypasses)
-            vec_store_past_caches(to + item * VEC_LANES, v);
+        if (f.dtype == CONVOY_F32 && f.along && f.items == BLOCK && bypasses)
+            vec_store_past_caches((float *)to + item * VEC_LANES, v);
         else
-            vec_store_part(to + item * (f.along ? VEC_LANES : s->to_row), v, lanes);
+            vec_store_part_as(cvy_element_at(to, f.dtype, item * (f.along ? VEC_LANES : s->to_row)),
+                              f.dtype, v, lanes);
     }
 }
 
@@ -120,18 +122,19 @@ CVY_INLINE void reduce_planes(form f, const cvy_pool_reduction *r, int lanes)
     for (int64_t plane = 0; plane < r->planes.count; plane++) {
         for (int64_t next = 0; next < r->rows.count; next += rows) {
             const int64_t row = cvy_min(next, r->rows.count - rows);
-            const float *from = r->from + plane * r->planes.from + row * s.from_row + s.offsets[0];
+            const void *from = cvy_element_at(
+                r->from, f.dtype, plane * r->planes.from + row * s.from_row + s.offsets[0]);
             const float *factors = r->factors ? r->factors + row * s.factor_step : NULL;
-            float *to = r->to + plane * r->planes.to + row * s.to_row;
+            void *to = cvy_element_at(r->to, f.dtype, plane * r->planes.to + row * s.to_row);
             for (int64_t i = 0;; i = cvy_min(i + floats, last)) {
                 if (streams) {
                     prefetch(&streams[0]);
                     prefetch(&streams[1]);
                 }
                 vec all[BLOCK];
-                reduce_taps(f, &s, from + i * f.stride, lanes, all);
-                store_block(f, &s, all, factors && s.factor_by_lane ? factors + i : factors, to + i,
-                            lanes);
+                reduce_taps(f, &s, cvy_element_at(from, f.dtype, i * f.stride), lanes, all);
+                store_block(f, &s, all, factors && s.factor_by_lane ? factors + i : factors,
+                            cvy_element_at(to, f.dtype, i), lanes);
                 if (i == last)
                     break;
             }
@@ -141,48 +144,48 @@ CVY_INLINE void reduce_planes(form f, const cvy_pool_reduction *r, int lanes)
 
 CVY_INLINE void reduce_blocks(form f, const cvy_pool_reduction *s)
 {
-    if (s->taps == 2)
-        reduce_planes((form){f.maximum, f.along, f.stride, f.items, 2}, s, VEC_LANES);
-    else if (s->taps == 3)
-        reduce_planes((form){f.maximum, f.along, f.stride, f.items, 3}, s, VEC_LANES);
+    if (f.dtype == CONVOY_F32 && s->taps == 2)
+        reduce_planes((form){f.dtype, f.maximum, f.along, f.stride, f.items, 2}, s, VEC_LANES);
+    else if (f.dtype == CONVOY_F32 && s->taps == 3)
+        reduce_planes((form){f.dtype, f.maximum, f.along, f.stride, f.items, 3}, s, VEC_LANES);
     else
         reduce_planes(f, s, VEC_LANES);
 }
 
-CVY_INLINE void reduce_as(const cvy_pool_reduction *s, bool maximum, int stride)
+CVY_INLINE void reduce_as(convoy_dtype dtype, const cvy_pool_reduction *s, bool maximum, int stride)
 {
     const int items = BLOCK / stride;
     const int64_t block = items * VEC_LANES;
     const bool few_rows = s->rows.count < items;
     if (s->length >= (few_rows ? block : 4 * block) ||
         (s->length >= block && (s->length - 1) % block >= block - VEC_LANES))
-        reduce_blocks((form){maximum, true, stride, items, ANY_TAPS}, s);
+        reduce_blocks((form){dtype, maximum, true, stride, items, ANY_TAPS}, s);
     else if (few_rows)
-        reduce_planes((form){maximum, true, stride, 1, ANY_TAPS}, s, vec_count(s->length));
+        reduce_planes((form){dtype, maximum, true, stride, 1, ANY_TAPS}, s, vec_count(s->length));
     else if (s->length >= VEC_LANES)
-        reduce_blocks((form){maximum, false, stride, items, ANY_TAPS}, s);
+        reduce_blocks((form){dtype, maximum, false, stride, items, ANY_TAPS}, s);
     else
-        reduce_planes((form){maximum, false, stride, items, ANY_TAPS}, s, (int)s->length);
+        reduce_planes((form){dtype, maximum, false, stride, items, ANY_TAPS}, s, (int)s->length);
 }
 
 static void reduce_maximum(const cvy_pool_reduction *s)
 {
     if (s->stride == 1)
-        reduce_as(s, true, 1);
+        CVY_WITH_TYPE(s->dtype, reduce_as, s, true, 1);
     else if (s->stride == 2)
-        reduce_as(s, true, 2);
+        reduce_as(CONVOY_F32, s, true, 2);
     else
-        reduce_as(s, true, 4);
+        reduce_as(CONVOY_F32, s, true, 4);
 }
 
 static void reduce_sum(const cvy_pool_reduction *s)
 {
     if (s->stride == 1)
-        reduce_as(s, false, 1);
+        CVY_WITH_TYPE(s->dtype, reduce_as, s, false, 1);
     else if (s->stride == 2)
-        reduce_as(s, false, 2);
+        reduce_as(CONVOY_F32, s, false, 2);
     else
-        reduce_as(s, false, 4);
+        reduce_as(CONVOY_F32, s, false, 4);
 }
 
 void cvy_make_factors(const cvy_problem *p, cvy_span outputs, int64_t divisor, float *factors)
@@ -203,11 +206,16 @@ void cvy_make_factors(const cvy_problem *p, cvy_span outputs, int64_t divisor, f
     }
 }
 
-void cvy_fill_neutral(float *to, int64_t length, bool maximum)
+CVY_INLINE void fill_neutral(convoy_dtype dtype, void *to, int64_t length, bool maximum)
 {
     const vec nothing = vec_splat(maximum ? -INFINITY : 0);
     for (int64_t i = 0; i < length; i += VEC_LANES)
-        vec_store_part(to + i, nothing, vec_count(length - i));
+        vec_store_part_as(cvy_element_at(to, dtype, i), dtype, nothing, vec_count(length - i));
+}
+
+void cvy_fill_neutral(float *to, int64_t length, bool maximum)
+{
+    fill_neutral(CONVOY_F32, to, length, maximum);
 }
 
 void cvy_reduce(cvy_pool_reduction *s)
@@ -222,8 +230,10 @@ void cvy_reduce(cvy_pool_reduction *s)
     if (s->taps == 0)
         for (int64_t plane = 0; plane < s->planes.count; plane++)
             for (int64_t row = 0; row < s->rows.count; row++)
-                cvy_fill_neutral(s->to + plane * s->planes.to + row * s->rows.to, s->length,
-                                 s->maximum);
+                fill_neutral(
+                    s->dtype,
+                    cvy_element_at(s->to, s->dtype, plane * s->planes.to + row * s->rows.to),
+                    s->length, s->maximum);
     else if (s->maximum)
         reduce_maximum(s);
     else

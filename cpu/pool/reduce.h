@@ -5,7 +5,7 @@
 #include "cpu/isa.h"
 #include "cpu/window/taps.h"
 
-/* A loop over rows. Steps count floats. */
+/* A loop over rows. Steps count elements. */
 typedef struct cvy_reduce_loop {
     int64_t count, from, to;
 } cvy_reduce_loop;
@@ -19,8 +19,9 @@ typedef struct cvy_stream {
  * With a stride, whole vectors are read, up to `stride` of them past the last input. */
 typedef struct cvy_pool_reduction {
     bool maximum;
-    float *to;
-    const float *from;
+    convoy_dtype dtype; /* of both. A 16-bit one needs a stride of 1, and no `bypasses` */
+    void *to;
+    const void *from;
     const int64_t *offsets;
     int64_t taps, length;
     int64_t stride; /* 1, 2 or 4 */

@@ -9,13 +9,15 @@ typedef struct {
     cvy_span outputs[CVY_AXES]; /* from the tile's first */
 } block;
 
-static void pool_block(const cvy_problem *p, const cvy_pool_patches *t, const block *b)
+static void pool_block(const cvy_pool_plan *plan, const cvy_pool_patches *t, const block *b)
 {
+    const cvy_problem *p = &plan->problem;
     int64_t offsets[CVY_POOL_MAX_TAPS], step[CVY_AXES], divisor = 1;
     cvy_pool_reduction s = {
         .maximum = p->op == CONVOY_OP_MAXPOOL,
-        .to = t->y.data,
-        .from = t->x.data,
+        .dtype = plan->dtype,
+        .to = t->y.elements,
+        .from = t->x.elements,
         .offsets = offsets,
         .length = t->in.channels.count,
         .stride = 1,
@@ -23,8 +25,9 @@ static void pool_block(const cvy_problem *p, const cvy_pool_patches *t, const bl
         .planes = {b->outputs[CVY_H].count, p->stride[CVY_H] * t->x.axis[CVY_H], t->y.axis[CVY_H]}};
     for (int a = 0; a < CVY_AXES; a++) {
         if (b->taps[a].count > 0)
-            s.from += (b->taps[a].first_input - t->in.axis[a].first) * t->x.axis[a];
-        s.to += b->outputs[a].first * t->y.axis[a];
+            s.from = cvy_element_at(s.from, s.dtype,
+                                    (b->taps[a].first_input - t->in.axis[a].first) * t->x.axis[a]);
+        s.to = cvy_element_at(s.to, s.dtype, b->outputs[a].first * t->y.axis[a]);
         step[a] = p->dilation[a] * t->x.axis[a];
         divisor *= b->taps[a].divisor;
     }
@@ -64,9 +67,9 @@ static void pool_tile(const cvy_plan *whole, const cvy_args *args, const cvy_ima
     while (advance(p, tile, CVY_D, 1, &b))
         while (advance(p, tile, CVY_H, band, &b))
             while (advance(p, tile, CVY_W, INT64_MAX, &b))
-                pool_block(p, &t, &b);
+                pool_block(plan, &t, &b);
     if (plan->stage_y)
         cvy_box_epilogue(p, args, tile, &t.y);
 }
 
-const cvy_pool_kernel CVY_ISA_NAME(cvy_pool_window) = {VEC_LANES, pool_tile};
+const cvy_pool_kernel CVY_ISA_NAME(cvy_pool_window) = {VEC_LANES, pool_tile, true};

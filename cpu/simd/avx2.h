@@ -98,9 +98,9 @@ CVY_INLINE vec vec_from_bf16(hvec halves)
     return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32((__m128i)halves), 16);
 }
 
-CVY_INLINE hvec vec_narrow(uvec below_65536)
+CVY_INLINE hvec vec_high_halves(uvec bits)
 {
-    const __m256i wide = (__m256i)below_65536;
+    const __m256i wide = (__m256i)(bits >> 16);
     return (hvec)_mm_packus_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1));
 }
 

@@ -59,14 +59,19 @@ CVY_INLINE hvec vec_to_f16(vec v)
     return (hvec)_mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 
+/* One permutation, where widening and shifting would be two instructions. */
 CVY_INLINE vec vec_from_bf16(hvec halves)
 {
-    return (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32((__m256i)halves), 16);
+    const uvec index = (uvec){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;
+    return (vec)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, (__m512i)index,
+                                               _mm512_castsi256_si512((__m256i)halves));
 }
 
-CVY_INLINE hvec vec_narrow(uvec below_65536)
+CVY_INLINE hvec vec_high_halves(uvec bits)
 {
-    return (hvec)_mm512_cvtepi32_epi16((__m512i)below_65536);
+    const hvec index = {1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+    return (hvec)_mm512_castsi512_si256(_mm512_maskz_permutexvar_epi16(
+        UINT32_MAX, _mm512_castsi256_si512((__m256i)index), (__m512i)bits));
 }
 
 /* The instructions give their second operand where either is NaN. */

@@ -3,6 +3,7 @@
 #define CVY_CPU_SIMD_GENERIC_H
 
 #if defined(__aarch64__)
+#include <arm_neon.h>
 #define VEC_REGISTERS 32
 #else
 #define VEC_REGISTERS 16
@@ -16,10 +17,18 @@ CVY_INLINE vec vec_splat(float value)
     return (vec){value, value, value, value};
 }
 
-/* Fused only where the processor has the instruction. */
+/* Where the processor can fuse, it must be told to. A compiler that chose for itself would round
+ * one copy of a formula differently from another, and bits would follow the threads' shares. */
 CVY_INLINE vec vec_fma(vec a, vec b, vec c)
 {
+#if defined(__aarch64__)
+    return vfmaq_f32(c, a, b);
+#elif defined(__FP_FAST_FMAF)
+    return (vec){fmaf(a[0], b[0], c[0]), fmaf(a[1], b[1], c[1]), fmaf(a[2], b[2], c[2]),
+                 fmaf(a[3], b[3], c[3])};
+#else
     return a * b + c;
+#endif
 }
 
 CVY_INLINE vec vec_sqrt(vec v)
@@ -75,9 +84,9 @@ CVY_INLINE vec vec_from_bf16(hvec halves)
     return (vec)(__builtin_convertvector(halves, uvec) << 16);
 }
 
-CVY_INLINE hvec vec_narrow(uvec below_65536)
+CVY_INLINE hvec vec_high_halves(uvec bits)
 {
-    return __builtin_convertvector(below_65536, hvec);
+    return __builtin_convertvector(bits >> 16, hvec);
 }
 
 CVY_INLINE vec_mask vec_less(vec a, vec b)

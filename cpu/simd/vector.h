@@ -11,7 +11,8 @@
  *   vec_load_part(p, n)           the first n lanes, 0 <= n <= VEC_LANES, and zeros after them
  *   vec_store_part(p, v, n)       neither touches a byte beyond those n elements
  *   vec_load_half_part(p, n), vec_store_half_part(p, h, n)   the same for an `hvec`
- *   vec_from_f16(h), vec_to_f16(v), vec_from_bf16(h), vec_narrow(i)
+ *   vec_from_f16(h), vec_to_f16(v), vec_from_bf16(h)
+ *   vec_high_halves(i)            the upper 16 bits of each lane
  *   vec_at_least(v, low), vec_at_most(v, high)   a NaN in v passes; one in the limit is ignored
  *   vec_max_int(a, b), vec_min_int(a, b)   of two `ivec`
  *   vec_less(a, b), vec_is_nan(v) a `vec_mask`
@@ -126,7 +127,7 @@ CVY_INLINE hvec vec_to_bf16(vec v)
 {
     const uvec bits = (uvec)v;
     const uvec rounded = bits + 0x7fff + (bits >> 16 & 1), quiet = bits | 0x400000;
-    return vec_narrow((uvec)vec_select(vec_is_nan(v), (vec)quiet, (vec)rounded) >> 16);
+    return vec_high_halves((uvec)vec_select(vec_is_nan(v), (vec)quiet, (vec)rounded));
 }
 
 /* Elements index .. index + count - 1 of a tensor of any type, 0 <= count <= VEC_LANES. */

@@ -16,7 +16,7 @@ double cvy_transfer_cycles(const cvy_window_model *m, const cvy_strides *tensor)
 {
     const cvy_window_prices *price = &m->cpu->prices->window;
     const bool by_channel = m->lanes == CVY_LANES_CHANNELS, converts = m->p->dtype != CONVOY_F32;
-    if ((by_channel ? tensor->channel : tensor->axis[CVY_W]) == 1)
+    if (cvy_lies_along(tensor, m->lanes))
         return (price->copied_vector[!by_channel] + converts * price->converted_vector[0]) /
                m->vector;
     if (by_channel && tensor->axis[CVY_W] == 1)
@@ -51,6 +51,12 @@ double cvy_epilogue_cycles(const cvy_window_model *m)
            moved_channels(m, m->tile->channels) * cvy_transfer_cycles(m, &m->p->y);
 }
 
+double cvy_conversion_cycles(const cvy_window_model *m, double loads)
+{
+    const double *price = m->cpu->prices->window.kernel_conversion;
+    return m->converts ? loads * price[0] + price[1] : 0;
+}
+
 double cvy_square_cycles(const cvy_window_model *m)
 {
     const cvy_window_prices *price = &m->cpu->prices->window;
@@ -62,7 +68,8 @@ double cvy_square_cycles(const cvy_window_model *m)
         price->square_plane * stride * stride * (double)(p->kernel[CVY_D] - 1);
     /* Half a cache line of each of many rows at a time suits no hardware prefetcher. */
     const double row = price->square_row[stride == 2 && m->vector < CVY_LINE_FLOATS] +
-                       (p->op == CONVOY_OP_CONV ? price->square_conv : pooled);
+                       (p->op == CONVOY_OP_CONV ? price->square_conv[stride - 1] : pooled) +
+                       cvy_conversion_cycles(m, stride * stride);
     return (double)(tile->channels * tile->axis[CVY_D]) *
            cvy_real_parts(tile->axis[CVY_W], cvy_square_lanes(taps, stride, m->vector)) *
            (price->square_column * cvy_real_parts(tile->axis[CVY_H], cvy_square_rows(stride)) +

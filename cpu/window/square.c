@@ -1,4 +1,4 @@
-/* Tiles of small square windows, of pooling and of strided depthwise convolution. Bands of rows
+/* Tiles of small square windows, of pooling and of depthwise convolution. Bands of rows
  * follow the order of memory. */
 #include <math.h>
 
@@ -61,9 +61,8 @@ static void sweep_plane(const cvy_square_tile *t, int64_t k, int64_t depth, int6
                         cvy_square *s)
 {
     const cvy_pool_taps d = taps_of(t, CVY_D, depth);
-    const float *x =
-        t->x.data + k * s->x_channel + d.first_input * s->x_plane + window_start(t, CVY_W, pixel);
-    float *y = t->y.data + k * s->y_channel + depth * t->y.axis[CVY_D] + pixel;
+    const int64_t x = k * s->x_channel + d.first_input * s->x_plane + window_start(t, CVY_W, pixel);
+    const int64_t y = k * s->y_channel + depth * t->y.axis[CVY_D] + pixel;
     s->planes = d.count;
     if (t->prefetch && s->channels == 1) {
         const int64_t rows = 4 * t->band;
@@ -72,8 +71,8 @@ static void sweep_plane(const cvy_square_tile *t, int64_t k, int64_t depth, int6
     }
     for (int64_t h = 0; h < t->out.axis[CVY_H].count; h += t->band) {
         aim_band(t, h, d.divisor, s);
-        s->x = x + window_start(t, CVY_H, h) * s->x_step;
-        s->y = y + h * s->y_step;
+        s->x = cvy_element_at(t->x.elements, t->dtype, x + window_start(t, CVY_H, h) * s->x_step);
+        s->y = cvy_element_at(t->y.elements, t->dtype, y + h * s->y_step);
         t->run(s);
     }
 }
@@ -84,7 +83,7 @@ void cvy_sweep_squares(cvy_square_tile *t, cvy_square *s)
     const int64_t floats = 4096, plane = t->in.axis[CVY_H].count * t->in.axis[CVY_W].count;
     const int64_t together =
         t->out.axis[CVY_D].count > 1 ? 1 : cvy_max(floats / cvy_max(plane, 1), 1);
-    t->run = cvy_square_kernel(t->p);
+    t->run = cvy_square_kernel(t->p, t->dtype);
     t->band = cvy_square_rows((int)t->p->stride[CVY_H]);
     s->x_channel = t->x.channel;
     s->y_channel = t->y.channel;

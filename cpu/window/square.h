@@ -18,7 +18,7 @@ static inline bool cvy_is_square(const cvy_problem *p)
     if (cvy_is_pooling(p->op))
         return taps == 3 || taps == (stride == 1 ? 5 : 2);
     return p->op == CONVOY_OP_CONV && p->in_channels * p->out_channels * p->kernel[CVY_D] == 1 &&
-           stride == 2 && taps == 3;
+           taps == 3;
 }
 
 /* The rows of outputs in a band. */

@@ -7,15 +7,16 @@ enum { ROWS = CVY_SQUARE_ROWS, TAPS = CVY_SQUARE_TAPS, ANY_PLANES = 0 };
 
 /* The constants of one instance. */
 typedef struct {
+    convoy_dtype dtype;
     convoy_op op;
     int taps, stride, planes;
     bool whole; /* the band has all its rows */
 } form;
 
-/* Where a band of one column has got to. */
+/* Where a band of one column has got to. Steps count bytes. */
 typedef struct {
-    const float *x, *x_ahead, *y_ahead;
-    float *y;
+    const char *x, *x_ahead, *y_ahead;
+    char *y;
     int64_t x_step, y_step, x_plane;
     vec_mask masks[2];
     int lanes, rows;
@@ -26,6 +27,11 @@ typedef struct {
 typedef struct {
     vec taps[3 * 3], scale, bias, low, high;
 } filter;
+
+CVY_INLINE int64_t bytes_of(form f, int64_t elements)
+{
+    return elements * cvy_element_bytes(f.dtype);
+}
 
 CVY_INLINE vec neutral(form f)
 {
@@ -44,29 +50,29 @@ CVY_INLINE vec join(form f, const vec *v, int count)
     return all;
 }
 
-/* Moves lanes down. Sums of a convolution are in vec_even_mixed()'s order. */
+/* Moves lanes down. Sums of a strided convolution are in vec_even_mixed()'s order. */
 CVY_INLINE ivec shift_index(form f, int lanes)
 {
     const ivec index = (vec_lane_numbers() + lanes) & (VEC_LANES - 1);
     const vec mixed = vec_unmix(vec_permute(vec_unmix((vec)vec_lane_numbers()), index));
-    return (ivec)vec_in_register(f.op == CONVOY_OP_CONV ? mixed : (vec)index);
+    return (ivec)vec_in_register(f.op == CONVOY_OP_CONV && f.stride == 2 ? mixed : (vec)index);
 }
 
 /* Vector v of the next row, over all planes. */
 CVY_INLINE vec load_planes(form f, const cvy_square *s, const cursor *at, int v)
 {
-    const float *x = at->x + v * VEC_LANES;
+    const char *x = at->x + bytes_of(f, v * VEC_LANES);
     const int count = f.planes == ANY_PLANES ? 1 : f.planes;
     vec planes[3];
     CVY_UNROLL
     for (int i = 0; i < count; i++)
-        planes[i] = vec_in_register(vec_load_masked(x + i * at->x_plane, at->masks[v]));
+        planes[i] = vec_in_register(vec_load_masked_as(x + i * at->x_plane, f.dtype, at->masks[v]));
     if (f.planes == 3 && f.op != CONVOY_OP_MAXPOOL) /* in the order of the loop below */
         return planes[0] + planes[1] + planes[2];
     if (f.planes != ANY_PLANES)
         return join(f, planes, f.planes);
     for (int64_t i = 1; i < s->planes; i++) {
-        planes[1] = vec_load_masked(x += at->x_plane, at->masks[v]);
+        planes[1] = vec_load_masked_as(x += at->x_plane, f.dtype, at->masks[v]);
         planes[0] = join(f, planes, 2);
     }
     return planes[0];
@@ -90,27 +96,27 @@ CVY_INLINE bool has_output(form f, const cursor *at, int row)
 }
 
 /* In a dense tensor the outputs of a call take equal shares of one stretch of memory. */
-CVY_INLINE void prefetch(const float **at, int floats)
+CVY_INLINE void prefetch(const char **at, int64_t bytes)
 {
     CVY_UNROLL
-    for (int i = 0; i < floats; i += CVY_LINE_FLOATS)
+    for (int i = 0; i < bytes; i += CVY_LINE_BYTES)
         vec_prefetch_l2(*at + i);
-    *at += floats;
+    *at += bytes;
     CVY_OPAQUE(*at);
 }
 
 CVY_INLINE void store_row(form f, cursor *at, vec v)
 {
-    const int lanes = cvy_square_lanes(f.taps, f.stride, VEC_LANES);
+    const int64_t bytes = bytes_of(f, cvy_square_lanes(f.taps, f.stride, VEC_LANES));
     if (__builtin_expect(at->x_ahead != NULL, f.whole)) {
-        const float *earlier = at->x_ahead - at->x_plane;
+        const char *earlier = at->x_ahead - at->x_plane;
         if (f.planes > 1 && f.stride == 2) /* such a window usually moves on by two planes */
-            prefetch(&earlier, lanes * f.stride * f.stride);
-        prefetch(&at->x_ahead, lanes * f.stride * f.stride);
-        prefetch(&at->y_ahead, lanes);
+            prefetch(&earlier, bytes * f.stride * f.stride);
+        prefetch(&at->x_ahead, bytes * f.stride * f.stride);
+        prefetch(&at->y_ahead, bytes);
     }
     CVY_OPAQUE(at->y);
-    vec_store_part(at->y, v, at->lanes);
+    vec_store_part_as(at->y, f.dtype, v, at->lanes);
     at->y += at->y_step;
 }
 
@@ -150,8 +156,35 @@ CVY_INLINE void pool_column(form f, const cvy_square *s, const cvy_square_column
     }
 }
 
-/* 3x3 with a stride of 2. The last tap along W is summed apart, and then moves down a lane. */
+CVY_INLINE void store_sum(form f, const filter *w, cursor *at, vec sum)
+{
+    store_row(f, at, vec_at_most(vec_at_least(vec_fma(sum, w->scale, w->bias), w->low), w->high));
+}
+
+/* 3x3 with a stride of 1. Each row moves down the lanes twice, and feeds three rows of outputs. */
 CVY_INLINE void convolve_column(form f, const cvy_square *s, const filter *w, cursor *at)
+{
+    vec sums[ROWS];
+    CVY_UNROLL
+    for (int i = 0; i < ROWS + 2; i++) {
+        vec row[2] = {vec_zero()};
+        load_row(f, s, at, i, row);
+        CVY_UNROLL
+        for (int column = 0; column < 3; column++) {
+            const vec v = column ? vec_permute(row[0], at->shifts[column]) : row[0];
+            CVY_UNROLL
+            for (int t = 2; t >= 0; t--)
+                if (i >= t && i - t < ROWS)
+                    sums[i - t] = t + column ? vec_fma(v, w->taps[3 * column + t], sums[i - t])
+                                             : v * w->taps[0];
+        }
+        if (i >= 2 && has_output(f, at, i - 2))
+            store_sum(f, w, at, sums[i - 2]);
+    }
+}
+
+/* 3x3 with a stride of 2. The last tap along W is summed apart, and then moves down a lane. */
+CVY_INLINE void convolve_strided_column(form f, const cvy_square *s, const filter *w, cursor *at)
 {
     const int rows = cvy_square_rows(2);
     vec sums[ROWS][2];
@@ -169,11 +202,8 @@ CVY_INLINE void convolve_column(form f, const cvy_square *s, const filter *w, cu
             sum[1] = t ? vec_fma(even, w->taps[6 + t], sum[1]) : even * w->taps[6];
             sum[0] = t ? vec_fma(even, w->taps[t], sum[0]) : even * w->taps[0];
             sum[0] = vec_fma(odd, w->taps[3 + t], sum[0]);
-            if (t < 2 || !has_output(f, at, o))
-                continue;
-            const vec v =
-                vec_fma(vec_unmix(sum[0] + vec_permute(sum[1], at->shifts[1])), w->scale, w->bias);
-            store_row(f, at, vec_at_most(vec_at_least(v, w->low), w->high));
+            if (t == 2 && has_output(f, at, o))
+                store_sum(f, w, at, vec_unmix(sum[0] + vec_permute(sum[1], at->shifts[1])));
         }
     }
 }
@@ -195,11 +225,11 @@ CVY_INLINE filter filter_of(const cvy_square *s, int64_t k)
 CVY_INLINE void run_as(form f, const cvy_square *s)
 {
     const int lanes = cvy_square_lanes(f.taps, f.stride, VEC_LANES);
-    cursor at = {.x_ahead = s->x_ahead ? s->x + s->x_ahead : NULL,
-                 .y_ahead = s->y + s->y_ahead,
-                 .x_step = s->x_step,
-                 .y_step = s->y_step,
-                 .x_plane = s->x_plane,
+    cursor at = {.x_ahead = s->x_ahead ? cvy_element_at(s->x, f.dtype, s->x_ahead) : NULL,
+                 .y_ahead = cvy_element_at(s->y, f.dtype, s->y_ahead),
+                 .x_step = bytes_of(f, s->x_step),
+                 .y_step = bytes_of(f, s->y_step),
+                 .x_plane = bytes_of(f, s->x_plane),
                  .rows = s->rows,
                  .present = s->present};
     CVY_UNROLL
@@ -207,16 +237,18 @@ CVY_INLINE void run_as(form f, const cvy_square *s)
         at.shifts[t] = shift_index(f, t);
     for (int64_t k = 0; k < s->channels; k++) {
         const filter w = f.op == CONVOY_OP_CONV ? filter_of(s, k) : (filter){0};
-        const float *x = s->x + k * s->x_channel;
-        float *y = s->y + k * s->y_channel;
+        const char *x = cvy_element_at(s->x, f.dtype, k * s->x_channel);
+        char *y = cvy_element_at(s->y, f.dtype, k * s->y_channel);
         const cvy_square_column *c = s->columns, *end = c + s->column_count;
-        for (; c < end; c++, x += lanes * f.stride, y += lanes) {
+        for (; c < end; c++, x += bytes_of(f, lanes * f.stride), y += bytes_of(f, lanes)) {
             at.x = x;
             at.y = y;
             at.masks[0] = c->masks[0];
             at.masks[1] = c->masks[1];
             at.lanes = c->lanes;
-            if (f.op == CONVOY_OP_CONV)
+            if (f.op == CONVOY_OP_CONV && f.stride == 2)
+                convolve_strided_column(f, s, &w, &at);
+            else if (f.op == CONVOY_OP_CONV)
                 convolve_column(f, s, &w, &at);
             else
                 pool_column(f, s, c, &at);
@@ -224,43 +256,51 @@ CVY_INLINE void run_as(form f, const cvy_square *s)
     }
 }
 
-CVY_INLINE void run_band(const cvy_square *s, convoy_op op, int taps, int stride)
+CVY_INLINE void run_band(const cvy_square *s, convoy_dtype dtype, convoy_op op, int taps,
+                         int stride)
 {
     const int rows = cvy_square_rows(stride), inputs = (rows - 1) * stride + taps;
     const bool whole = s->rows == rows && s->present == (UINT32_C(1) << inputs) - 1;
-    const bool flat = op == CONVOY_OP_CONV || s->planes == 1;
+    const bool flat = op == CONVOY_OP_CONV || dtype != CONVOY_F32 || s->planes == 1;
     if (flat && whole)
-        run_as((form){op, taps, stride, 1, true}, s);
+        run_as((form){dtype, op, taps, stride, 1, true}, s);
     else if (flat)
-        run_as((form){op, taps, stride, 1, false}, s);
+        run_as((form){dtype, op, taps, stride, 1, false}, s);
     else if (whole && taps <= 3 && s->planes == taps)
-        run_as((form){op, taps, stride, taps, true}, s);
+        run_as((form){dtype, op, taps, stride, taps, true}, s);
     else
-        run_as((form){op, taps, stride, ANY_PLANES, false}, s);
+        run_as((form){dtype, op, taps, stride, ANY_PLANES, false}, s);
 }
 
-#define INSTANCE(name, op, taps, stride)                                                           \
+#define INSTANCE(name, dtype, op, taps, stride)                                                    \
     static void name(const cvy_square *s)                                                          \
     {                                                                                              \
-        run_band(s, op, taps, stride);                                                             \
+        if ((dtype) == CONVOY_F32 || VEC_MASKS_ANY_TYPE)                                           \
+            run_band(s, dtype, op, taps, stride);                                                  \
     }
+#define INSTANCES(name, op, taps, stride)                                                          \
+    INSTANCE(name##_f32, CONVOY_F32, op, taps, stride)                                             \
+    INSTANCE(name##_f16, CONVOY_F16, op, taps, stride)                                             \
+    INSTANCE(name##_bf16, CONVOY_BF16, op, taps, stride)                                           \
+    static const cvy_square_run name[] = {name##_f32, name##_f16, name##_bf16};
 
-INSTANCE(maximum_2_by_2, CONVOY_OP_MAXPOOL, 2, 2)
-INSTANCE(maximum_3, CONVOY_OP_MAXPOOL, 3, 1)
-INSTANCE(maximum_3_by_2, CONVOY_OP_MAXPOOL, 3, 2)
-INSTANCE(maximum_5, CONVOY_OP_MAXPOOL, 5, 1)
-INSTANCE(average_2_by_2, CONVOY_OP_AVGPOOL, 2, 2)
-INSTANCE(average_3, CONVOY_OP_AVGPOOL, 3, 1)
-INSTANCE(average_3_by_2, CONVOY_OP_AVGPOOL, 3, 2)
-INSTANCE(average_5, CONVOY_OP_AVGPOOL, 5, 1)
-INSTANCE(convolve_3_by_2, CONVOY_OP_CONV, 3, 2)
+INSTANCES(maximum_2_by_2, CONVOY_OP_MAXPOOL, 2, 2)
+INSTANCES(maximum_3, CONVOY_OP_MAXPOOL, 3, 1)
+INSTANCES(maximum_3_by_2, CONVOY_OP_MAXPOOL, 3, 2)
+INSTANCES(maximum_5, CONVOY_OP_MAXPOOL, 5, 1)
+INSTANCES(average_2_by_2, CONVOY_OP_AVGPOOL, 2, 2)
+INSTANCES(average_3, CONVOY_OP_AVGPOOL, 3, 1)
+INSTANCES(average_3_by_2, CONVOY_OP_AVGPOOL, 3, 2)
+INSTANCES(average_5, CONVOY_OP_AVGPOOL, 5, 1)
+INSTANCES(convolve_3, CONVOY_OP_CONV, 3, 1)
+INSTANCES(convolve_3_by_2, CONVOY_OP_CONV, 3, 2)
 
-cvy_square_run cvy_square_kernel(const cvy_problem *p)
+cvy_square_run cvy_square_kernel(const cvy_problem *p, convoy_dtype dtype)
 {
-    static const cvy_square_run poolings[2][2][TAPS + 1] = {
+    static const cvy_square_run *const poolings[2][2][TAPS + 1] = {
         {{[3] = maximum_3, [5] = maximum_5}, {[2] = maximum_2_by_2, [3] = maximum_3_by_2}},
         {{[3] = average_3, [5] = average_5}, {[2] = average_2_by_2, [3] = average_3_by_2}}};
-    return p->op == CONVOY_OP_CONV
-               ? convolve_3_by_2
-               : poolings[p->op == CONVOY_OP_AVGPOOL][p->stride[CVY_W] - 1][p->kernel[CVY_W]];
+    if (p->op == CONVOY_OP_CONV)
+        return (p->stride[CVY_W] == 1 ? convolve_3 : convolve_3_by_2)[dtype];
+    return poolings[p->op == CONVOY_OP_AVGPOOL][p->stride[CVY_W] - 1][p->kernel[CVY_W]][dtype];
 }

@@ -6,7 +6,7 @@
 #define CVY_CPU_WINDOW_SQUARE_KERNEL_H
 
 #include "cpu/isa.h"
-#include "cpu/simd/lanes.h"
+#include "cpu/simd/typed.h"
 #include "cpu/window/square.h"
 
 enum { CVY_SQUARE_COLUMNS = 40 };
@@ -17,10 +17,10 @@ typedef struct cvy_square_column {
     int lanes;         /* to store: the next column overwrites those that are no outputs */
 } cvy_square_column;
 
-/* A band of some columns, in some channels. Offsets and steps count floats. */
+/* A band of some columns, in some channels. Offsets and steps count elements. */
 typedef struct cvy_square {
-    const float *x; /* at the first tap of the first output */
-    float *y;
+    const void *x; /* at the first tap of the first output */
+    void *y;
     int64_t x_step, y_step;
     uint32_t present; /* a bit for each row of inputs */
     int rows;         /* of outputs */
@@ -42,13 +42,15 @@ typedef void (*cvy_square_run)(const cvy_square *s);
 
 #define cvy_square_kernel CVY_ISA_NAME(cvy_square_kernel)
 
-cvy_square_run cvy_square_kernel(const cvy_problem *p);
+/* A 16-bit type needs VEC_MASKS_ANY_TYPE, and one tap along D. */
+cvy_square_run cvy_square_kernel(const cvy_problem *p, convoy_dtype dtype);
 
 /* A tile of a pooling or of a depthwise convolution. The sweep sets the last two fields. */
 typedef struct cvy_square_tile {
     const cvy_problem *p;
     cvy_image_box in, out;
     cvy_patch x, y;
+    convoy_dtype dtype; /* of both */
     bool prefetch;
     const float *w, *scale, *bias; /* of a convolution, from the tile's first channel */
     cvy_square_run run;

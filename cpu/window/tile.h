@@ -3,6 +3,7 @@
 #define CVY_CPU_WINDOW_TILE_H
 
 #include "core/arith.h"
+#include "core/element.h"
 #include "core/solver.h"
 #include "cpu/isa.h"
 
@@ -21,9 +22,12 @@ typedef struct cvy_image_box {
     cvy_span channels, axis[CVY_AXES];
 } cvy_image_box;
 
-/* A box of f32, in a tensor or in scratch. data is its first element. */
+/* A box in a tensor or in scratch, from its first element. */
 typedef struct cvy_patch {
-    float *data;
+    union {
+        float *data;
+        void *elements; /* in a 16-bit tensor too */
+    };
     int64_t channel, axis[CVY_AXES];
 } cvy_patch;
 
@@ -63,15 +67,21 @@ static inline cvy_span cvy_inside(int64_t start, int64_t step, int64_t count, in
 }
 
 /* The inputs from the first tap of the first of these outputs to the last tap of the last, padding
- * included. Not for a transposed problem. */
+ * included. A transposed problem's start at 0 or later. */
 static inline cvy_span cvy_window_span(const cvy_problem *p, int axis, cvy_span outputs)
 {
+    if (p->op == CONVOY_OP_TRANSPOSED) {
+        const int64_t window = (p->kernel[axis] - 1) * p->dilation[axis];
+        const int64_t first = cvy_steps(outputs.first + p->pad[axis] - window, p->stride[axis]);
+        return (cvy_span){first,
+                          cvy_steps(cvy_span_end(outputs) + p->pad[axis], p->stride[axis]) - first};
+    }
     return (cvy_span){outputs.first * p->stride[axis] - p->pad[axis],
                       (outputs.count - 1) * p->stride[axis] +
                           (p->kernel[axis] - 1) * p->dilation[axis] + 1};
 }
 
-/* The inputs of x itself that a tile's windows reach. Not for a transposed problem. */
+/* The inputs of x itself that a tile's windows reach. */
 static inline cvy_image_box cvy_window_box(const cvy_problem *p, const cvy_image_box *tile)
 {
     cvy_image_box in = *tile;
@@ -88,20 +98,30 @@ static inline int64_t cvy_box_offset(const cvy_image_box *box, const cvy_strides
     return offset;
 }
 
-/* A box of an f32 tensor where it lies. */
-static inline cvy_patch cvy_patch_within(const void *tensor, const cvy_strides *s,
-                                         const cvy_image_box *box)
+static inline void *cvy_element_at(const void *tensor, convoy_dtype dtype, int64_t index)
 {
-    return (cvy_patch){(float *)tensor + cvy_box_offset(box, s),
+    return (char *)tensor + index * cvy_element_bytes(dtype);
+}
+
+/* A box of a tensor where it lies. */
+static inline cvy_patch cvy_patch_as(convoy_dtype dtype, const void *tensor, const cvy_strides *s,
+                                     const cvy_image_box *box)
+{
+    return (cvy_patch){{.elements = cvy_element_at(tensor, dtype, cvy_box_offset(box, s))},
                        s->channel,
                        {s->axis[CVY_D], s->axis[CVY_H], s->axis[CVY_W]}};
 }
 
-/* Whether f32 vectors with these lanes can be loaded from the tensor as it lies. */
-static inline bool cvy_suits_lanes(const cvy_problem *p, const cvy_strides *s, cvy_lanes lanes)
+static inline cvy_patch cvy_patch_within(const void *f32_tensor, const cvy_strides *s,
+                                         const cvy_image_box *box)
 {
-    return p->dtype == CONVOY_F32 &&
-           (lanes == CVY_LANES_CHANNELS ? s->channel : s->axis[CVY_W]) == 1;
+    return cvy_patch_as(CONVOY_F32, f32_tensor, s, box);
+}
+
+/* Whether a tensor is contiguous along the lanes. */
+static inline bool cvy_lies_along(const cvy_strides *s, cvy_lanes lanes)
+{
+    return (lanes == CVY_LANES_CHANNELS ? s->channel : s->axis[CVY_W]) == 1;
 }
 
 /* The instruction set for vectors of pixels: rows that fill only half a vector get a shorter one.

@@ -11,7 +11,7 @@ static inline cvy_patch cvy_packed_patch(float *data, const cvy_image_box *box, 
 {
     const int64_t pixel = lanes == CVY_LANES_CHANNELS ? width : 1;
     const int64_t row = pixel * box->axis[CVY_W].count, plane = row * box->axis[CVY_H].count;
-    return (cvy_patch){data,
+    return (cvy_patch){{data},
                        lanes == CVY_LANES_CHANNELS ? 1 : plane * box->axis[CVY_D].count,
                        {plane, row, pixel}};
 }
@@ -20,7 +20,7 @@ static inline cvy_patch cvy_packed_patch(float *data, const cvy_image_box *box, 
 static inline cvy_patch cvy_patch_or_none(const void *tensor, const cvy_strides *s,
                                           const cvy_image_box *box)
 {
-    return tensor ? cvy_patch_within(tensor, s, box) : (cvy_patch){0};
+    return tensor ? cvy_patch_within(tensor, s, box) : (cvy_patch){.data = NULL};
 }
 
 #define cvy_stage_box CVY_ISA_NAME(cvy_stage_box)
