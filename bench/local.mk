@@ -5,8 +5,9 @@ tool_sources += bench/ceilings.c bench/ceilings.h bench/clock.c bench/clock.h \
 
 suitesdir = $(pkgdatadir)/suites
 dist_suites_DATA = bench/suites/cliffs.txt bench/suites/cpu.txt bench/suites/cpu-training.txt \
-	bench/suites/edges.txt \
-	bench/suites/gpu.txt bench/suites/headline.txt bench/suites/unfitted.txt
+	bench/suites/edges.txt bench/suites/gpu.txt bench/suites/headline.txt \
+	bench/suites/slow-cpu.txt bench/suites/slow-gpu.txt bench/suites/unfitted.txt \
+	bench/suites/windows.txt
 
 # `make bench/scaling` builds the simulation of many cores.
 EXTRA_PROGRAMS += bench/scaling
