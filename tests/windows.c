@@ -107,22 +107,23 @@ static void square_windows_are_right_around_every_band(void **state)
 /* Odd and even sizes, with padding that takes from none to all of a 2x2 tile's inputs. */
 static void quads_are_right_at_every_edge(void **state)
 {
-    static const char *const epilogues[] = {"", "bias=1 act=relu", "scale=1 act=relu6",
-                                            "scale=1 bias=1 act=silu", "bias=1"};
+    static const char *const epilogues[] = {
+        "",       "bias=1 act=relu", "scale=1 act=relu6",          "scale=1 bias=1 act=silu",
+        "bias=1", "residual=1",      "scale=1 residual=1 act=relu"};
     static const char *const filters[] = {"3x3", "3x3 stride=2", "3x3 dilation=2x3", "4x4",
                                           "4x4 dilation=1x2"};
     convoy_context *context = sweep_open_cpu(isa_of(state));
     sweep s = {context, .data.budget = 30000};
     context->machine.cpu.intel_server = true;
     setenv("CONVOY_TEST_SOLVER", "cpu.depthwise:quad", 1);
-    for (int i = 0; i < 120; i++) {
+    for (int i = 0; i < 140; i++) {
         /* Only AVX-512 takes part of a vector, and not through SiLU. */
-        const bool wide = isa_of(state) == CONVOY_ISA_AVX512, ragged = wide && i / 5 % 5 != 3;
+        const bool wide = isa_of(state) == CONVOY_ISA_AVX512, ragged = wide && i / 5 % 7 != 3;
         const int channels = (wide ? 16 : 8) * (1 + i % 4) - (ragged ? i % 3 * 7 : 0);
         char text[160];
         snprintf(text, sizeof text, "x=2x%dx%dx%d groups=%d pad=%dx%d w=%dx1x%s %s %s", channels,
                  5 + i % 7, 7 + i % 11, channels, i / 3 % 5, i / 7 % 4, channels, filters[i % 5],
-                 epilogues[i / 5 % 5], types[i < 60 ? 0 : 1 + i / 2 % 2]);
+                 epilogues[i / 5 % 7], types[i < 70 ? 0 : 1 + i / 2 % 2]);
         const convoy_problem p = problem_with(text, "layout=nhwc");
         s.data.kind = (cvy_data_kind)(i / 2 % CVY_DATA_KINDS);
         s.place = (fence_place)(i % FENCE_PLACES);

@@ -314,8 +314,7 @@ static bool suits_2x2(const cvy_problem *p)
             stride > (taps == 3 && p->dilation[a] == 1 ? 2 : 1))
             return false;
     return (taps == 3 || taps == 4) && p->op == CONVOY_OP_CONV && is_plain_image(p) &&
-           !p->epilogue.residual && cvy_lies_along(&p->x, CVY_LANES_CHANNELS) &&
-           writes_in_place(p, CVY_LANES_CHANNELS);
+           cvy_lies_along(&p->x, CVY_LANES_CHANNELS) && writes_in_place(p, CVY_LANES_CHANNELS);
 }
 
 /* Vectors of a whole line have registers enough to slide, and never come back to a line. In f32

@@ -85,7 +85,7 @@ static inline int64_t cvy_dense_bytes(const cvy_problem *p, int64_t channels,
  * for each panel, so many output channels do better with an aligned copy. */
 static inline bool cvy_spares_ragged_rows(const cvy_problem *p)
 {
-    return p->out_channels <= 64;
+    return p->out_channels <= 32;
 }
 
 /* A 1x1 layer's row of this length stages only its last part, where that is less than a vector. */
