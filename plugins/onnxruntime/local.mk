@@ -2,7 +2,8 @@ ort = plugins/onnxruntime
 if SHARED
 pkglib_LTLIBRARIES += convoy_onnxruntime.la
 convoy_onnxruntime_la_SOURCES = \
-	$(ort)/abi.h $(ort)/api.c $(ort)/api.h $(ort)/compute.c $(ort)/compute.h \
+	$(ort)/abi.h $(ort)/api.c $(ort)/api.h $(ort)/axes.c $(ort)/axes.h \
+	$(ort)/compute.c $(ort)/compute.h \
 	$(ort)/elementwise.c $(ort)/factory.c $(ort)/form.c $(ort)/form.h $(ort)/gates.c \
 	$(ort)/layers.c $(ort)/model.c $(ort)/model.h $(ort)/movement.c $(ort)/norms.c \
 	$(ort)/operands.c $(ort)/operands.h $(ort)/operators.h $(ort)/part.c $(ort)/part.h \

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "plugins/onnxruntime/axes.h"
+
 enum {
     MAX_ELEMENTS = 16,
     MAX_VISITS = 1000,
@@ -75,59 +77,10 @@ static int64_t clamp(int64_t index, int64_t count, int64_t low, int64_t high)
     return index < low ? low : index > high ? high : index;
 }
 
-static bool works_by_element(const cvy_ort_node *node)
-{
-    static const char *const ops[] = {"Add",
-                                      "Sub",
-                                      "Mul",
-                                      "Div",
-                                      "Relu",
-                                      "LeakyRelu",
-                                      "PRelu",
-                                      "Clip",
-                                      "Gelu",
-                                      "Sigmoid",
-                                      "HardSwish",
-                                      "HardSigmoid",
-                                      "Tanh",
-                                      "Mish",
-                                      "Elu",
-                                      "Erf",
-                                      "BatchNormalization",
-                                      "InstanceNormalization",
-                                      "GroupNormalization"};
-    for (size_t i = 0; i < sizeof ops / sizeof *ops; i++)
-        if (cvy_ort_is(node, ops[i]))
-            return true;
-    return false;
-}
-
-/* What a value owes to a tensor before it. */
-typedef enum { NEEDS_MORE, NEEDS_NO_MORE, KEEPS_ITS_ELEMENTS } descent;
-
-static descent descent_of(const cvy_ort_value *value, const cvy_ort_value *tensor, int depth,
-                          int *visits)
-{
-    if (!value || value->constant || value == tensor)
-        return value == tensor ? KEEPS_ITS_ELEMENTS : NEEDS_NO_MORE;
-    const cvy_ort_node *node = value->producer;
-    if (!node || depth == MAX_DEPTH || ++*visits > MAX_VISITS)
-        return NEEDS_MORE;
-    descent found = NEEDS_NO_MORE;
-    for (int i = 0; i < node->input_count; i++) {
-        const descent of_input = descent_of(node->inputs[i], tensor, depth + 1, visits);
-        if (of_input == NEEDS_MORE)
-            return NEEDS_MORE;
-        if (of_input == KEEPS_ITS_ELEMENTS && works_by_element(node))
-            found = KEEPS_ITS_ELEMENTS;
-    }
-    return found;
-}
-
 /* Another tensor's size is known where the model gives it the same name as one of x's. Nothing
  * checks those names, though, and people call the rows of every tensor "height". So past the batch,
- * they are believed only for a Reshape, whose number of elements must agree too, and for a tensor
- * from which alone x is made, element by element, as after an activation, a residual or a gate. */
+ * they are believed only for a Reshape, whose number of elements must agree too, and where the
+ * nodes between the two prove it. */
 static double size_of(const interpreter *in, const cvy_ort_value *tensor, int64_t axis)
 {
     const char *symbol = tensor->symbols[axis];
@@ -135,8 +88,7 @@ static double size_of(const interpreter *in, const cvy_ort_value *tensor, int64_
         return (double)in->x_shape->dims[axis];
     for (int i = 0; symbol && *symbol && i < in->x_shape->rank; i++)
         if (in->x->symbols[i] && !strcmp(in->x->symbols[i], symbol) &&
-            (i < in->named_axes || (i == axis && tensor->shape.rank == in->x_shape->rank &&
-                                    descent_of(in->x, tensor, 0, &(int){0}) == KEEPS_ITS_ELEMENTS)))
+            (i < in->named_axes || (i == axis && cvy_ort_keeps_size(in->x, tensor, i))))
             return (double)in->x_shape->dims[i];
     return tensor->shape.dims[axis] == CVY_ORT_UNKNOWN ? NAN : (double)tensor->shape.dims[axis];
 }

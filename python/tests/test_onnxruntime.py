@@ -208,6 +208,17 @@ def test_axes_of_one_name_may_differ_in_size():
     assert "Resize" in left(check(model, b.feed(h=8, w=8)))
 
 
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_size_is_followed_through_a_sum_unless_it_may_be_broadcast(grows):
+    b = Builder()
+    x = b.input(1, 8, "h", "w")
+    branch = b.Resize(x, "", np.array([1, 1, 3, 1], np.float32)) if grows else b.conv(x, 8, 8)
+    total = b.Add(x, branch)
+    twice = b.Resize(total, "", "", b.Mul(b.Shape(x), np.array([1, 1, 2, 2])))
+    model = declaring(b.model(b.conv(twice, 8, 8)), total, 1, 8, "h", "w")
+    assert ("Resize" in left(check(model, b.feed(h=1, w=8)))) == grows
+
+
 @pytest.mark.parametrize(("op", "odd"), [("Div", 0), ("Mul", np.inf)])
 def test_an_infinite_factor_gives_infinities(op, odd):
     b = Builder()
