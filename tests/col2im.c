@@ -64,6 +64,7 @@ static void packed_weights_serve_every_size_and_layout(void **state)
 static void declines_with_the_offending_value(void **state)
 {
     static const char *const cases[][2] = {{"x=1x16x9x9 w=16x17x4x4", "17 output channels of 16"},
+                                           {"x=1x16x9 w=16x1x251", "251 input pixels"},
                                            {"x=1x7x9 w=7x1x4", "7 input channels"},
                                            {"x=1x16x9 w=16x1x4 dilation=3", "dilation is 3"},
                                            {"x=1x16x9 w=16x1x4 stride=5", "stride 5"}};

@@ -10,6 +10,8 @@
 #include "cpu/window/estimate.h"
 #include "cpu/window/transfer.h"
 
+enum { LEAST_ROOM = 256 << 10 }; /* in bytes, for a tile's columns and sums, unless capped */
+
 /* What a candidate tells prepare(). A worker's scratch holds the direct solver's, then a tile's
  * columns, then its sums. */
 typedef struct {
@@ -158,12 +160,19 @@ static bool accepts(const cvy_problem *p, cvy_reason *why)
     if (p->in_channels < CVY_LINE_FLOATS / 2)
         return cvy_decline(why, "a group has %" PRId64 " input channels, needs %d", p->in_channels,
                            CVY_LINE_FLOATS / 2);
+    int64_t reach = 1; /* input pixels that fall on one output */
     for (int a = 0; a < CVY_AXES; a++) {
+        reach *= cvy_ceil_div(p->kernel[a], p->stride[a]);
         if (p->dilation[a] != 1 && p->kernel[a] > 1)
             return cvy_decline(why, "dilation is %" PRId64 ", needs 1", p->dilation[a]);
         if (p->stride[a] > p->kernel[a])
             return cvy_decline(why, "stride %" PRId64 " is longer than the kernel", p->stride[a]);
     }
+    /* Tiles overlap by that reach, so the least room must hold several times its columns. */
+    const int64_t most = LEAST_ROOM / 8 / (int64_t)sizeof(float) / column_count(p);
+    if (reach > most)
+        return cvy_decline(why, "an output has %" PRId64 " input pixels, needs at most %" PRId64,
+                           reach, most);
     return true;
 }
 
@@ -174,7 +183,7 @@ static bool list(const cvy_request *request, cvy_offers *offers, cvy_reason *why
         return false;
     const int64_t limit = cvy_scratch_limit(request), l2 = request->machine->cpu.l2_bytes;
     const int64_t of_direct = cvy_max(cvy_min(limit / 2, l2 / 2), CVY_DIRECT_LEAST_SCRATCH);
-    const int64_t room = cvy_min(limit - of_direct - CVY_LINE_BYTES, cvy_max(l2 / 3, 256 << 10));
+    const int64_t room = cvy_min(limit - of_direct - CVY_LINE_BYTES, cvy_max(l2 / 3, LEAST_ROOM));
     listing l = {{admits, take}, request, .room = (double)cvy_max(room, 1)};
     note n = {.tile = {p->out_channels, {p->out[CVY_D], p->out[CVY_H], p->out[CVY_W]}}};
     const cvy_tile_size unit = tile_unit(p);
