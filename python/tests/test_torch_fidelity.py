@@ -303,7 +303,10 @@ class Adds(Net):
 )
 @torch.no_grad()
 def test_a_sum_keeps_its_shape_type_and_layout(other):
-    model, x = Adds(), torch.randn(2, 4, 5, 5)
+    # Integers, whose f32 sums are exact: a float64 result is held to float64's tolerance.
+    model, x = Adds(), torch.randint(-9, 10, (2, 4, 5, 5)).float()
+    for parameter in model.parameters():
+        parameter.copy_(torch.randint_like(parameter, -9, 10))
     fast = optimize(model)
     for i in (0, 1):
         assert_same_layout(lambda *a, i=i: fast(*a)[i], lambda *a, i=i: model(*a)[i], x, other)
