@@ -129,7 +129,7 @@ static void quads_are_right_at_every_edge(void **state)
         s.place = (fence_place)(i % FENCE_PLACES);
         sweep_problem(&s, &p);
     }
-    assert_int_equal(s.checked, 120);
+    assert_int_equal(s.checked, 140);
     convoy_context_destroy(context);
     sweep_conclude(&s);
 }
