@@ -22,7 +22,7 @@ enum { _CMP_UNORD_Q = 3, _CMP_ORD_Q = 7, _CMP_LT_OQ = 17 };
 
 #define EMULATED static __attribute__((unused, noinline))
 
-#define HALF(a, i) (uint16_t)(a[(i) / 2] >> (i) % 2 * 16)
+#define EMULATED_HALF(a, i) (uint16_t)(a[(i) / 2] >> (i) % 2 * 16)
 
 /* Defines a function whose result has `lane` in lane i. */
 #define BY_LANE(type, signature, lane)                                                             \
@@ -52,10 +52,10 @@ BY_LANE(__m512, _mm512_cvtph_ps(__m256i a), cvy_from_f16(a[i]))
 BY_LANE(__m256i, _mm512_maskz_cvtps_ph(__mmask16 k, __m512 a, int rounding),
         k >> i & 1 && rounding % 8 == _MM_FROUND_TO_NEAREST_INT ? cvy_to_f16(a[i]) : 0)
 BY_LANE(__m512i, _mm512_castsi256_si512(__m256i a), i < 8 ? a[2 * i] | (uint32_t)a[2 * i + 1] << 16 : 0)
-BY_LANE(__m256i, _mm512_castsi512_si256(__m512i a), HALF(a, i))
+BY_LANE(__m256i, _mm512_castsi512_si256(__m512i a), EMULATED_HALF(a, i))
 BY_LANE(__m512i, _mm512_maskz_permutexvar_epi16(uint32_t k, __m512i index, __m512i a),
-        (k >> 2 * i & 1) * HALF(a, index[i] & 31) |
-        (k >> (2 * i + 1) & 1) * HALF(a, index[i] >> 16 & 31) << 16)
+        (k >> 2 * i & 1) * EMULATED_HALF(a, index[i] & 31) |
+        (k >> (2 * i + 1) & 1) * EMULATED_HALF(a, index[i] >> 16 & 31) << 16)
 
 BY_LANE(__m512, _mm512_permutexvar_ps(__m512i index, __m512 a), a[index[i] & 15])
 BY_LANE(__m512, _mm512_permutex2var_ps(__m512 a, __m512i index, __m512 b),
