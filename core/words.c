@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -164,7 +165,7 @@ cvy_numbers_text cvy_real_text(double value, bool single)
             break;
     }
     char *point = real.text + strspn(real.text, "-0123456789");
-    if (*point && *point != 'e') {
+    if (isfinite(value) && *point && *point != 'e') {
         const char *fraction = point + strcspn(point, "0123456789");
         memmove(point + 1, fraction, strlen(fraction) + 1);
         *point = '.';

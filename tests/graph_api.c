@@ -117,6 +117,17 @@ static void text_as_people_save_it_reads_the_same(void **state)
     convoy_graph_destroy(typed);
 }
 
+static void an_open_clip_is_written_with_its_infinite_limit(void **state)
+{
+    convoy_graph *graph = graph_of(START "y = activation x act=clip clip_max=2\noutput y");
+    char *text = text_of(graph);
+    (void)state;
+    assert_contains(text, "clip_min=-inf clip_max=2\n");
+    convoy_graph_destroy(graph_of(text));
+    free(text);
+    convoy_graph_destroy(graph);
+}
+
 /* The longest chain that is allowed, with names that clash. Its constants need many rounds. */
 static void the_largest_graph_plans_and_one_more_node_is_refused(void **state)
 {
@@ -278,6 +289,7 @@ int main(void)
         cmocka_unit_test(a_graph_gives_the_numbers_worked_by_hand),
         cmocka_unit_test(a_malformed_graph_is_refused_with_its_cause),
         cmocka_unit_test(text_as_people_save_it_reads_the_same),
+        cmocka_unit_test(an_open_clip_is_written_with_its_infinite_limit),
         cmocka_unit_test(the_largest_graph_plans_and_one_more_node_is_refused),
         cmocka_unit_test(wrong_buffers_and_options_are_named),
         cmocka_unit_test(a_cap_trades_speed_for_packed_bytes),
