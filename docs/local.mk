@@ -22,7 +22,7 @@ figures-gpu: all
 	  ./convoy bench $(srcdir)/bench/suites/gpu.txt --device cuda --json \
 	    --set "$$mode layout=$$layout" >$(figures)/gpu/$${mode#*=}-$$layout.jsonl || exit; done; done
 SWEEP_DEVICE = cpu
-SWEEP_SEED = 78
+SWEEP_SEED = 79
 sweep: all
 	python3 $(srcdir)/bench/cost/layers.py $(SWEEP_DEVICE) $(SWEEP_SEED) 300 | grep -v '^pass ' | \
 	  ./convoy bench /dev/stdin --device $(SWEEP_DEVICE) --threads 1 --budget 0.1 --json | \
