@@ -64,4 +64,22 @@ static inline uint64_t judge_graph(const cvy_graph_trial *trial)
     return digest;
 }
 
+/* The default plan has so many layers and other steps, and its outputs are right. */
+static inline void assert_right_in_steps(convoy_context *context, const convoy_graph *graph,
+                                         int layers, int others)
+{
+    convoy_graph_plan *plan = graph_plan_with(context, graph, (convoy_graph_plan_options){0});
+    convoy_graph_details details = {.size = sizeof details};
+    assert_succeeds(convoy_graph_plan_info(plan, &details));
+    if (details.layers != layers || details.other_steps != others) {
+        cvy_write_graph_explanation(stderr, plan);
+        fail_msg("%s\nhas %d layers and %d other steps", text_of(graph), details.layers,
+                 details.other_steps);
+    }
+    cvy_graph_trial trial = open_graph(graph, NULL, plan);
+    judge_graph(&trial);
+    cvy_graph_trial_close(&trial);
+    convoy_graph_plan_destroy(plan);
+}
+
 #endif

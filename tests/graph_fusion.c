@@ -64,18 +64,7 @@ static void each_rule_joins_its_nodes(void **state)
         char text[1024];
         snprintf(text, sizeof text, START "%s\noutput y", rules[i].nodes);
         convoy_graph *graph = graph_of(text);
-        convoy_graph_plan *plan = graph_plan_with(context, graph, (convoy_graph_plan_options){0});
-        convoy_graph_details details = {.size = sizeof details};
-        assert_succeeds(convoy_graph_plan_info(plan, &details));
-        if (details.layers != rules[i].layers || details.other_steps != rules[i].others) {
-            cvy_write_graph_explanation(stderr, plan);
-            fail_msg("%s\nhas %d layers and %d other steps", text, details.layers,
-                     details.other_steps);
-        }
-        cvy_graph_trial trial = open_graph(graph, NULL, plan);
-        judge_graph(&trial);
-        cvy_graph_trial_close(&trial);
-        convoy_graph_plan_destroy(plan);
+        assert_right_in_steps(context, graph, rules[i].layers, rules[i].others);
         convoy_graph_destroy(graph);
     }
     convoy_context_destroy(context);
