@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "core/arith.h"
 #include "core/element.h"
 #include "core/tensor_ops.h"
+#include "cpu/device.h"
 #include "dispatch/context.h"
 
 enum { REPEATS = 10, REPLAYS = 3, BUFFER_BYTES = 1 << 29, FILL = 0x3c };
@@ -112,16 +112,12 @@ static void print_host_times(job *j)
     j->extent = (cvy_extent){1, 64, {1, 8, 8}};
     printf("%-24s", "host, us for each call");
     for (j->pass = COPY; j->pass < PASSES; j->pass++) {
-        struct timespec start, end;
         check(work(j, NULL, &why));
         check(j->d->ops->synchronize(j->d, NULL, &why));
-        clock_gettime(CLOCK_MONOTONIC, &start);
+        const double start = cvy_now();
         for (int i = 0; i < CALLS; i++)
             check(work(j, NULL, &why));
-        clock_gettime(CLOCK_MONOTONIC, &end);
-        const double micros =
-            (double)(end.tv_sec - start.tv_sec) * 1e6 + (double)(end.tv_nsec - start.tv_nsec) / 1e3;
-        printf("%11.2f", micros / CALLS);
+        printf("%11.2f", 1e6 * (cvy_now() - start) / CALLS);
     }
     putchar('\n');
 }

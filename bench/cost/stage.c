@@ -50,6 +50,15 @@ convoy_status cvy_stage_room(cvy_stage *stage, cvy_room room, size_t bytes, void
     return CONVOY_OK;
 }
 
+static convoy_status take_rooms(cvy_stage *stage, const size_t bytes[CVY_ROOMS],
+                                void *at[CVY_ROOMS], cvy_reason *why)
+{
+    convoy_status status = CONVOY_OK;
+    for (cvy_room room = 0; room < CVY_ROOMS && status == CONVOY_OK; room++)
+        status = cvy_stage_room(stage, room, bytes[room], &at[room], why);
+    return status;
+}
+
 /* dy takes the residual's room, and the results take rooms that no run reads as it finds them. */
 static convoy_status stage_weight_gradient(cvy_stage *stage, const convoy_problem *normal,
                                            size_t workspace_bytes, convoy_run_args *args,
@@ -63,9 +72,7 @@ static convoy_status stage_weight_gradient(cvy_stage *stage, const convoy_proble
                                          normal->bias ? channels * sizeof(float) : 0,
                                      [CVY_ROOM_WORKSPACE] = workspace_bytes};
     void *at[CVY_ROOMS] = {0};
-    convoy_status status = CONVOY_OK;
-    for (cvy_room room = 0; room < CVY_ROOMS && status == CONVOY_OK; room++)
-        status = cvy_stage_room(stage, room, bytes[room], &at[room], why);
+    const convoy_status status = take_rooms(stage, bytes, at, why);
     *args = (convoy_run_args){.size = sizeof *args,
                               .x = at[CVY_ROOM_X],
                               .dy = at[CVY_ROOM_RESIDUAL],
@@ -96,9 +103,7 @@ convoy_status cvy_stage_layer(cvy_stage *stage, const convoy_problem *normal, si
         [CVY_ROOM_PACKED] = packed_bytes,
         [CVY_ROOM_WORKSPACE] = workspace_bytes};
     void *at[CVY_ROOMS] = {0};
-    convoy_status status = CONVOY_OK;
-    for (cvy_room room = 0; room < CVY_ROOMS && status == CONVOY_OK; room++)
-        status = cvy_stage_room(stage, room, bytes[room], &at[room], why);
+    const convoy_status status = take_rooms(stage, bytes, at, why);
     *w = at[CVY_ROOM_W];
     *args = (convoy_run_args){.size = sizeof *args,
                               .x = at[CVY_ROOM_X],
